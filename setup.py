@@ -11,8 +11,8 @@ from setuptools.command.build_py import build_py
 class BuildWithProject(build_py):
     def run(self) -> None:
         super().run()
-        assets = runpy.run_path("htsweep/assets.py")
-        for name in assets["project_files"]():
+        shipped_files = runpy.run_path("htsweep/util/shipped_files.py")
+        for name in shipped_files["project_files"]():
             target = Path(self.build_lib, "htsweep", "project", name)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(name, target)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from harness import Results, Scratch
 
-from htsweep.results import statistics
-from htsweep.results.suite import AGGREGATES
+from htsweep.analysis.stats import estimates
+from htsweep.analysis.stats.aggregate import AGGREGATES
 
 METHODS, TASKS, SEEDS = ("a", "b", "c", "d"), 8, 5
 AGREEMENT = 0.05  # how far an end of an interval may lie inside rliable's, as a share of its width
@@ -57,11 +57,9 @@ def aggregates(folder: Path, results: Results, repeats: int) -> None:
         return float((project.root / "seconds").read_text())
 
     for _ in range(repeats):
-        ours, theirs = seconds(f"{sys.executable} ours.py"), seconds(f"{rliable} {statistics.RESAMPLES} 0.95")
+        ours, theirs = seconds(f"{sys.executable} ours.py"), seconds(f"{rliable} {estimates.RESAMPLES} 0.95")
         results.add("aggregates of 4 methods, 8 tasks, 5 seeds / rliable, as many resamples", ours, theirs, 1 / 5)
-    whole = project.time(
-        f"{rliable} 50000 {1 - 2 * statistics.expanded_percentile(SEEDS * TASKS, (SEEDS - 1) * TASKS)}"
-    )
+    whole = project.time(f"{rliable} 50000 {1 - 2 * estimates.expanded_percentile(SEEDS * TASKS, (SEEDS - 1) * TASKS)}")
     results.add(
         "`table --aggregate`, whole / a script with rliable's 50,000 resamples", project.time(table), whole, 1 / 5
     )

@@ -17,7 +17,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from replay import Replay, search_of
 
-from htsweep.values import Command
+from htsweep.model.values import Command
 
 MOST_RUNS, MOST_LOSS = 0.30, 0.03
 Finals = NDArray[np.float64]  # a row for each setting, and a column for each seed

@@ -10,13 +10,13 @@ from typing import Any
 
 from htsweep import planners
 from htsweep.config.settings import read_settings
+from htsweep.model.values import Command, Key, Run
 from htsweep.planners import searches
 from htsweep.planners.base import PlannerInput, SearchScores
-from htsweep.planners.search_values import Decision, Search
-from htsweep.planners.searches.course import GroupProgress
-from htsweep.states import RunStatus
+from htsweep.planners.search_records import Decision, Search
+from htsweep.planners.searches.replay import GroupProgress
+from htsweep.run_status import RunStatus
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command, Key, Run
 
 Program = Callable[[Command, int], float]  # a run's score, given its seed
 

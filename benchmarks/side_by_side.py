@@ -68,15 +68,15 @@ os.mkdir("sandbox"), os.chdir("sandbox")
 for path in glob.glob("../staging/*-*"):
     os.symlink(path, os.path.basename(path))
 sys.path[:0] = glob.glob("worker-*.zip")
-from worker.sandbox import Sandbox
+from worker.runtime.sandbox import Sandbox
 sandbox = Sandbox(json.loads(open("../results/s/records/batch_1/jobs/jobs-0.txt").readlines()[1]))
-sandbox.occupy({"inputs": {}, "files": [], "links": []})
+sandbox.prepare({"inputs": {}, "files": [], "links": []})
 os.symlink(sys.argv[1], sandbox.work + "/env")
 subprocess.run("bash t.sh; mkdir runs; touch runs/a", shell=True, cwd=sandbox.work, check=True)
 began = time.perf_counter()
-from worker import made, outputs
-found = made.Made(sandbox, sandbox.work)
-outputs.choose(found, unfinished=False).account()
+from worker.outputs import select_files
+found = select_files.ChangedFiles(sandbox, sandbox.work)
+select_files.select_outputs(found, unfinished=False).summarize_unsaved()
 open("../seconds", "w").write(str(time.perf_counter() - began))
 """
 

@@ -8,8 +8,8 @@ import numpy as np
 from interval_coverage import SHAPES
 from replay import Replay, search_of
 
-from htsweep.units import plural
-from htsweep.values import Command
+from htsweep.model.units import plural
+from htsweep.model.values import Command
 
 TRIALS, MAX_SEEDS = 4000, 30
 ALL_SHAPES = {

@@ -17,10 +17,14 @@ os.mkdir("sandbox"), os.chdir("sandbox"), os.mkdir("out"), os.mkdir("large")
 for path in glob.glob("../staging/*-*"):
     os.symlink(path, os.path.basename(path))
 sys.path[:0], sys.argv[1:] = glob.glob("worker-*.zip"), ["../results/s/records/batch_1/jobs/jobs-0.txt", "0"]
-from worker import installed, job, reads, report, slot
+from worker import job, write_outcome
+from worker.environment import installed_packages
+from worker.runtime import machine, read_tracking
 if not is_recorded:
-    reads.paths_below, installed.of_a_run, slot.cpu_model = lambda top: [], lambda *_: {}, str
-    report._sees_all_reads = lambda attempt: False
+    read_tracking.list_paths = lambda folder: []
+    installed_packages.packages_for_run = lambda *_: {}
+    machine.cpu_model = str
+    write_outcome._sees_all_reads = lambda attempt: False
     read_job = job.read_job
     def unwatched(*arguments):
         header, runs = read_job(*arguments)

@@ -11,22 +11,25 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from htsweep.engine.collecting import Collected as Collected
-    from htsweep.engine.dispatch import Sent as Sent
-    from htsweep.engine.status import Status as Status
-    from htsweep.errors import HtsweepError as HtsweepError
+    from htsweep.engine.files.collect import Collected as Collected
+    from htsweep.engine.state.status import Status as Status
+    from htsweep.engine.submit.dispatch import Sent as Sent
     from htsweep.functions.call import DoodadConfig as DoodadConfig
     from htsweep.functions.call import save_doodad_config as save_doodad_config
-    from htsweep.functions.launch import sweep_function as sweep_function
+    from htsweep.functions.sweep_function import sweep_function as sweep_function
+    from htsweep.model.errors import HtsweepError as HtsweepError
+    from htsweep.model.values import Command as Command
+    from htsweep.model.values import Failure as Failure
+    from htsweep.model.values import Resources as Resources
     from htsweep.ops.best import best as best
     from htsweep.ops.bundle import bundle as bundle
     from htsweep.ops.cancel import cancel as cancel
     from htsweep.ops.collect import collect as collect
     from htsweep.ops.compare import compare as compare
+    from htsweep.ops.dataframes import curves as curves
+    from htsweep.ops.dataframes import runs as runs
     from htsweep.ops.diff import diff as diff
     from htsweep.ops.du import du as du
-    from htsweep.ops.frames import curves as curves
-    from htsweep.ops.frames import runs as runs
     from htsweep.ops.plot import plot as plot
     from htsweep.ops.prune import prune as prune
     from htsweep.ops.remove import remove as remove
@@ -35,30 +38,27 @@ if TYPE_CHECKING:
     from htsweep.ops.status import status as status
     from htsweep.ops.submit import submit as submit
     from htsweep.ops.table import table as table
-    from htsweep.states import RunStatus as RunStatus
+    from htsweep.run_status import RunStatus as RunStatus
     from htsweep.sweeps.command_file import read_commands as read_commands
     from htsweep.sweeps.command_file import write_commands as write_commands
     from htsweep.sweeps.grid import Grid as Grid
     from htsweep.sweeps.grid import grid as grid
     from htsweep.sweeps.grid import paired as paired
-    from htsweep.values import Command as Command
-    from htsweep.values import Failure as Failure
-    from htsweep.values import Resources as Resources
 else:  # a type checker that saw __getattr__ would take any misspelt name for a real one
     _MODULE_BY_NAME = {
-        "Collected": "htsweep.engine.collecting",
-        "Sent": "htsweep.engine.dispatch",
-        "Status": "htsweep.engine.status",
-        "HtsweepError": "htsweep.errors",
+        "Collected": "htsweep.engine.files.collect",
+        "Sent": "htsweep.engine.submit.dispatch",
+        "Status": "htsweep.engine.state.status",
+        "HtsweepError": "htsweep.model.errors",
         "DoodadConfig": "htsweep.functions.call",
         "save_doodad_config": "htsweep.functions.call",
-        "sweep_function": "htsweep.functions.launch",
+        "sweep_function": "htsweep.functions.sweep_function",
         "best": "htsweep.ops.best",
         "cancel": "htsweep.ops.cancel",
         "collect": "htsweep.ops.collect",
         "compare": "htsweep.ops.compare",
-        "curves": "htsweep.ops.frames",
-        "runs": "htsweep.ops.frames",
+        "curves": "htsweep.ops.dataframes",
+        "runs": "htsweep.ops.dataframes",
         "plot": "htsweep.ops.plot",
         "retry": "htsweep.ops.retry",
         "status": "htsweep.ops.status",
@@ -70,15 +70,15 @@ else:  # a type checker that saw __getattr__ would take any misspelt name for a 
         "prune": "htsweep.ops.prune",
         "remove": "htsweep.ops.remove",
         "rename": "htsweep.ops.rename",
-        "RunStatus": "htsweep.states",
+        "RunStatus": "htsweep.run_status",
         "read_commands": "htsweep.sweeps.command_file",
         "write_commands": "htsweep.sweeps.command_file",
         "Grid": "htsweep.sweeps.grid",
         "grid": "htsweep.sweeps.grid",
         "paired": "htsweep.sweeps.grid",
-        "Command": "htsweep.values",
-        "Failure": "htsweep.values",
-        "Resources": "htsweep.values",
+        "Command": "htsweep.model.values",
+        "Failure": "htsweep.model.values",
+        "Resources": "htsweep.model.values",
     }
     __all__ = list(_MODULE_BY_NAME)
 

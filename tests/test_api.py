@@ -9,10 +9,10 @@ import pytest
 from conftest import REPOSITORY
 
 import htsweep
+from htsweep.analysis.figures.options import FigureOptions
 from htsweep.cli import build_parser
-from htsweep.engine.query import Query, QueryOptions
+from htsweep.engine.datasets.query import Query, QueryOptions
 from htsweep.ops import plot, table
-from htsweep.results.figures.look import FigureOptions
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 import pytest
 
 import htsweep
-from htsweep.errors import HtsweepError
-from htsweep.sweeps.seeds import validate_seeds, without_fixed_seed
+from htsweep.model.errors import HtsweepError
+from htsweep.sweeps.seed_arguments import validate_seeds, without_fixed_seed
 
 # A file for each task and rate has each seed's score, or `crash`.
 PROGRAM = """

@@ -3,7 +3,7 @@
 import pytest
 from test_outputs import script
 
-from htsweep.worker.checkpoints import find_newest
+from htsweep.worker.outputs.checkpoints import find_newest
 
 
 def saving(name, second, content=None):

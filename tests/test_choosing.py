@@ -10,17 +10,18 @@ from test_choice_of_checkpoint import saving
 from test_outputs import script
 
 import htsweep
-from htsweep import params, planners
+from htsweep import planners
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
-from htsweep.engine.seed_check import refuse_lost_seeds
-from htsweep.errors import HtsweepError
+from htsweep.engine.submit.preflight import refuse_lost_seeds
+from htsweep.model import parameters
+from htsweep.model.errors import HtsweepError
 from htsweep.planners import searches
 from htsweep.planners.base import PlannerInput
 from htsweep.store import migrations
-from htsweep.sweeps import catalog
+from htsweep.sweeps import loader
 from htsweep.worker import CHECKPOINT_PATTERNS
-from htsweep.worker.checkpoints import ambiguous_candidates, find_newest
+from htsweep.worker.outputs.checkpoints import ambiguous_candidates, find_newest
 
 # Takes pairs of a flag and a number; `body` makes the log's text of them.
 PROGRAM = """
@@ -210,7 +211,7 @@ def test_the_winner_is_chosen_over_all_folds_and_run_on_fresh_seeds(local, tune)
 
 
 def value(command, name):
-    return params.parse_configurations([command])[command][name]
+    return parameters.parse_configurations([command])[command][name]
 
 
 def test_a_race_over_folds_costs_what_its_plan_says():
@@ -227,7 +228,7 @@ def test_a_sampler_does_not_choose_the_fold(local):
     text = "command: t.py\nsweep_params: {fold: [0, 1]}\nrandom: {samples: 2, params: {lr: {uniform: [0, 1]}}}\n"
     replay = Replay(lambda command, seed: value(command, "lr") + value(command, "fold"))
     local.write("experiments/s.yaml", text + "tune: {sampler: optuna, trials: 8, parallel: 2, confirm: 0}")
-    replay.finish(planners.plan_sweep(catalog.load_sweep(Project(local.root), "s"), 1, PlannerInput()).search)
+    replay.finish(planners.plan_sweep(loader.load_sweep(Project(local.root), "s"), 1, PlannerInput()).search)
     tried = [
         {value(one.run.command, "lr") for one in replay.runs.values() if value(one.run.command, "fold") == n}
         for n in (0, 1)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 import htsweep
-from htsweep.engine import dispatch
-from htsweep.engine.collecting import merge_results
+from htsweep.engine.files.collect import merge_results
+from htsweep.engine.submit import dispatch
 
 
 @pytest.fixture

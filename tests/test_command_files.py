@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htsweep import Command, HtsweepError, Resources, read_commands, write_commands
-from htsweep.command_line import add_implied_program
+from htsweep.model.command_line import add_implied_program
 
 CASES = json.loads((Path(__file__).parent / "data/command-files.json").read_text(encoding="utf-8"))["cases"]
 

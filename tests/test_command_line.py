@@ -8,8 +8,8 @@ import pexpect
 from conftest import REPOSITORY
 
 import htsweep
-from htsweep import units
 from htsweep.cli import build_parser
+from htsweep.model import units
 
 
 def every(command):
@@ -32,11 +32,11 @@ def test_help_loads_nothing_heavy():
         [sys.executable, "-X", "importtime", "-m", "htsweep", "--help"], capture_output=True, text=True
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "htsweep.cli.launch" in loaded and not loaded & {"pandas", "numpy", "jinja2", "yaml", "htcondor2"}
+    assert "htsweep.cli.submit" in loaded and not loaded & {"pandas", "numpy", "jinja2", "yaml", "htcondor2"}
 
 
 def test_a_job_starts_without_slow_imports():
-    script = "import sys, worker.job, worker.steps.unpack, worker.steps.setup; print(*sys.modules)"
+    script = "import sys, worker.job, worker.steps.unpack_inputs, worker.steps.setup; print(*sys.modules)"
     command = [sys.executable, "-E", "-S", "-B", "-c", script]
     loaded = subprocess.check_output(command, cwd=REPOSITORY / "htsweep", text=True).split()
     assert "worker.attempt" in loaded and not {"dataclasses", "inspect", "socket", "worker.spec"} & set(loaded)

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from htsweep.errors import HtsweepError
-from htsweep.results import statistics, tables
-from htsweep.results.comparison import ComparedGroups, two_group_table
-from htsweep.results.dataset import Dataset
-from htsweep.results.runs import RunResult
-from htsweep.results.table import ScoreCell
+from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.run_result import RunResult
+from htsweep.analysis.stats import estimates
+from htsweep.analysis.tables import summary
+from htsweep.analysis.tables.comparison import ComparedGroups, two_group_table
+from htsweep.analysis.tables.table import ScoreCell
+from htsweep.model.errors import HtsweepError
 
 NOISE = [0, 30, 10, 40, 20]
 
@@ -38,7 +39,7 @@ def compared(*groups, paired=False, task=(), apart=(), **options):
 
 def values(table):
     rows = [[cell.estimate if isinstance(cell, ScoreCell) else cell for cell in row] for row in table.rows]
-    rows = [[cell.value if isinstance(cell, statistics.Estimate) else cell for cell in row] for row in rows]
+    rows = [[cell.value if isinstance(cell, estimates.Estimate) else cell for cell in row] for row in rows]
     return [[round(cell, 9) if isinstance(cell, float) else cell for cell in row] for row in rows]
 
 
@@ -124,7 +125,9 @@ def test_pairing_finds_a_small_gain_that_every_seed_has():
 def test_the_order_of_runs_sways_no_interval():
     a, b = (runs(np.random.default_rng(seed).normal(size=12), algo=algo) for seed, algo in enumerate("ab"))
     assert compared(a, b).rows == compared(a[::-1], b[::-1]).rows
-    assert tables.configuration_table(dataset(a, b)).rows == tables.configuration_table(dataset(a[::-1], b[::-1])).rows
+    assert (
+        summary.configuration_table(dataset(a, b)).rows == summary.configuration_table(dataset(a[::-1], b[::-1])).rows
+    )
 
 
 def test_a_task_of_one_side_is_left_out_and_not_pooled():
@@ -153,11 +156,11 @@ def test_sides_with_nothing_in_common_are_refused():
 
 def test_a_row_for_each_configuration():
     groups = runs([0, 2, 3, 4, 91], lr=10), runs([None], lr=1), runs(NOISE, lr=2)
-    table = tables.configuration_table(dataset(*groups))
+    table = summary.configuration_table(dataset(*groups))
     assert (table.labels, table.columns) == (["lr"], ["seeds", "mean", "iqm"])
     assert values(table) == [[1, 0, None, None], [2, 5, 20, 20], [10, 5, 20, 3]] and len(table.notes) == 1
     for goal, order in (("max", [2, 10, 1]), ("min", [10, 2, 1])):
-        table = tables.configuration_table(dataset(*groups, goal=goal))
+        table = summary.configuration_table(dataset(*groups, goal=goal))
         table.sort("iqm", goal == "min")
         assert [row[0] for row in table.rows] == order
     table.sort("lr", False)
@@ -166,7 +169,7 @@ def test_a_row_for_each_configuration():
 
 def test_a_pooled_row_weighs_configurations_alike_and_says_so():
     data = dataset(runs([-1, 1], lr=1, env="p"), runs([7, 8, 8, 8, 8, 9], lr=1, env="q"), runs(NOISE, lr=2, env="p"))
-    table = tables.configuration_table(data, ["lr"])
+    table = summary.configuration_table(data, ["lr"])
     assert table.columns[0] == "runs" and values(table) == [[1, 8, 4, 7.75], [2, 5, 20, 20]]
     assert [note[:20] for note in table.notes] == ["rows span env: the m", "with fewer than 5 se"]
 
@@ -175,12 +178,12 @@ def test_a_baseline_shows_only_where_the_runs_agree_on_it():
     data = dataset(runs([1, 2], lr=1), runs([1, 2], lr=2))
     for record, baseline in zip(data.runs, (7, 7, 7, 8)):
         record.facts["baseline"] = {"final return": baseline, "best return": 0}
-    table = tables.configuration_table(data)
+    table = summary.configuration_table(data)
     assert table.columns[-1] == "baseline" and [row[-1] for row in table.rows] == [7, None]
 
 
 def test_a_row_for_each_run():
-    assert tables.run_table(dataset(runs([5, None], 3))).rows == [[0, 3, "done", 100, 5], [1, 4, "failed", None, None]]
+    assert summary.run_table(dataset(runs([5, None], 3))).rows == [[0, 3, "done", 100, 5], [1, 4, "failed", None, None]]
 
 
 def tuned(task, rates, gain=100):
@@ -242,5 +245,5 @@ def test_twins_stay_twins_when_the_task_pools_their_configurations():
 
 
 def test_a_row_spans_a_parameter_only_if_it_has_several_of_its_values():
-    table = tables.configuration_table(dataset(runs(NOISE, lr=1, env="p"), runs(NOISE, lr=2, env="q")), ["env"])
+    table = summary.configuration_table(dataset(runs(NOISE, lr=1, env="p"), runs(NOISE, lr=2, env="q")), ["env"])
     assert table.columns[0] == "seeds" and table.notes == []

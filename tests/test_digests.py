@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from written import Written, framed, jsonl, npz, scalar, tensorboard
 
 from htsweep.worker import MAX_REPORT_BYTES
-from htsweep.worker.live import growing, watch
-from htsweep.worker.live.digest import ProgressReporter
 from htsweep.worker.logs import clean_tail
+from htsweep.worker.progress import read_new_rows, watch
+from htsweep.worker.progress.report import ProgressReporter
 
 EVENTS = "runs/a/events.out.tfevents.1700000000.host"
 HISTORY = [{"step": 10, "loss": 2.0}, {"step": 10, "eval_accuracy": 0.5}, {"step": 20, "eval_accuracy": 0.75}]
@@ -152,9 +152,9 @@ LARGE = {
 
 @pytest.mark.parametrize("name", LARGE)
 def test_a_large_file_is_sampled_all_along_and_its_end_is_exact(name, monkeypatch):
-    run, read, news = Run(), [], growing.FileTail.read_new
+    run, read, news = Run(), [], read_new_rows.FileTail.read_new
     monkeypatch.setattr(
-        growing.FileTail, "read_new", lambda *given: [read.append(one[1]) or one for one in news(*given)]
+        read_new_rows.FileTail, "read_new", lambda *given: [read.append(one[1]) or one for one in news(*given)]
     )
     monkeypatch.setattr(watch, "BYTES_PER_POLL", 32768)
     run.write(name, LARGE[name](range(60_001)))

@@ -9,9 +9,9 @@ from conftest import until
 
 import htsweep
 from htsweep.config.project import Project
-from htsweep.engine.collecting import merge_results
-from htsweep.store.folder import Store
-from htsweep.store.merged import MergeLedger
+from htsweep.engine.files.collect import merge_results
+from htsweep.store.merge_ledger import MergeLedger
+from htsweep.store.sweep_folder import Store
 
 PROGRAM = """
 import os, sys

@@ -7,12 +7,13 @@ import sys
 import pytest
 from replay import Replay
 
-from htsweep import params, planners
+from htsweep import planners
 from htsweep.config.project import Project
-from htsweep.errors import HtsweepError
+from htsweep.model import parameters
+from htsweep.model.errors import HtsweepError
 from htsweep.planners.base import PlannerInput
-from htsweep.states import RunStatus
-from htsweep.sweeps import catalog
+from htsweep.run_status import RunStatus
+from htsweep.sweeps import loader
 
 SWEEP = """
 command: t
@@ -31,14 +32,14 @@ tune: {sampler: optuna, trials: 60, parallel: 10, confirm: 2}
 def plan(tmp_path):
     def made(more="", **overrides):
         (tmp_path / "s.yaml").write_text(SWEEP + more)
-        sweep = catalog.load_sweep(Project(tmp_path), str(tmp_path / "s.yaml"), overrides)
+        sweep = loader.load_sweep(Project(tmp_path), str(tmp_path / "s.yaml"), overrides)
         return planners.plan_sweep(sweep, 1, PlannerInput())
 
     return made
 
 
 def of(command):
-    return params.parse_configurations([command])[command]
+    return parameters.parse_configurations([command])[command]
 
 
 def hill(command, seed):

@@ -8,8 +8,7 @@ import htcondor2
 import pytest
 
 from htsweep.backends.base import JobState
-from htsweep.backends.condor.events import QUEUED, EventLog
-from htsweep.backends.condor.log_format import EventReader
+from htsweep.backends.condor.event_log import QUEUED, EventLog, EventReader
 
 LOGS = Path(__file__).parent / "data/event-logs"
 NAMES = sorted(path.stem for path in LOGS.glob("*.log"))
@@ -375,7 +374,7 @@ def test_a_log_in_xml_is_read_too(tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_later_command_goes_on_from_the_bookmark_to_the_same_end(tmp_path, name, monkeypatch):
-    monkeypatch.setattr("htsweep.backends.condor.events._BOOKMARK_COST", 0)
+    monkeypatch.setattr("htsweep.backends.condor.event_log._BOOKMARK_COST", 0)
     path, bookmark = tmp_path / "followed.log", tmp_path / "bookmark.json"
     for event in events(name):
         with path.open("a") as stream:
@@ -392,7 +391,7 @@ def test_a_later_command_goes_on_from_the_bookmark_to_the_same_end(tmp_path, nam
 
 def test_damage_that_passes_is_not_kept_by_the_bookmark(tmp_path, monkeypatch):
     """A client of NFS can see zeros where another machine is appending."""
-    monkeypatch.setattr("htsweep.backends.condor.events._BOOKMARK_COST", 0)
+    monkeypatch.setattr("htsweep.backends.condor.event_log._BOOKMARK_COST", 0)
     path, bookmark, whole = tmp_path / "followed.log", tmp_path / "bookmark.json", events("checkpoint")
     path.write_text("\0" * 20 + "".join(whole)[20:])
     log = EventLog(path, bookmark)

@@ -12,7 +12,7 @@ from conftest import REPOSITORY, Lab, until
 from walker import Walks
 
 import htsweep
-from htsweep.engine import pruning
+from htsweep.engine.files import prune
 
 pytestmark = pytest.mark.slow
 TRAIN = """
@@ -161,7 +161,7 @@ def test_a_prune_that_is_killed_at_any_step_loses_nothing_else(trained, monkeypa
         shutil.rmtree(trained.results())
         shutil.copytree(saved, trained.results())
         with monkeypatch.context() as patch:
-            for owner, name in ((pruning.Path, "unlink"), (pruning.Path, "replace"), (os, "rmdir")):
+            for owner, name in ((prune.Path, "unlink"), (prune.Path, "replace"), (os, "rmdir")):
                 patch.setattr(owner, name, mortal(getattr(owner, name)))
             left[0] = steps
             try:
@@ -217,7 +217,7 @@ def test_a_sweep_that_is_not_named_after_its_file_is_renamed(local, file, text, 
 
 
 def test_a_rename_that_was_cut_off_is_finished_by_the_same_command(trained, monkeypatch):
-    real = pruning.Path.rename
+    real = prune.Path.rename
 
     def mortal(path, target):
         if path.is_dir():
@@ -225,7 +225,7 @@ def test_a_rename_that_was_cut_off_is_finished_by_the_same_command(trained, monk
         return real(path, target)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pruning.Path, "rename", mortal)
+        patch.setattr(prune.Path, "rename", mortal)
         htsweep.rename("s", "t", project=trained.root)
     assert "finished renaming s to t" in trained.said("rename", "s", "u", status=2)
     trained.cli("rename", "s", "t")

@@ -9,7 +9,7 @@ from test_released_sweeps import unpack
 
 from htsweep.config.project import Project
 from htsweep.store import harvest
-from htsweep.store.folder import Store
+from htsweep.store.sweep_folder import Store
 
 TRAIN = """
 import os, sys

@@ -9,7 +9,7 @@ import sysconfig
 import pytest
 from conftest import REPOSITORY
 
-from htsweep.staging import imports
+from htsweep.staging import import_paths
 
 
 def install_editable(site, name, project, folder, finder):
@@ -54,4 +54,4 @@ def test_editable_packages_come_from_the_snapshot_or_are_named(local):
     ],
 )
 def test_src_is_importable_unless_it_would_shadow_something(tmp_path, names, expected):
-    assert imports.pythonpath_folders(tmp_path, ["src", *names]) == expected
+    assert import_paths.pythonpath_folders(tmp_path, ["src", *names]) == expected

@@ -15,10 +15,10 @@ from test_outputs import script
 
 import htsweep
 from htsweep.config.project import Project
-from htsweep.engine import datasets
-from htsweep.engine.tracker import Tracker
-from htsweep.store.folder import Store
-from htsweep.worker.checkpoints import is_truncated
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.state.tracker import Tracker
+from htsweep.store.sweep_folder import Store
+from htsweep.worker.outputs.checkpoints import is_truncated
 
 pytestmark = pytest.mark.slow
 LOG = "printf 'step,return\\n1,%s\\n' $HTSWEEP_SEED > results/log$HTSWEEP_SEED.csv"
@@ -125,7 +125,7 @@ def test_prune_keeps_the_content_of_a_link(local):
 
 
 def test_prune_of_shared_files_looks_at_each_run_a_few_times(local, monkeypatch):
-    from htsweep.store.merged import MergeLedger
+    from htsweep.store.merge_ledger import MergeLedger
 
     script(local, "echo w | tee results/w{1..5}.pt", runs_per_job=40)
     local.cli("submit", "s", 40)
@@ -182,7 +182,7 @@ def test_the_old_name_of_a_renamed_sweep_repeats_no_run(done):
 
 
 @pytest.mark.parametrize("other", [["rename", "s", "t"], ["remove", "s", "--yes"]])
-@pytest.mark.parametrize(("owner", "name"), [(Tracker, "sweep_states"), (datasets, "apply_metric_options")])
+@pytest.mark.parametrize(("owner", "name"), [(Tracker, "sweep_states"), (load_runs, "apply_metric_options")])
 def test_a_reader_that_is_overtaken_says_so_and_recreates_nothing(done, monkeypatch, capsys, other, owner, name):
     from htsweep import cli
 
@@ -190,7 +190,7 @@ def test_a_reader_that_is_overtaken_says_so_and_recreates_nothing(done, monkeypa
     real = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *given: done.cli(*other) and real(*given))
     monkeypatch.chdir(done.root)
-    monkeypatch.setattr("htsweep.cli.screen.set_up", lambda: None)
+    monkeypatch.setattr("htsweep.cli.terminal.set_up", lambda: None)
     assert cli.main(["table", "s"]) == 2 and "another command" in capsys.readouterr().err
     assert not done.results().exists()
 

@@ -6,9 +6,9 @@ import pytest
 from test_event_log import EXECUTE, HELD, NO_DISK, NO_MEMORY, REMOVED, SUBMIT, events, plain, replay, up_to
 
 from htsweep.backends.base import JobState
-from htsweep.backends.condor.cluster import VANISHED
-from htsweep.engine.packed import NOT_RETURNED_YET, PackedJob
-from htsweep.states import RunStatus, derive_state, is_input_outdated
+from htsweep.backends.condor.job_cluster import VANISHED
+from htsweep.engine.state.tracker import NOT_RETURNED_YET, PackedJob
+from htsweep.run_status import RunStatus, derive_state, is_input_outdated
 
 SUCCESS = {"failure": None, "detail": ""}
 CRASH = {"failure": "crash", "detail": "exit code 3"}

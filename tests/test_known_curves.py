@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from written import jsonl, npy, npz, tensorboard
 
-from htsweep.config.metric import Metric
-from htsweep.results import metrics
+from htsweep.config.analysis_settings import Metric
+from htsweep.metrics import load
 
 # Quarters are exact in every format, and as the mean of two.
 VALUES = st.integers(-4000, 4000).map(lambda quarters: quarters / 4)
@@ -76,9 +76,7 @@ LAYOUTS = {
 
 def read(files):
     contents = {name: data if isinstance(data, bytes) else data.encode() for name, data in files.items()}
-    return metrics.load_open_files(
-        [(name, len(data), io.BytesIO(data)) for name, data in contents.items()], Metric(), {}
-    )
+    return load.load_open_files([(name, len(data), io.BytesIO(data)) for name, data in contents.items()], Metric(), {})
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

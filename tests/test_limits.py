@@ -6,7 +6,7 @@ import pytest
 
 from htsweep import HtsweepError, grid, read_commands
 from htsweep.config.project import Project
-from htsweep.sweeps import catalog
+from htsweep.sweeps import loader
 
 ALIASES = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 8)}]\n" for n in range(1, 12)
@@ -35,14 +35,14 @@ def test_a_sweep_past_a_limit_is_never_made(local, case):
     tracemalloc.start()
     try:
         with pytest.raises(HtsweepError, match=words):
-            catalog.load_sweep(Project(local.root), name)
+            loader.load_sweep(Project(local.root), name)
         assert tracemalloc.get_traced_memory()[1] < 20 * 1024**2
     finally:
         tracemalloc.stop()
 
 
 def test_joined_grids_have_the_limit_too(monkeypatch):
-    monkeypatch.setattr("htsweep.values.MAX_RUNS", 5)
+    monkeypatch.setattr("htsweep.model.values.MAX_RUNS", 5)
     with pytest.raises(HtsweepError, match="makes 6 runs"):
         grid(a=range(3)) + grid(b=range(3))
 

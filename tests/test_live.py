@@ -9,9 +9,9 @@ from walker import Walks
 
 import htsweep
 from htsweep.backends import job_files
-from htsweep.engine import pace
+from htsweep.engine.state import eta
 from htsweep.ops.logs import _new_text
-from htsweep.store.folder import Store
+from htsweep.store.sweep_folder import Store
 
 pytestmark = pytest.mark.slow
 NO_CHIRP = "submit: {My.WantIOProxy: false, My.WantRemoteUpdates: false, My.WantDelayedUpdates: false}\n"
@@ -86,10 +86,10 @@ def test_stalled_and_diverged_runs_are_named(local, monkeypatch):
     assert (diverged["value"], diverged["nan"], sound["nan"], sound["stalled"]) == (None, "return", None, False)
     said = local.said("status", "s")
     assert "run 0 (nan-from=2 seed=0) has turned NaN or infinite in return" in said and "no progress" not in said
-    now = pace.time.time()
-    monkeypatch.setattr(pace.time, "time", lambda: now + 3600)
+    now = eta.time.time()
+    monkeypatch.setattr(eta.time, "time", lambda: now + 3600)
     status = htsweep.status("s", project=local.root)
-    assert next(pace.find_warnings(status.runs, status.progress))[1] == "has made no progress for 60m, at step 3"
+    assert next(eta.find_warnings(status.runs, status.progress))[1] == "has made no progress for 60m, at step 3"
 
 
 def test_without_chirp_jobs_are_asked_and_that_is_said_once(pool):
@@ -110,10 +110,10 @@ def test_chirp_opens_no_more_than_the_project(pool):
         f"""
         import os, sys
         sys.path.insert(0, os.environ["HTSWEEP_WORKER"])
-        from worker import chirp
+        from worker.runtime.report_channel import connect_chirp
         for name in ("records/batch_1/cancelled.json", "{pool.outside}/private"):
             try:
-                with chirp.connected() as line:
+                with connect_chirp() as line:
                     print(len(line.get(name)) > 0)
             except OSError:
                 print(False)

@@ -8,10 +8,10 @@ import tarfile
 import pytest
 
 from htsweep.config.project import Project
-from htsweep.errors import HtsweepError
-from htsweep.store.folder import Store
-from htsweep.store.merged import MergeLedger
+from htsweep.model.errors import HtsweepError
+from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.merger import Merger
+from htsweep.store.sweep_folder import Store
 
 
 class Bench:

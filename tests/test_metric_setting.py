@@ -7,7 +7,7 @@ import pytest
 from written import Written
 
 import htsweep
-from htsweep.worker.metrics.vocabulary import guess_direction
+from htsweep.worker.metrics.name_heuristics import guess_direction
 
 PROGRESS = "Epoch\tAverageEpRet\tTotalEnvInteracts\tClock\n0\t7\t4000\t1.5\n1\t3\t8000\t2.5\n"
 FILES = {

@@ -10,16 +10,17 @@ import numpy as np
 import pytest
 from written import Written, framed, npy, npz, scalar, tensorboard
 
-from htsweep import Command, params
-from htsweep.config.metric import Metric
-from htsweep.results import metrics
+from htsweep import Command
+from htsweep.config.analysis_settings import Metric
+from htsweep.metrics import load
+from htsweep.model import parameters
 
 EVENTS = "events.out.tfevents.1.host"
 
 
 def found(name, data):
     data = data if isinstance(data, bytes) else data.encode()
-    return metrics.load_open_files([(name, len(data), io.BytesIO(data))], Metric(), {})
+    return load.load_open_files([(name, len(data), io.BytesIO(data))], Metric(), {})
 
 
 def read(name, data):
@@ -117,7 +118,7 @@ def test_images_in_an_event_file_are_not_held_and_count_for_no_limit(tmp_path):
     (tmp_path / EVENTS).write_bytes(image * 100 + tensorboard([(7, "a", 1)]))
     tracemalloc.start()
     with open(tmp_path / EVENTS, "rb") as file:
-        held = metrics.load_open_files([(EVENTS, 2**40, file)], Metric(), {})
+        held = load.load_open_files([(EVENTS, 2**40, file)], Metric(), {})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [source.column for source in held.sources] == ["a"] and peak < 8 * len(image)
@@ -183,18 +184,18 @@ def test_a_name_in_two_files_is_told_apart_by_their_paths(tmp_path):
 def test_pairs_with_a_colon_are_parameters_and_addresses_are_not():
     line = "python t.py --device cuda:0 --env pkg:Toy-v0 --url s3://b/c --gamma 1 --hyperparams gamma:0.9 policy:Mlp"
     commands = [Command((*line.split(), f"learning_rate:{rate}")) for rate in ("1e-3", "0.01")]
-    rows = params.parse_configurations(commands)
+    rows = parameters.parse_configurations(commands)
     first = rows[commands[0]]
     assert first.pop("hyperparams") == ("gamma:0.9", "policy:Mlp", "learning_rate:1e-3")
     own = {"device": "cuda:0", "env": "pkg:Toy-v0", "url": "s3://b/c", "gamma": 1}
     assert first == own | {"hyperparams.gamma": 0.9, "policy": "Mlp", "learning_rate": 0.001}
-    assert params.find_varying(params.parse_configurations(commands).values()) == ["learning_rate"]
+    assert parameters.find_varying(parameters.parse_configurations(commands).values()) == ["learning_rate"]
 
 
 def test_parameters_are_typed():
     line = "python -u t.py --lr 1e-3 --n=3 --net 64 32 --shift -1.5 a.b=x --id 010 --seed 4 --py"
     first, second = (Command(tuple(f"{line} {rest}".split())) for rest in ("3.10 --amp", "3.1"))
-    found = params.parse_configurations([first, second])
+    found = parameters.parse_configurations([first, second])
     assert found[first] == {
         "lr": 0.001,
         "n": 3,
@@ -205,7 +206,7 @@ def test_parameters_are_typed():
         "py": "3.10",
         "amp": True,
     }
-    assert params.find_varying(found.values()) == ["py", "amp"] and found[second]["amp"] is False
+    assert parameters.find_varying(found.values()) == ["py", "amp"] and found[second]["amp"] is False
 
 
 def test_a_tarball_that_ends_inside_a_metric_file_is_named(tmp_path):
@@ -214,7 +215,7 @@ def test_a_tarball_that_ends_inside_a_metric_file_is_named(tmp_path):
     with tarfile.open(tarball, "w:gz", compresslevel=1) as archive:
         archive.add(tmp_path / "log.csv", "results/log.csv")
     tarball.write_bytes(tarball.read_bytes()[: tarball.stat().st_size // 2])
-    held = metrics.load_tarball(str(tarball), Metric(), {})
+    held = load.load_tarball(str(tarball), Metric(), {})
     assert not held.sources and "damaged" in held.skipped[0]
 
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from conftest import REPOSITORY
 
-from htsweep.worker.patterns import generalize, match_patterns
+from htsweep.worker.file_patterns import generalize, match_patterns
 
 # Look-alikes of how three well-known trainers lay out their files. None of them takes --run-id.
 TRAINERS = {

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from htsweep.worker import chirp, home
+from htsweep.worker.runtime import report_channel
 
 
 def test_runs_share_a_job_only_with_like_resources_and_packing_is_suggested(local):
@@ -36,12 +36,12 @@ def test_the_list_of_ended_runs_is_kept_from_a_full_disk(
         usual = {"open": b"3\nits status\n", "write": b"%d\n" % len(data)}.get(verb, b"0\n")
         line.answers = io.BytesIO(answer if verb == request_that_fails else usual)
 
-    line = chirp.ChirpClient(SimpleNamespace(sendall=sendall, makefile=lambda mode: io.BytesIO()))
-    monkeypatch.setattr(chirp, "connect_chirp", lambda: contextlib.nullcontext(line))
+    line = report_channel.ChirpClient(SimpleNamespace(sendall=sendall, makefile=lambda mode: io.BytesIO()))
+    monkeypatch.setattr(report_channel, "connect_chirp", lambda: contextlib.nullcontext(line))
     monkeypatch.chdir(tmp_path)
     for folder in ("out", "large"):
         (tmp_path / folder).mkdir()
     (tmp_path / "out/results_0.tar.gz").write_text("a run")
-    home.ChirpChannel({"batch": 1}, 0).return_runs([0])
+    report_channel.ChirpChannel({"batch": 1}, 0).return_runs([0])
     assert (tmp_path / "out/results_0.tar.gz").exists()
     assert (tmp_path / "out/records/batch_1/jobs/0.ended").exists() == goes_by_transfer

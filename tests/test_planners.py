@@ -4,12 +4,12 @@ import pytest
 
 from htsweep import planners
 from htsweep.config.settings import read_settings
-from htsweep.errors import HtsweepError
-from htsweep.planners import functions
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import Command, Label, Resources, Run
+from htsweep.planners import function_variants
 from htsweep.planners.base import PlannerInput
-from htsweep.states import RunStatus
+from htsweep.run_status import RunStatus
 from htsweep.sweeps.sweep import SourceRuns, Sweep
-from htsweep.values import Command, Label, Resources, Run
 
 SIDES = {"sides": {"old": {"commit": "v1"}, "new": {"commit": "v2", "image": "docker://new"}}}
 
@@ -171,7 +171,7 @@ def test_an_order_that_means_something_makes_a_new_run(earlier, now):
 
 
 def test_a_function_has_a_command_for_each_variant_even_if_they_read_alike():
-    variants = functions.make_variants({"net.f": [lambda: 1, lambda: 2]}, {"net": {"width": 8}})
+    variants = function_variants.make_variants({"net.f": [lambda: 1, lambda: 2]}, {"net": {"width": 8}})
     assert [variant["net"]["f"]() for variant in variants] == [1, 2]
-    first, second = (one.argv for one in functions.make_commands(variants, Resources()))
+    first, second = (one.argv for one in function_variants.make_commands(variants, Resources()))
     assert "--net.width=8" in first and second == (*first, "--repeat=2")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import classad2
 import pytest
 
-from htsweep.backends.condor import policy
+from htsweep.backends.condor import retry_policy
 from htsweep.config.settings import read_settings
 from htsweep.worker import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
 
@@ -57,7 +57,7 @@ class Job:
         self.settings = read_settings({"retries": str(retries), "recovery": typed})
         self.ad = classad2.ClassAd({"HtsweepMemory": memory, "HtsweepDisk": disk * 1024, "JobStatus": IDLE})
         self.ad["EnteredCurrentStatus"] = NOW
-        self.keys = policy.submit_keys(self.settings, retries=retries)
+        self.keys = retry_policy.submit_keys(self.settings, retries=retries)
         for key, text in self.keys.items():
             if key.startswith("My."):
                 self.ad[key[3:]] = classad2.ExprTree(text)
@@ -211,13 +211,13 @@ def test_the_kind_of_a_hold(hold, kind):
     job = Job().start().hold(hold)
     assert job.value("HtsweepLatestHold") == kind
     assert job.release().value("HtsweepLatestHold") == kind
-    assert policy.classify_hold(*hold) == FAILURES[kind]
+    assert retry_policy.classify_hold(*hold) == FAILURES[kind]
 
 
 def test_the_scheduler_and_status_agree_on_every_mix_of_code_subcode_and_reason():
     job, reasons = Job(), {"", "MEMORY and DISK", "disk, after 2 hours", *(hold.reason for hold, _ in KINDS)}
     for hold in map(Hold._make, itertools.product([0, 16, *CODE_NAMES], [0, 102, 103, 104], reasons)):
-        assert FAILURES[job.hold(hold).value("HtsweepLatestHold")] == policy.classify_hold(*hold), hold
+        assert FAILURES[job.hold(hold).value("HtsweepLatestHold")] == retry_policy.classify_hold(*hold), hold
 
 
 # The holds of a job that asks for 1 GB of each and has a checkpoint, the fate of each, and what it asks for then.
@@ -498,7 +498,7 @@ def test_holds_take_no_retry_and_a_retry_keeps_the_growth():
 
 def test_a_packed_job_is_not_repeated_for_the_retries_that_its_worker_makes():
     job = Job(retries=3)
-    job.keys = policy.submit_keys(job.settings, retries=0)
+    job.keys = retry_policy.submit_keys(job.settings, retries=0)
     assert job.run(1)
 
 
@@ -536,7 +536,7 @@ def test_a_machine_is_not_avoided_for_a_hold_or_an_eviction():
 
 
 def matches(job, machine, after):
-    requirements = policy.avoid_failed_machines(job.settings, "access").replace("time()", str(NOW + after))
+    requirements = retry_policy.avoid_failed_machines(job.settings, "access").replace("time()", str(NOW + after))
     job.ad["Requirements"] = classad2.ExprTree(requirements)
     slot = classad2.ClassAd({"Machine": machine, "Requirements": True})
     return job.ad.symmetricMatch(slot)

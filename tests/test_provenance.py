@@ -11,7 +11,7 @@ from test_versions import means, project, stale
 
 import htsweep
 from htsweep.config.project import Project
-from htsweep.staging import written
+from htsweep.staging import generated_files
 
 
 @pytest.mark.parametrize("ending", ["pdf", "png", "svg", "tex", "md", "json", "csv", "html"])
@@ -45,7 +45,9 @@ def test_a_file_from_the_api_says_so_too(local):
     "value", ["/lab/x/a.csv", "k=/lab/x/a.csv", "k=b:/lab/a.csv", "k=on /lab/a.csv", "~/lab/a.csv/"]
 )
 def test_no_absolute_path_is_left(tmp_path, value):
-    line = written.format_provenance(Project(tmp_path), ["plot"], {"where": [value], "metric": "eval/return"}, [])
+    line = generated_files.format_provenance(
+        Project(tmp_path), ["plot"], {"where": [value], "metric": "eval/return"}, []
+    )
     assert "lab" not in line and "a.csv" in line and "eval/return" in line
 
 

@@ -7,7 +7,7 @@ import pytest
 from conftest import until
 
 from htsweep.config.project import Project
-from htsweep.store.folder import Store
+from htsweep.store.sweep_folder import Store
 
 pytestmark = pytest.mark.slow
 MB = 1024**2

@@ -13,12 +13,12 @@ from replay import Replay, search_of
 
 from htsweep import planners
 from htsweep.config.settings import read_settings
-from htsweep.errors import HtsweepError
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import Command, JobState, Run
 from htsweep.planners import searches
 from htsweep.planners.base import PlannerInput
-from htsweep.states import RunStatus
+from htsweep.run_status import RunStatus
 from htsweep.sweeps.sweep import SourceRuns, Sweep
-from htsweep.values import Command, JobState, Run
 
 
 def lines(count, start=0, task="a"):

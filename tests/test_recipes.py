@@ -13,10 +13,11 @@ from test_environments import SMALL_BUILD, wheel
 
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
-from htsweep.errors import HtsweepError
-from htsweep.staging import built, recipes
+from htsweep.model.errors import HtsweepError
+from htsweep.staging import recipes
+from htsweep.staging.environment import record_build, select_build
 from htsweep.store.batch import StagedFile
-from htsweep.worker import build, relocate
+from htsweep.worker.environment import build, relocate
 
 REPORT = """
 import json, os, platform, subprocess
@@ -381,9 +382,7 @@ def as_if_built(lab, source, number=0, **environment):
     project, given = Project(lab.root), read_settings({"environment": environment}).environment
     file = StagedFile("archive", f"staging/archive-{number}.tar.gz", 0, 0)
     lab.write(file.path, "")
-    built.select_build(
-        project, built.record_build(project, given, recipes.read_recipe(lab.root, given, source, True), file)
-    )
+    select_build(project, record_build(project, given, recipes.read_recipe(lab.root, given, source, True), file))
 
 
 @pytest.mark.slow

@@ -13,15 +13,15 @@ import pytest
 from conftest import REPOSITORY, lab_for, until
 from write_released import PYTHON, ROOT, commit_sides, repack
 
-from htsweep.backends.condor import home
-from htsweep.backends.remote import DownloadedJob
+from htsweep.backends.condor import results_link
+from htsweep.backends.object_storage import DownloadedJob
 from htsweep.config.project import Project
-from htsweep.engine.searches.books import SearchSpec
+from htsweep.engine.state.search_state import SearchSpec
 from htsweep.store import migrations, records
 from htsweep.store.batch import Manifest
-from htsweep.store.folder import Store
 from htsweep.store.harvest import Harvest
-from htsweep.store.merged import MergedRecord
+from htsweep.store.merge_ledger import MergedRecord
+from htsweep.store.sweep_folder import Store
 
 DATA = {format: REPOSITORY / f"tests/data/kinds-{format}" for format in (1, 3)}
 EXPECTED = {format: json.loads((folder / "results/expected.json").read_text()) for format, folder in DATA.items()}
@@ -157,7 +157,11 @@ def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool, format):
         script.write_text(script.read_text().replace(then, now))
     if format > 1:  # git keeps no empty folders, and the submit file names the project's own
         (batch,) = Store.for_sweep(Project(pool.root), "queued").batches()
-        batch.token_folder.mkdir(exist_ok=True), (batch.folder / "out").mkdir(exist_ok=True), home.create_link(batch)
+        (
+            batch.token_folder.mkdir(exist_ok=True),
+            (batch.folder / "out").mkdir(exist_ok=True),
+            results_link.create_link(batch),
+        )
         job = batch.folder / "job.sub"
         job.write_text(job.read_text().replace(ROOT, str(pool.root)))
     token = pool.batches("waiting")[0]["token"]
@@ -238,8 +242,8 @@ def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
     copy = local.outside / "later"
     shutil.copytree(REPOSITORY / "htsweep", copy / "htsweep", ignore=shutil.ignore_patterns("__pycache__"))
     assert sorted(unpack(local).scores("local")) == [10, 11, 20]
-    with open(copy / "htsweep/results/readers.py", "a") as readers:
-        readers.write("READERS['csv'] = lambda file: csv_file.of_text('return\\n7\\n')\n")
+    with open(copy / "htsweep/metrics/readers/__init__.py", "a") as readers:
+        readers.write("READERS['csv'] = lambda file: csv_file.parse_csv('return\\n7\\n')\n")
     local.env["PYTHONPATH"] = os.fspath(copy)
     assert sorted(local.scores("local")) == [7, 7, 7]
 
@@ -290,9 +294,11 @@ def test_a_tuned_sweep_takes_another_value_and_repeats_nothing(local):
 
 @pytest.mark.slow
 def test_a_search_that_was_under_way_keeps_its_seed_arguments(local):
-    from htsweep.engine.searches import books
+    from htsweep.engine.state import search_state
 
-    (variant,) = books.read_search_spec(Store.for_sweep(Project(unpack(local, 3).root), "tuned").batches()[0]).variants
+    (variant,) = search_state.read_search_spec(
+        Store.for_sweep(Project(unpack(local, 3).root), "tuned").batches()[0]
+    ).variants
     assert variant.settings["seed_args"] == ["--seed", "{seed}", "--run-id", "{run}"]
 
 

@@ -15,7 +15,7 @@ from matplotlib.colors import to_hex
 from paper import legend
 
 import htsweep
-from htsweep.engine.searches import steering
+from htsweep.engine.tuning import driver
 from htsweep.ops import stages
 from htsweep.store.batch import SearchEnd
 
@@ -313,13 +313,13 @@ def test_a_search_that_is_cancelled_while_a_wake_reads_sends_no_more(pool, monke
     pool.await_first_wake()
     hold.unlink()
     pool.condor("condor_wait", str(pool.results() / "records/batch_2/events.log"))
-    decide = steering._make_decisions
+    decide = driver._make_decisions
 
     def cancelled_meanwhile(survey, *more):
         survey.search.mark_search_ended(SearchEnd("cancelled"))
         return decide(survey, *more)
 
-    monkeypatch.setattr(steering, "_make_decisions", cancelled_meanwhile)
+    monkeypatch.setattr(driver, "_make_decisions", cancelled_meanwhile)
     assert stages.run_controller_step(str(pool.root), "s", "1") == 0
     assert ending(pool) == "cancelled" and sent(pool) == {x: [0] for x in RACED}
 

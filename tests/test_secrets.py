@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from htsweep import credentials
+from htsweep.util import credentials
 
 KEY = "k3y-0f-th3-t3st-9876"
 TOKEN = "hf_" + "aB3" * 11

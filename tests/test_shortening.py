@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htsweep.cli import screen
+from htsweep.cli import terminal
 
 
 def shortened(values, room):
     """Beside a number that takes all but so much of 80 columns."""
     return [
         line.split()[0]
-        for line in screen.format_table([[value, "0" * (78 - room)] for value in ["name", *values]], 1)[1:]
+        for line in terminal.format_table([[value, "0" * (78 - room)] for value in ["name", *values]], 1)[1:]
     ]
 
 
@@ -49,7 +49,7 @@ def test_values_that_differ_never_look_the_same(values):
 
 
 def test_numbers_that_do_not_fit_go_on_below():
-    lines = screen.format_split_table([["task", *"abc"], ["long-name", *(digit * 30 for digit in "123")]], 1)
+    lines = terminal.format_split_table([["task", *"abc"], ["long-name", *(digit * 30 for digit in "123")]], 1)
     assert [line.split() for line in lines] == [
         ["task", "a", "b"],
         ["long-name", "1" * 30, "2" * 30],

@@ -7,13 +7,13 @@ import subprocess
 import pytest
 from conftest import REPOSITORY
 
-from htsweep import whoami
-from htsweep.config import site, stored
+from htsweep.config import site_profile, stored_settings
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
-from htsweep.engine import plan
-from htsweep.errors import HtsweepError
-from htsweep.units import GB
+from htsweep.engine.submit import select_runs
+from htsweep.model.errors import HtsweepError
+from htsweep.model.units import GB
+from htsweep.util import whoami
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ from htsweep.units import GB
 )
 def test_chtc_addresses_files_by_size(tmp_path, monkeypatch, folder, size, url, needs_staging):
     monkeypatch.setenv("STAGING", folder)
-    chtc = site.load(Project(tmp_path), read_settings({"site": "chtc"}))
+    chtc = site_profile.load(Project(tmp_path), read_settings({"site": "chtc"}))
     route = chtc.find_route("x", size * GB)
     assert (route.url, "HasCHTCStaging" in route.requirements) == (url, needs_staging)
     with pytest.raises(HtsweepError, match="101 GB"):
@@ -66,7 +66,7 @@ def test_the_ospool_submit_file_passes_a_real_dry_run(pool, timeout, category):
 def test_the_ospool_data_area_is_the_access_points(tmp_path, monkeypatch):
     monkeypatch.setattr(whoami, "host", lambda: "ap40.example.org")
     monkeypatch.setenv("LOGNAME", "kim")
-    assert site.load(Project(tmp_path), read_settings({"site": "ospool"})).staging == "/ospool/ap40/data/kim"
+    assert site_profile.load(Project(tmp_path), read_settings({"site": "ospool"})).staging == "/ospool/ap40/data/kim"
 
 
 def test_an_outdated_copy_of_a_profile_is_refused_except_for_stored_batches(local):
@@ -75,14 +75,17 @@ def test_an_outdated_copy_of_a_profile_is_refused_except_for_stored_batches(loca
     local.write("condor/chtc.yaml", edited)
     project, settings = Project(local.root), read_settings({"site": "chtc"})
     with pytest.raises(HtsweepError, match=r"lacks default_job_length, max_gpus, max_interactive_gpus$") as caught:
-        site.load(project, settings)
+        site_profile.load(project, settings)
     assert "delete it to use the built-in profile" in caught.value.hint
-    assert site.load(project, read_settings(stored.mark_as_stored({"site": "chtc"}))).max_staged_files == 1000
+    assert (
+        site_profile.load(project, read_settings(stored_settings.mark_as_stored({"site": "chtc"}))).max_staged_files
+        == 1000
+    )
 
     local.write(
         "condor/chtc.yaml", edited + "default_job_length: medium\nmax_gpus: {long: 4}\nmax_interactive_gpus: 1\n"
     )
-    chtc = site.load(project, settings)
+    chtc = site_profile.load(project, settings)
     assert (chtc.default_job_length, chtc.max_gpus, chtc.own_python) == ("medium", {"long": 4}, False)
     assert chtc.max_jobs > 10000
 
@@ -91,7 +94,7 @@ def test_an_outdated_copy_of_a_profile_is_refused_except_for_stored_batches(loca
     ("total", "sizes", "shares"), [(10, [90, 10], [8, 2]), (2, [1, 99], [1, 1]), (1, [5, 5, 5], [1, 1, 1])]
 )
 def test_batches_share_max_parallel(total, sizes, shares):
-    assert plan.split_limit(total, sizes) == shares
+    assert select_runs.split_limit(total, sizes) == shares
 
 
 def test_inputs_and_large_results_go_through_file_staging(pool):
@@ -173,13 +176,13 @@ def test_cleaning_previews_and_spares_what_is_referenced(local):
 
 
 def test_unchanged_inputs_are_not_packed_again(local, monkeypatch):
-    from htsweep.staging.area import StagingArea
-    from htsweep.worker import pack
+    from htsweep.staging.staging_area import StagingArea
+    from htsweep.worker import tarball
 
     os.utime(local.root / "t.py", (1e9, 1e9))
     area, entries = StagingArea(Project(local.root)), [(str(local.root / "t.py"), "t.py")]
     first = area.stage_tarball("inputs", entries)
-    monkeypatch.delattr(pack, "pack")
+    monkeypatch.delattr(tarball, "pack")
     assert area.stage_tarball("inputs", entries) == first
 
 

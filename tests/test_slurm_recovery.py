@@ -13,8 +13,8 @@ from test_outputs import script
 from test_searching import RACED, SMALL, described, sent
 from test_slurm import arrays
 
-from htsweep.backends.slurm import tasks
-from htsweep.backends.slurm.tools import QueueRow
+from htsweep.backends.slurm import task_state
+from htsweep.backends.slurm.commands import QueueRow
 
 # Counts to 4, a step for each file in the gate's folder. Told to end, it saves and exits as its first argument says.
 COUNTER = """
@@ -102,8 +102,8 @@ def test_a_kill_by_a_cgroup_which_leaves_the_job_alive_is_no_crash(slurm, line, 
     own = slurm.write(slurm.outside / "own", f"9:name=systemd:/\n{line}\n")
     events = slurm.write(slurm.outside / "cgroups" / file, "oom_kill_disable 0\noom_kill 3\n")
     main = (
-        "import sys; sys.path.insert(0, sys.argv.pop(1)); from worker import job, slot; "
-        f"slot.OWN_CGROUPS, slot.CGROUPS = '{own}', '{slurm.outside}/cgroups'; sys.exit(job.main())"
+        "import sys; sys.path.insert(0, sys.argv.pop(1)); from worker import job; from worker.runtime import machine; "
+        f"machine.OWN_CGROUPS, machine.CGROUPS = '{own}', '{slurm.outside}/cgroups'; sys.exit(job.main())"
     )
     slurm.write("condor/job.sh", f'# htsweep\nexec {sys.executable} -c "{main}" worker-*.zip "$@"')
     killed = f"[ $SLURM_MEM_PER_NODE = 512 ] || {{ echo oom_kill 4 > {events}; kill -KILL $$; }}"
@@ -228,12 +228,12 @@ def test_a_run_whose_files_show_late_is_not_done_again(slurm):
     ],
 )
 def test_endings_that_this_cluster_cannot_show(log, state, how):
-    read = tasks.parse_log(f"htsweep began 1 n\n{log}\n".replace("NOW", f"{time.time():.0f}"))
+    read = task_state.parse_log(f"htsweep began 1 n\n{log}\n".replace("NOW", f"{time.time():.0f}"))
     row = QueueRow("9", "0", state, "None", "1", "s", "") if state else None
     task = (
-        tasks.from_vanished_task(read, row, state)
+        task_state.from_vanished_task(read, row, state)
         if read.exit_status is None
-        else tasks.from_finished_log(read, row, False, lambda: True)
+        else task_state.from_finished_log(read, row, False, lambda: True)
     )
     assert task.how == how
 

@@ -7,8 +7,8 @@ import pytest
 
 from htsweep.config.project import Project
 from htsweep.staging import payload
-from htsweep.staging.area import StagingArea
-from htsweep.worker.pack import pack, walk
+from htsweep.staging.staging_area import StagingArea
+from htsweep.worker.tarball import pack, walk
 
 
 def stage(lab):

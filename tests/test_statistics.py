@@ -5,11 +5,11 @@ import pytest
 from interval_coverage import DESIGNS, simulated
 from scipy import stats
 
-from htsweep.errors import HtsweepError
-from htsweep.results import statistics
-from htsweep.results.scores import Scoring
-from htsweep.results.statistics import Stratum
-from htsweep.results.suite import AGGREGATES
+from htsweep.analysis.scores import Scoring
+from htsweep.analysis.stats import estimates
+from htsweep.analysis.stats.aggregate import AGGREGATES
+from htsweep.analysis.stats.estimates import Stratum
+from htsweep.model.errors import HtsweepError
 
 SAMPLE = np.random.default_rng(3).gamma(2, size=41)
 
@@ -19,57 +19,57 @@ def task(values, block=None):
 
 
 def estimate(tasks, statistic):
-    return statistics.estimate(list(map(task, tasks)), statistic)
+    return estimates.estimate(list(map(task, tasks)), statistic)
 
 
 def test_point_estimates():
-    assert estimate([[1, 2, 3, 4, 5, 6, 7, 100]], statistics.iqm).value == 4.5
-    assert estimate([SAMPLE[:20], SAMPLE[20:]], statistics.iqm).value == pytest.approx(stats.trim_mean(SAMPLE, 0.25))
-    assert estimate([[0, 2], [10, 10, 10, 10]], statistics.mean).value == 5.5
+    assert estimate([[1, 2, 3, 4, 5, 6, 7, 100]], estimates.iqm).value == 4.5
+    assert estimate([SAMPLE[:20], SAMPLE[20:]], estimates.iqm).value == pytest.approx(stats.trim_mean(SAMPLE, 0.25))
+    assert estimate([[0, 2], [10, 10, 10, 10]], estimates.mean).value == 5.5
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5, 41])
 def test_the_interval_of_a_mean_is_scipys(seeds):
     theirs = stats.ttest_1samp(SAMPLE[:seeds], 0).confidence_interval()
-    assert estimate([SAMPLE[:seeds]], statistics.mean)[1:] == pytest.approx(tuple(theirs))
+    assert estimate([SAMPLE[:seeds]], estimates.mean)[1:] == pytest.approx(tuple(theirs))
 
 
 @pytest.mark.parametrize(("sizes", "paired"), [((5, 5), False), ((5, 30), False), ((7, 7), True), ((2, 2), True)])
 def test_a_difference_is_scipys_welch_or_paired_t(sizes, paired):
     a, b = SAMPLE[: sizes[0]], 3 * SAMPLE[-sizes[1] :]
     theirs = stats.ttest_rel(b, a) if paired else stats.ttest_ind(b, a, equal_var=False)
-    ours = statistics.difference([task(a, paired or None)], [task(b, paired or None)])
+    ours = estimates.difference([task(a, paired or None)], [task(b, paired or None)])
     assert ours.p_value() == pytest.approx(theirs.pvalue)
     reach = stats.t.ppf(0.975, ours.dof()) * (b.mean() - a.mean()) / theirs.statistic
     assert ours.interval()[1:] == pytest.approx((ours.value - reach, ours.value + reach))
 
 
 def test_two_seeds_against_ten_have_the_freedom_of_two():
-    assert statistics.difference([task([0, 0.1])], [task(SAMPLE[:10])]).dof() == 1
+    assert estimates.difference([task([0, 0.1])], [task(SAMPLE[:10])]).dof() == 1
 
 
 def test_the_iqm_has_yuens_standard_error():
     a, b = SAMPLE[:20], SAMPLE[20:]
-    first, second = (statistics.t_estimate([task(one)], statistics.iqm) for one in (a, b))
+    first, second = (estimates.t_estimate([task(one)], estimates.iqm) for one in (a, b))
     assert second.minus(first).p_value() == pytest.approx(stats.ttest_ind(a, b, equal_var=False, trim=0.25).pvalue)
 
 
 def test_an_iqm_whose_middle_runs_tie_has_no_interval():
-    assert np.isnan(estimate([[455, 500, 500, 500, 500]], statistics.iqm)[1:]).all()
+    assert np.isnan(estimate([[455, 500, 500, 500, 500]], estimates.iqm)[1:]).all()
 
 
 def test_the_probability_of_improvement_counts_pairs_within_each_task():
     tasks = [([1, 2, 3], [2, 3, 3, 9]), ([100, 200], [50, 150])]
     by_hand = [np.mean([(y > x) + (y == x) / 2 for x, y in itertools.product(a, b)]) for a, b in tasks]
-    found = statistics.mean_proportion(
-        [statistics.improvement_probability(task(a), task(b), lower=False) for a, b in tasks]
+    found = estimates.mean_proportion(
+        [estimates.improvement_probability(task(a), task(b), lower=False) for a, b in tasks]
     )
     assert found.value == pytest.approx(np.mean(by_hand))
 
 
 @pytest.mark.parametrize("wins", [0, 3, 10])
 def test_the_interval_of_paired_wins_is_scipys_wilson(wins):
-    found = statistics.improvement_probability(
+    found = estimates.improvement_probability(
         task([0] * 10, "f"), task([1] * wins + [-1] * (10 - wins), "f"), lower=False
     )
     assert found.interval()[1:] == pytest.approx(tuple(stats.binomtest(wins, 10).proportion_ci(method="wilsoncc")))
@@ -85,7 +85,7 @@ def test_the_interval_of_paired_wins_is_scipys_wilson(wins):
     ],
 )
 def test_holms_correction(p_values, family, significant):
-    assert statistics.holm(p_values, family) == significant
+    assert estimates.holm(p_values, family) == significant
 
 
 def test_over_tasks_the_interval_is_the_widened_bootstraps_and_repeats():
@@ -94,14 +94,14 @@ def test_over_tasks_the_interval_is_the_widened_bootstraps_and_repeats():
     theirs = stats.bootstrap(
         tasks, lambda *own: np.mean(own), vectorized=False, confidence_level=level, method="percentile", random_state=0
     )
-    ours = estimate(tasks, statistics.mean)
+    ours = estimate(tasks, estimates.mean)
     assert ours[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.06)
-    assert ours == estimate(tasks, statistics.mean)
+    assert ours == estimate(tasks, estimates.mean)
 
 
 def test_a_task_that_outweighs_the_others_gives_its_own_few_degrees_of_freedom():
-    alone = estimate([1000 * SAMPLE[:3]], statistics.mean)
-    found = estimate([1000 * SAMPLE[:3], *SAMPLE[3:24].reshape(7, 3)], statistics.mean)
+    alone = estimate([1000 * SAMPLE[:3]], estimates.mean)
+    found = estimate([1000 * SAMPLE[:3], *SAMPLE[3:24].reshape(7, 3)], estimates.mean)
     assert 8 * (found.high - found.low) == pytest.approx(alone.high - alone.low, rel=0.1)
 
 
@@ -111,17 +111,17 @@ def test_the_median_of_many_noisy_means_holds_its_level():
     levels = generator.lognormal(-0.3, 1, (57, 1))
     deviations = levels * generator.uniform(0.05, 0.4, (57, 1))
     found = [
-        estimate(levels + deviations * generator.normal(size=(57, 3)), statistics.median_of_means) for _ in range(60)
+        estimate(levels + deviations * generator.normal(size=(57, 3)), estimates.median_of_means) for _ in range(60)
     ]
     assert sum(low <= np.median(levels) <= high for _, low, high in found) >= 57
 
 
 def test_an_interval_needs_two_seeds_of_every_task():
-    assert np.isnan(estimate([[1, 2, 3], [1]], statistics.mean)[1:]).all()
+    assert np.isnan(estimate([[1, 2, 3], [1]], estimates.mean)[1:]).all()
 
 
 def test_a_gap_that_rests_on_few_runs_has_no_interval():
-    assert np.isnan(estimate([[2, 3, 4], [0.9, 2, 3]], statistics.optimality_gap)[1:]).all()
+    assert np.isnan(estimate([[2, 3, 4], [0.9, 2, 3]], estimates.optimality_gap)[1:]).all()
 
 
 def test_long_curves_are_resampled_a_part_at_a_time():
@@ -129,14 +129,14 @@ def test_long_curves_are_resampled_a_part_at_a_time():
 
     def counted(strata):
         sizes.append(len(strata[0]))
-        return statistics.mean(strata)
+        return estimates.mean(strata)
 
     estimate([np.ones((5, 600))], counted)
-    assert sum(sizes[1:]) == statistics.RESAMPLES and max(sizes) < statistics.RESAMPLES / 2
+    assert sum(sizes[1:]) == estimates.RESAMPLES and max(sizes) < estimates.RESAMPLES / 2
 
 
 def test_resampling_stays_within_tasks():
-    assert estimate([[0, 0, 0], [100, 100, 100]], statistics.mean) == (50, 50, 50)
+    assert estimate([[0, 0, 0], [100, 100, 100]], estimates.mean) == (50, 50, 50)
 
 
 def score(curve, kind, lower):

@@ -4,7 +4,7 @@ import pytest
 from conftest import until
 
 from htsweep import Command
-from htsweep.engine import plan
+from htsweep.engine.submit import select_runs
 
 
 @pytest.mark.slow
@@ -38,10 +38,10 @@ def test_a_trial_shows_rejected_seed_flags_before_the_rest_is_queued(local):
 
 def test_a_trial_is_spread_over_the_configurations():
     runs = [(Command((env, lr)), seed) for env in "abcdef" for lr in "12" for seed in range(10)]
-    picked = [command.argv for command, _ in plan.spread_sample(runs, 6)]
+    picked = [command.argv for command, _ in select_runs.spread_sample(runs, 6)]
     assert {env for env, _ in picked} == set("abcdef") and {lr for _, lr in picked} == set("12")
-    assert sorted(seed for _, seed in plan.spread_sample(runs, 14)) == [0] * 12 + [1] * 2
-    assert plan.spread_sample(runs, 1000) == runs
+    assert sorted(seed for _, seed in select_runs.spread_sample(runs, 14)) == [0] * 12 + [1] * 2
+    assert select_runs.spread_sample(runs, 1000) == runs
 
 
 def test_signals_are_named(local):

@@ -8,13 +8,13 @@ import until_decided
 from replay import Replay, search_of
 
 from htsweep import planners
+from htsweep.analysis.stats import estimates
 from htsweep.config.settings import read_settings
-from htsweep.errors import HtsweepError
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import Command, JobState
 from htsweep.planners.base import PlannerInput
-from htsweep.results import sequential
-from htsweep.states import RunStatus
+from htsweep.run_status import RunStatus
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command, JobState
 
 
 def search(lines, seeds=5, **rules):
@@ -143,8 +143,8 @@ def test_what_cannot_be_decided_is_refused(lines, options, said):
 
 @pytest.mark.parametrize(("looks", "level"), [(1, 0.05), (2, 0.0294), (5, 0.0158), (10, 0.0106)])
 def test_the_levels_are_those_of_pococks_table(monkeypatch, looks, level):
-    monkeypatch.setattr(sequential, "RISK", 0.05)
-    assert sequential.pocock_level.__wrapped__(tuple(range(7, 7 * looks + 1, 7)), 1) == pytest.approx(level, abs=6e-5)
+    monkeypatch.setattr(estimates, "RISK", 0.05)
+    assert estimates.pocock_level.__wrapped__(tuple(range(7, 7 * looks + 1, 7)), 1) == pytest.approx(level, abs=6e-5)
 
 
 @pytest.mark.slow

@@ -14,8 +14,8 @@ from conftest import Lab
 from standins.waiting import until
 
 import htsweep
-from htsweep.staging import indexes
-from htsweep.worker import installed
+from htsweep.staging import file_hashes
+from htsweep.worker.environment import installed_packages
 
 # Its score is the sum of all that it depends on.
 PROGRAM = """
@@ -175,12 +175,12 @@ def test_where_reads_are_not_known_all_counts_but_what_htsweep_wrote(local):
 
 
 def test_the_canary_finds_a_file_system_that_keeps_no_access_times(tmp_path, monkeypatch):
-    from htsweep.worker import reads
+    from htsweep.worker.runtime import read_tracking
 
     monkeypatch.chdir(tmp_path)
-    assert reads.start_tracking()
+    assert read_tracking.start_tracking()
     assert subprocess.call(["chattr", "-R", "+A", tmp_path]) == 0
-    assert not reads.start_tracking()
+    assert not read_tracking.start_tracking()
 
 
 def test_each_version_has_its_own_row_in_every_format(ran):
@@ -593,17 +593,19 @@ def test_of_the_versions_that_pip_leaves_in_a_target_folder_the_last_installed_c
     for day, version in enumerate(["3", "1", "2"]):
         (tmp_path / f"gym-{version}.dist-info").mkdir()
         os.utime(tmp_path / f"gym-{version}.dist-info", (day * 86400, day * 86400))
-    assert installed.list_packages([str(tmp_path)]) == {"gym": "2"}
+    assert installed_packages.list_packages([str(tmp_path)]) == {"gym": "2"}
 
 
 def test_packages_that_the_user_did_not_choose_are_listed_but_make_no_version(local, monkeypatch):
     make_venv(local)
     python = str(local.outside / "venv/bin/python")
     monkeypatch.setattr(sys, "executable", python)  # the one that the job found on its machine
-    assert installed.packages_for_run({}, python, "/", "/job", submit_python="") == {"packages": {"gym": "1"}}
-    assert installed.packages_for_run({}, "bin/python", f"{local.outside}/venv", "/job", python)["external_packages"]
-    monkeypatch.setattr(installed, "list_packages", lambda folders: {"gym": "1"})
-    assert installed.packages_for_run({"PYTHONPATH": "/usr/lib/gym"}, "./p", "/", "/job", "") == {
+    assert installed_packages.packages_for_run({}, python, "/", "/job", submit_python="") == {"packages": {"gym": "1"}}
+    assert installed_packages.packages_for_run({}, "bin/python", f"{local.outside}/venv", "/job", python)[
+        "external_packages"
+    ]
+    monkeypatch.setattr(installed_packages, "list_packages", lambda folders: {"gym": "1"})
+    assert installed_packages.packages_for_run({"PYTHONPATH": "/usr/lib/gym"}, "./p", "/", "/job", "") == {
         "packages": {"gym": "1"}
     }
 
@@ -634,8 +636,8 @@ def test_a_file_that_cannot_be_read_does_not_stop_status(ran, monkeypatch):
 
 def test_status_does_not_read_an_input_again(ran, monkeypatch):
     hashed = []
-    hash_of = indexes.hash_stream
-    monkeypatch.setattr(indexes, "hash_stream", lambda stream: hashed.append(stream.name) or hash_of(stream))
+    hash_of = file_hashes.hash_stream
+    monkeypatch.setattr(file_hashes, "hash_stream", lambda stream: hashed.append(stream.name) or hash_of(stream))
     htsweep.status("s", project=ran.root), hashed.clear()
     assert not htsweep.status("s", project=ran.root).runs[0].stale and hashed == []
     ran.write("data/x", "1")

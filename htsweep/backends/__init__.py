@@ -5,10 +5,10 @@ from __future__ import annotations
 import importlib
 import shutil
 
-from htsweep.backends import attended
+from htsweep.backends import foreground_driver
 from htsweep.backends.base import Backend
-from htsweep.errors import HtsweepError, suggest
-from htsweep.names import BACKENDS, SUBMIT_TOOLS
+from htsweep.model.constants import BACKENDS, SUBMIT_TOOLS
+from htsweep.model.errors import HtsweepError, suggest
 
 FOREGROUND_DRIVER = "attended"  # the stored name of the foreground driver, which users cannot select
 
@@ -29,7 +29,7 @@ def installed_alternative() -> str:
 
 def create(name: str) -> Backend:
     if name == FOREGROUND_DRIVER:
-        return attended.ForegroundDriver()
+        return foreground_driver.ForegroundDriver()
     if name not in BACKENDS:
         raise HtsweepError(f"there is no backend {name!r}", suggest(name, BACKENDS))
     return importlib.import_module(f"htsweep.backends.{name}").create()

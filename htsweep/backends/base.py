@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from htsweep import whoami
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.errors import CheckResult, HtsweepError
+from htsweep.model.errors import CheckResult, HtsweepError
+from htsweep.model.values import ACTIVE_STATES, RunRequest
+from htsweep.model.values import JobState as JobState
 from htsweep.store.batch import Batch, Receipt
-from htsweep.values import ACTIVE_STATES, RunRequest
-from htsweep.values import JobState as JobState
+from htsweep.util import whoami
 
 TAIL_BYTES = 65536
 HELD_FOR_DISK_SPACE = "the outputs would not fit"  # a hold reason: queued jobs are recognised by this exact text

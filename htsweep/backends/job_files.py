@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep import units, whoami
-from htsweep.store import digests
+from htsweep.model import units
+from htsweep.model.values import Run
+from htsweep.store import progress_reports
 from htsweep.store.batch import Batch, StagedFile
-from htsweep.sweeps import seeds
-from htsweep.values import Run
+from htsweep.sweeps import seed_arguments
+from htsweep.util import whoami
 from htsweep.worker import JOB_FORMAT, spec
 from htsweep.worker.outbox import job_statuses_name
 
@@ -71,7 +72,7 @@ def _progress_step(batch: Batch) -> spec.LiveSpec:
     return {
         "kind": "live",
         "interval": max(settings.live_interval, 1),
-        "spacing": max(settings.live_interval, 1, parallel_jobs / digests.MAX_REPORTS_PER_SECOND),
+        "spacing": max(settings.live_interval, 1, parallel_jobs / progress_reports.MAX_REPORTS_PER_SECOND),
         "metric": {"name": metric.name, "file": metric.file, "step": metric.step, "pattern": metric.pattern},
     }
 
@@ -103,7 +104,7 @@ def _resume_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
     tarballs += [batch.input_tarball(run_input) for run_input in run.command.inputs if run_input.resume]
     if not (tarballs or settings.resume_args):
         return []
-    arguments = seeds.run_arguments(run, (), settings.resume_args) if settings.resume_args else []
+    arguments = seed_arguments.run_arguments(run, (), settings.resume_args) if settings.resume_args else []
     step: spec.ResumeSpec = {
         "kind": "resume",
         "tarball": str(tarballs[0]) if tarballs else "",
@@ -126,14 +127,14 @@ def _run_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
             spec.ServiceSpec(
                 kind="service",
                 name=step_name,
-                argv=seeds.run_arguments(run, (), service.command),
+                argv=seed_arguments.run_arguments(run, (), service.command),
                 ready=service.ready,
                 ready_timeout=service.ready_timeout,
                 elsewhere=None,
             )
         )
     if settings.then:
-        commands = {step_name: seeds.run_arguments(run, (), argv) for step_name, argv in settings.then.items()}
+        commands = {step_name: seed_arguments.run_arguments(run, (), argv) for step_name, argv in settings.then.items()}
         steps.append(spec.FollowUpSpec(kind="follow_up", commands=commands, patterns=list(settings.checkpoint)))
     return steps
 
@@ -143,7 +144,7 @@ def _run_spec(batch: Batch, run: Run) -> spec.RunSpec:
     return {
         "run": run.number,
         "seed": run.seed,
-        "argv": seeds.run_arguments(run, batch.settings.seed_args),
+        "argv": seed_arguments.run_arguments(run, batch.settings.seed_args),
         "cpus": run.command.resources.cpus,
         "gpus": run.command.resources.gpus,
         "timeout": batch.timeout(run),

@@ -13,14 +13,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from htsweep import units
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend, BatchState, JobState
-from htsweep.backends.sandbox import check_input_urls, container_image, create_sandbox, find_container_runtime
-from htsweep.errors import CheckResult, HtsweepError
-from htsweep.progress import progress_bar
-from htsweep.store import owner
+from htsweep.backends.shared_filesystem import check_input_urls, container_image, create_sandbox, find_container_runtime
+from htsweep.model import units
+from htsweep.model.errors import CheckResult, HtsweepError
+from htsweep.store import lease
 from htsweep.store.batch import Batch, Receipt
+from htsweep.util.console import progress_bar
 
 
 def count_slots(batch: Batch) -> int:
@@ -65,7 +65,7 @@ class _WorkerPool:
             command, cwd=sandbox, stdin=pipe, stdout=pipe, stderr=self.errors, bufsize=0, start_new_session=True
         )
         self.workers.append(worker)
-        owner.acquire(self.batch.folder, *(process.pid for process in self.workers))
+        lease.acquire(self.batch.folder, *(process.pid for process in self.workers))
         self.selector.register(worker.stdout, selectors.EVENT_READ, worker)
         return worker
 
@@ -157,14 +157,14 @@ class LocalBackend(Backend):
                         failed += 1
                         progress.set_postfix_str(f"{failed} failed", refresh=False)
                     progress.update(len(batch.jobs[job]))
-                owner.renew(batch.folder)
+                lease.renew(batch.folder)
 
     def poll(self, batches: Sequence[Batch], query_scheduler: bool) -> list[BatchState]:
         return [self._read_journal(batch) for batch in batches]
 
     def _read_journal(self, batch: Batch) -> BatchState:
         """Read the batch's state from its journal."""
-        is_active = owner.is_held(batch.folder)
+        is_active = lease.is_held(batch.folder)
         interrupted = JobState("cancelled", detail="interrupted")
         state = BatchState(JobState("queued") if is_active else interrupted)
         journal = batch.folder / "journal.txt"

@@ -12,12 +12,12 @@ import os
 import sys
 
 from htsweep import __version__
-from htsweep.cli import analysis, best, db, environment, housekeeping, launch, listing, monitor, results, versions
-from htsweep.cli.parsing import GroupHelp, Subcommands, add_host
-from htsweep.names import HOST_VARIABLE
+from htsweep.cli import analysis, db, environment, files, status, submit, versions
+from htsweep.cli.argument_parser import GroupHelp, Subcommands, add_host
+from htsweep.model.constants import HOST_VARIABLE
 
 # With a host, these commands still run on this machine. They download the metrics that they need.
-LOCAL_ANALYSIS_COMMANDS = (analysis.table, analysis.plot, analysis.compare, analysis.report, best.best)
+LOCAL_ANALYSIS_COMMANDS = (analysis.table, analysis.plot, analysis.compare, analysis.report, analysis.best)
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
   htsweep submit train 10       # 10 seeds of each line
@@ -42,15 +42,15 @@ def build_parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"htsweep {__version__}")
     add_host(top)
     commands = Subcommands(top)
-    launch.add_submit_commands(commands)
-    monitor.add_status_commands(commands)
-    results.add_collect_command(commands)
+    submit.add_submit_commands(commands)
+    status.add_status_commands(commands)
+    files.add_collect_command(commands)
     analysis.add_analysis_commands(commands)
-    best.add_best_command(commands)
+    analysis.add_best_command(commands)
     versions.add_version_commands(commands)
-    housekeeping.add_housekeeping_commands(commands)
+    files.add_housekeeping_commands(commands)
     environment.add_environment_commands(commands)
-    listing.add_list_commands(commands)
+    submit.add_list_commands(commands)
     db.add_db_commands(commands)
     command = commands.add(
         "completion",
@@ -73,14 +73,14 @@ def _run_command(arguments: argparse.Namespace, argv: list[str]) -> int:
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"
     if not _always_runs_locally(arguments):
-        from htsweep.config import host
+        from htsweep.config import host_settings
         from htsweep.config.project import Project
 
         project = Project.find()
-        if project_host := host.load_host(project):
-            from htsweep.cli import forwarding
+        if project_host := host_settings.load_host(project):
+            from htsweep.cli import host_forwarding
 
-            return forwarding.run_on_host(project, project_host, arguments, argv)
+            return host_forwarding.run_on_host(project, project_host, arguments, argv)
     return arguments.handler(arguments) or 0
 
 
@@ -89,7 +89,7 @@ def _always_runs_locally(arguments: argparse.Namespace) -> bool:
     if handler is versions.provenance:  # a figure, a table or a bundle is a local file
         is_bundle = os.path.isfile(arguments.sweep) and arguments.sweep.endswith((".gz", ".zip"))
         return arguments.run is None or is_bundle
-    return isinstance(handler, GroupHelp) or handler in (completion, launch.init, *LOCAL_ANALYSIS_COMMANDS)
+    return isinstance(handler, GroupHelp) or handler in (completion, submit.init, *LOCAL_ANALYSIS_COMMANDS)
 
 
 def describe_os_error(error: OSError) -> tuple[str, str]:
@@ -111,26 +111,26 @@ def main(argv: list[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
     arguments = build_parser().parse_args(argv)
-    from htsweep.cli import screen
-    from htsweep.errors import HtsweepError
+    from htsweep.cli import terminal
+    from htsweep.model.errors import HtsweepError
 
-    screen.set_up()
+    terminal.set_up()
     try:
         exit_status = _run_command(arguments, argv)
         sys.stdout.flush()
         gc.freeze()  # saves a last garbage collection at exit, a tenth of a short command's time
         return exit_status
     except HtsweepError as error:
-        screen.print_error(str(error), error.hint)
+        terminal.print_error(str(error), error.hint)
         return error.exit_status
     except BrokenPipeError:  # the reader, such as head, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        screen.print_error(*describe_os_error(error))
+        terminal.print_error(*describe_os_error(error))
         return 2
     except KeyboardInterrupt:
-        screen.print_error("interrupted", "no finished run is lost; run the same command again to continue")
+        terminal.print_error("interrupted", "no finished run is lost; run the same command again to continue")
         return 130
 
 

@@ -1,21 +1,26 @@
-"""The commands table, plot, compare, report and harvest."""
+"""The commands table, plot, compare, report, harvest and best."""
 
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from htsweep import units
-from htsweep.cli import parsing
-from htsweep.names import PLOT_BANDS, PLOT_CENTERS, PLOT_KINDS, TABLE_FORMATS
+from htsweep.cli import argument_parser
+from htsweep.model import units
+from htsweep.model.constants import PLOT_BANDS, PLOT_CENTERS, PLOT_KINDS, TABLE_FORMATS
+from htsweep.model.units import plural
 
 if TYPE_CHECKING:
-    from htsweep.results.table import Table
+    from htsweep.analysis.best_configuration import Winner
+    from htsweep.analysis.ranking import ConfigScores
+    from htsweep.analysis.tables.table import Table
+
 
 REPEATABLE_PARAM: dict[str, Any] = {"action": "append", "default": [], "metavar": "PARAM"}
 
 
-def add_analysis_commands(commands: parsing.Subcommands) -> None:
+def add_analysis_commands(commands: argument_parser.Subcommands) -> None:
     command = commands.add(
         "table",
         table,
@@ -66,14 +71,14 @@ def add_analysis_commands(commands: parsing.Subcommands) -> None:
     command = commands.add(
         "harvest", harvest, "compare the resources that runs used with their requests", "harvest train --write"
     )
-    parsing.add_sweep(command)
+    argument_parser.add_sweep(command)
     add_output_flags(command)
     command.add_argument(
         "--write", action="store_true", help="update the file's requests; store time budgets and baselines"
     )
     command.add_argument(
         "--headroom",
-        type=parsing.argument_type(units.parse_count),
+        type=argument_parser.argument_type(units.parse_count),
         default=30,
         metavar="PERCENT",
         help="margin over the largest use; default: 30",
@@ -97,8 +102,8 @@ def _add_data_arguments(command: Any, sweeps_help: str = "each a name, a file, a
     """Add the arguments that choose the sweeps, runs and metric to analyse."""
     command.add_argument(
         "sweeps", metavar="SWEEP", nargs="+", help=sweeps_help
-    ).completer = parsing.complete_sweep_names
-    parsing.add_where(command)
+    ).completer = argument_parser.complete_sweep_names
+    argument_parser.add_where(command)
     add_scoring_flags(command)
     command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
     command.add_argument(
@@ -125,7 +130,7 @@ def _add_data_arguments(command: Any, sweeps_help: str = "each a name, a file, a
     command.add_argument(
         "--seeds",
         action="append",
-        type=parsing.argument_type(units.parse_positive),
+        type=argument_parser.argument_type(units.parse_positive),
         metavar="N",
         help="the seed count of a folder of plain tarballs",
     )
@@ -147,7 +152,10 @@ def _add_figure_flags(command: Any) -> None:
     command.add_argument("-y", **REPEATABLE_PARAM, help="a second parameter, for a heat map")
     command.add_argument("--size", metavar="WxH", help="the figure's size in inches, such as 3.25x2.5")
     command.add_argument(
-        "--columns", type=parsing.argument_type(units.parse_positive), metavar="N", help="the number of panels in a row"
+        "--columns",
+        type=argument_parser.argument_type(units.parse_positive),
+        metavar="N",
+        help="the number of panels in a row",
     )
     command.add_argument("--no-caption", action="store_true", help="print the caption, and leave it out of the image")
     command.add_argument("-o", "--output", metavar="FILE", help=".png, .pdf or .svg; default: results/NAME/KIND.png")
@@ -155,7 +163,10 @@ def _add_figure_flags(command: Any) -> None:
 
 def _add_curve_flags(command: Any) -> None:
     command.add_argument(
-        "--smooth", type=parsing.argument_type(units.parse_count), metavar="N", help="a moving average of N points"
+        "--smooth",
+        type=argument_parser.argument_type(units.parse_count),
+        metavar="N",
+        help="a moving average of N points",
     )
     command.add_argument("--center", choices=PLOT_CENTERS, help="how seeds are averaged; default: mean")
     command.add_argument("--band", choices=PLOT_BANDS, help="the shaded band; default: ci, the 95%% interval")
@@ -184,9 +195,9 @@ def output_table(table: Table, arguments: Namespace, fit: bool = True) -> None:
     """Print a table, or write it to the file that `-o` names. `fit` narrows it to the terminal's width."""
     from pathlib import Path
 
-    from htsweep.cli import screen
-    from htsweep.progress import log
-    from htsweep.results import formats
+    from htsweep.analysis.tables import formats
+    from htsweep.cli import terminal
+    from htsweep.util.console import log
 
     file_format = arguments.format or TABLE_FORMATS.get(Path(arguments.output or "").suffix[1:].lower())
     if not (arguments.output or file_format == "latex"):  # output that is only read on the screen needs no provenance
@@ -196,19 +207,19 @@ def output_table(table: Table, arguments: Namespace, fit: bool = True) -> None:
     else:
         cells, labels = formats.to_text_rows(table, marked=formats.star_if_best), len(table.labels)
         rows = (
-            screen.format_split_table(cells, labels)
-            if fit and screen.is_terminal()
-            else screen.format_table(cells, labels, fit=False)
+            terminal.format_split_table(cells, labels)
+            if fit and terminal.is_terminal()
+            else terminal.format_table(cells, labels, fit=False)
         )
-        notes = [line for note in table.footer for line in screen.wrap(note)]
+        notes = [line for note in table.footer for line in terminal.wrap(note)]
         if notes:
             notes.insert(0, "")
-        text = "\n".join([*screen.wrap(table.caption), "", *rows, *notes, ""])
+        text = "\n".join([*terminal.wrap(table.caption), "", *rows, *notes, ""])
     # the user would not see the notes in these
     if file_format == "csv" or (file_format == "latex" and arguments.output):
         for note in table.footer:
             log.info(note)
-    screen.write_output(text, arguments.output, table.provenance)
+    terminal.write_output(text, arguments.output, table.provenance)
 
 
 def table(arguments: Namespace) -> None:
@@ -221,15 +232,15 @@ def table(arguments: Namespace) -> None:
 def plot(arguments: Namespace) -> None:
     from pathlib import Path
 
-    from htsweep.cli import screen
+    from htsweep.cli import terminal
     from htsweep.ops.plot import draw_figure, save_figure
-    from htsweep.progress import log
+    from htsweep.util.console import log
 
     result = draw_figure(arguments.sweeps, _api_keywords(arguments))
     path = Path(arguments.output or result.default_path)
     save_figure(result, path)
     if arguments.no_caption:
-        print(screen.strip_control_codes(result.caption))
+        print(terminal.strip_control_codes(result.caption))
     for note in [*(result.warnings if arguments.no_caption else result.plot.notes), result.metric_note]:
         log.info(note)
     print(f"wrote {path}")
@@ -248,13 +259,89 @@ def report(arguments: Namespace) -> None:
 
 
 def harvest(arguments: Namespace) -> None:
-    from htsweep.engine import datasets, usage
-    from htsweep.engine.resolve import resolve
+    from htsweep.engine.datasets import load_runs
+    from htsweep.engine.diagnose import resource_usage
+    from htsweep.engine.resolve_sweep import resolve
     from htsweep.ops.harvest import save_measurements
-    from htsweep.progress import log
+    from htsweep.util.console import log
 
-    status = datasets.read_stored_status(resolve(None, arguments.sweep).store)
-    usages = usage.measure(status)
-    output_table(usage.make_table(status, usages), arguments)
+    status = load_runs.read_stored_status(resolve(None, arguments.sweep).store)
+    usages = resource_usage.measure(status)
+    output_table(resource_usage.make_table(status, usages), arguments)
     if arguments.write:
         log.info("wrote " + " and ".join(save_measurements(status, usages, arguments.headroom / 100)))
+
+
+MAX_RIVALS = 3
+
+
+def add_best_command(commands: argument_parser.Subcommands) -> None:
+    command = commands.add(
+        "best",
+        best,
+        "show each task's best configuration and its score",
+        "best tune",
+        "best train --for-each env-id -o commands/final.txt",
+    )
+    argument_parser.add_sweep(command)
+    command.add_argument(
+        "--for-each", **REPEATABLE_PARAM, help="a winner for each value; default: as tuned, else the task"
+    )
+    argument_parser.add_where(command)
+    add_scoring_flags(command)
+    command.add_argument("-o", "--output", metavar="FILE", help="write the winners as a command file")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def best(arguments: Namespace) -> None:
+    from htsweep.cli import terminal
+    from htsweep.engine.datasets.query import Query
+    from htsweep.ops.best import find_best
+
+    query = Query(
+        arguments.where,
+        arguments.metric,
+        arguments.score,
+        arguments.goal,
+        select_by=arguments.select_by,
+        all=arguments.all,
+    )
+    result = find_best(arguments.sweep, arguments.for_each, query, arguments.output)
+    if arguments.json:
+        head = {"caption": result.caption, "read": result.metric_note, "notes": result.notes}
+        return terminal.print_json(head, "best", (winner.as_json() for winner in result.winners))
+    terminal.print_lines(terminal.wrap(result.caption))
+    for winner in result.winners:
+        terminal.print_lines(["", *_winner_lines(winner, result.unit)])
+    terminal.print_lines(["", *(line for note in [*result.notes, result.metric_note] for line in terminal.wrap(note))])
+
+
+def _format_run_count(results: ConfigScores, unit: str) -> str:
+    """Return a count such as "5 seeds", or "3 of 5 seeds" if some failed."""
+    return (f"{len(results.scores)} of " if results.failed else "") + plural(len(results.runs), unit)
+
+
+def _winner_lines(winner: Winner, unit: str) -> Iterator[str]:
+    """Yield the lines that describe one group's best configuration and its close rivals."""
+    from htsweep.analysis.tables.formats import format_cell
+    from htsweep.cli import terminal
+    from htsweep.model import parameters
+
+    configuration = winner.best
+    yield from terminal.wrap(
+        ": ".join(filter(None, [parameters.format_label(winner.group, winner.group), configuration.title]))
+    )
+    score = (
+        f"{format_cell(configuration.reported_scores.mean)} on {_format_run_count(configuration.reported_scores, unit)}"
+    )
+    if winner.confirmed:
+        fresh_runs = _format_run_count(winner.confirming, f"fresh {unit}")
+        score = f"{format_cell(winner.confirmed)} on {fresh_runs}; {score} used to choose it"
+    yield from terminal.wrap(score, "  ")
+    for rival in winner.rivals[:MAX_RIVALS]:
+        count = f" on {_format_run_count(rival.reported_scores, unit)}" if rival.reported_scores.failed else ""
+        yield from terminal.wrap(f"close: {format_cell(rival.reported_scores.mean)}{count} with {rival.title}", "  ")
+    if more := winner.rivals[MAX_RIVALS:]:
+        yield f"  and {len(more):,} more that are not significantly worse"
+    for warning in winner.warnings:
+        yield from terminal.wrap(f"warning: {warning}", "  ")

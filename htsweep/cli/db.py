@@ -5,12 +5,12 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
-from htsweep import units
-from htsweep.cli import parsing
+from htsweep.cli import argument_parser
+from htsweep.model import units
 
 
-def add_db_commands(commands: parsing.Subcommands) -> None:
-    db = parsing.Subcommands(
+def add_db_commands(commands: argument_parser.Subcommands) -> None:
+    db = argument_parser.Subcommands(
         commands.add("db", None, "manage a SQLite index of results across sweeps", "db sync", "db summary")
     )
     db.add("init", init, "create the empty index", "db init")
@@ -37,7 +37,7 @@ def _add_filter_flags(command: Any, limit: int | None) -> None:
     command.add_argument("--training-run", metavar="SWEEP[/RUN]", help="only evaluations of this sweep or run")
     command.add_argument(
         "--limit",
-        type=parsing.argument_type(units.parse_positive),
+        type=argument_parser.argument_type(units.parse_positive),
         default=limit,
         metavar="N",
         help=f"at most N runs; default: {limit or 'all'}",
@@ -45,10 +45,10 @@ def _add_filter_flags(command: Any, limit: int | None) -> None:
 
 
 def _open_index(must_exist: bool = True) -> Any:
+    from htsweep.analysis import database
     from htsweep.config.project import Project
-    from htsweep.errors import HtsweepError
+    from htsweep.model.errors import HtsweepError
     from htsweep.ops import db
-    from htsweep.results import database
 
     path = db.index_path(Project.find())
     if must_exist and not path.exists():
@@ -58,15 +58,15 @@ def _open_index(must_exist: bool = True) -> Any:
 
 def _print_rows(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tuple[str, ...]) -> None:
     """Print the rows as a table. Label columns that are empty in every row are omitted."""
-    from htsweep.cli import screen
-    from htsweep.results import formats
+    from htsweep.analysis.tables import formats
+    from htsweep.cli import terminal
 
     if not rows:
         print("no runs")
         return
     labels = tuple(name for name in labels if any(row[name] is not None for row in rows))
     cells = [[formats.format_cell(row[name]) for name in labels + numbers] for row in rows]
-    screen.print_lines(screen.format_table([labels + numbers, *cells], len(labels), fit=screen.is_terminal()))
+    terminal.print_lines(terminal.format_table([labels + numbers, *cells], len(labels), fit=terminal.is_terminal()))
 
 
 def init(arguments: Namespace) -> None:
@@ -85,7 +85,7 @@ def sync(arguments: Namespace) -> None:
 def _select_runs(arguments: Namespace) -> list[dict[str, Any]]:
     """Return the indexed runs that match the filter flags."""
     from htsweep.config.project import Project
-    from htsweep.engine.resolve import canonical_name
+    from htsweep.engine.resolve_sweep import canonical_name
 
     training = arguments.training_run and canonical_name(Project.find(), arguments.training_run)
     with _open_index() as index:
@@ -109,8 +109,8 @@ def summary(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     import json
 
-    from htsweep.cli import screen
-    from htsweep.results import formats
+    from htsweep.analysis.tables import formats
+    from htsweep.cli import terminal
 
     rows = _select_runs(arguments)
     if (arguments.format or (arguments.output or "").rpartition(".")[2].lower()) == "csv":
@@ -122,4 +122,4 @@ def export(arguments: Namespace) -> None:
         text = formats.to_safe_csv([header, *([row.get(name) for name in header] for row in rows)])
     else:
         text = json.dumps(rows, indent=1) + "\n"
-    screen.write_output(text, arguments.output)
+    terminal.write_output(text, arguments.output)

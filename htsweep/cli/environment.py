@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from htsweep import units
-from htsweep.cli import parsing
+from htsweep.cli import argument_parser
+from htsweep.model import units
 
 
-def add_environment_commands(commands: parsing.Subcommands) -> None:
-    env = parsing.Subcommands(
+def add_environment_commands(commands: argument_parser.Subcommands) -> None:
+    env = argument_parser.Subcommands(
         commands.add("env", None, "build environments and images, or clean up", "env build", "env image")
     )
     command = env.add(
         "build", build, "build uv.lock, environment.yml, requirements.txt or pyproject.toml, in a job", "env build"
     )
-    parsing.add_backend(command)
+    argument_parser.add_backend(command)
     command.add_argument("--force", action="store_true", help="build even if nothing has changed")
 
     command = env.add(
@@ -35,7 +35,10 @@ def add_environment_commands(commands: parsing.Subcommands) -> None:
 
     command = env.add("clean", clean, "list, or delete, old staged files that nothing uses", "env clean --yes")
     command.add_argument(
-        "--days", type=parsing.argument_type(units.parse_count), default=7, help="only files this old (default: 7)"
+        "--days",
+        type=argument_parser.argument_type(units.parse_count),
+        default=7,
+        help="only files this old (default: 7)",
     )
     command.add_argument(
         "--finished", action="store_true", help="also the environments and inputs that only done runs used"
@@ -43,19 +46,19 @@ def add_environment_commands(commands: parsing.Subcommands) -> None:
     command.add_argument("--yes", action="store_true", help="delete the files instead of listing them")
 
     command = commands.add("shell", shell, "open a shell inside a job", "shell", "shell train 17")
-    parsing.add_sweep(command, nargs="?")
+    argument_parser.add_sweep(command, nargs="?")
     command.add_argument(
         "run",
         metavar="RUN",
         nargs="?",
-        type=parsing.argument_type(units.parse_count),
+        type=argument_parser.argument_type(units.parse_count),
         help="use the code that this run ran with",
     )
-    parsing.add_backend(command)
+    argument_parser.add_backend(command)
 
     command = commands.add("doctor", doctor, "check the set-up, and whether machines match", "doctor train --probe")
-    parsing.add_sweep(command, nargs="?")
-    parsing.add_backend(command)
+    argument_parser.add_sweep(command, nargs="?")
+    argument_parser.add_backend(command)
     command.add_argument("--probe", action="store_true", help="submit one small job, and wait for it")
 
 
@@ -106,13 +109,13 @@ def shell(arguments: Namespace) -> None:
 
 
 def doctor(arguments: Namespace) -> int:
-    from htsweep.cli import screen
+    from htsweep.cli import terminal
     from htsweep.ops.doctor import doctor
 
     failed = False
     for result in doctor(arguments.sweep, backend=arguments.backend, probe=arguments.probe):
-        screen.print_lines(screen.wrap(f"{result.level}: {result.text}"))
+        terminal.print_lines(terminal.wrap(f"{result.level}: {result.text}"))
         if result.level != "ok":
-            screen.print_lines(screen.wrap(f"fix: {result.fix}", "  "))
+            terminal.print_lines(terminal.wrap(f"fix: {result.fix}", "  "))
         failed |= result.level == "error"
     return int(failed)

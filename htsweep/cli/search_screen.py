@@ -6,11 +6,11 @@ import shlex
 import statistics
 from collections.abc import Iterator
 
-from htsweep.cli import screen
-from htsweep.engine.searches.standing import SearchStatus
-from htsweep.engine.status import Status
-from htsweep.planners.search_values import grouping_parameters
-from htsweep.units import format_duration, plural
+from htsweep.cli import terminal
+from htsweep.engine.state.search_state import SearchStatus
+from htsweep.engine.state.status import Status
+from htsweep.model.units import format_duration, plural
+from htsweep.planners.search_records import grouping_parameters
 
 MAX_ROWS = 10
 
@@ -28,15 +28,15 @@ def _describe_search(search_status: SearchStatus) -> str:
 def render_plan(status: Status, search_status: SearchStatus) -> Iterator[str]:
     """Yield the lines of `show` that list the search's stages and their cost."""
     search = search_status.search
-    yield from screen.wrap(f"later runs depend on these runs' results: {_describe_search(search_status)}")
+    yield from terminal.wrap(f"later runs depend on these runs' results: {_describe_search(search_status)}")
     if search.repeats:
-        yield from screen.wrap(f"{search.repeats[0]} is a repeat, so each configuration is counted once per value")
+        yield from terminal.wrap(f"{search.repeats[0]} is a repeat, so each configuration is counted once per value")
     if search.tune and search.tune.sampler:
-        yield from screen.wrap(
+        yield from terminal.wrap(
             f"Optuna samples {search.tune.trials:,} configurations per group, {search.tune.parallel:,} at a time"
         )
     rows = [(stage.name, f"{stage.settings:,}", stage.seeds, f"{stage.runs:,}") for stage in search_status.stages]
-    yield from screen.format_table([("", "configurations", "seeds each", "runs added"), *rows], 1)
+    yield from terminal.format_table([("", "configurations", "seeds each", "runs added"), *rows], 1)
     if search.tune:
         grid_runs = search_status.grid_runs
         share = f"{search_status.runs / grid_runs:.0%} of the {grid_runs:,} of a grid with {search.counts[-1]} seeds"
@@ -49,12 +49,12 @@ def render_plan(status: Status, search_status: SearchStatus) -> Iterator[str]:
         cost += (
             f"; judging by the done runs, {format_duration(search_status.runs * statistics.fmean(times))} of run time"
         )
-    yield from screen.wrap(cost)
+    yield from terminal.wrap(cost)
 
 
 def render_progress(status: Status, search_status: SearchStatus, everything: bool) -> Iterator[str]:
     """Yield the lines of `status` that show the stage of each group, and the next step."""
-    yield from screen.wrap(f"search {search_status.state}: {_describe_search(search_status)}")
+    yield from terminal.wrap(f"search {search_status.state}: {_describe_search(search_status)}")
     unfinished = [group for group in search_status.groups if not group.is_finished]
     if unfinished:
         shown = search_status.groups if everything or len(search_status.groups) <= MAX_ROWS else unfinished[:MAX_ROWS]
@@ -62,13 +62,13 @@ def render_progress(status: Status, search_status: SearchStatus, everything: boo
         for group in shown:
             counts = ("", "") if group.is_finished else (group.settings, len(group.awaited))
             rows.append([group.group.title or "all", group.stage, *counts])
-        yield from screen.format_table([["", "stage", "configurations", "pending runs"], *rows], 2)
+        yield from terminal.format_table([["", "stage", "configurations", "pending runs"], *rows], 2)
         if len(shown) < len(search_status.groups):
             yield f"... and {len(search_status.groups) - len(shown):,} more; --all shows them"
     if search_status.ending and search_status.ending.problem:
-        yield from screen.wrap(f"{search_status.ending.problem}; {search_status.ending.hint}")
+        yield from terminal.wrap(f"{search_status.ending.problem}; {search_status.ending.hint}")
     for warning in search_status.warnings:
-        yield from screen.format_note(warning)
+        yield from terminal.format_note(warning)
     if unfinished and search_status.state != "live":
         yield f"`{status.resubmit_command}` continues the search"
     elif not unfinished and any(run_status.state == "new" for run_status in status.unsubmitted):

@@ -1,16 +1,81 @@
-"""The screen that `status` prints."""
+"""The screen that `status` prints: run states, progress and causes of failure."""
 
 from __future__ import annotations
 
 import shlex
+import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from htsweep import params, units
-from htsweep.cli import progress_screen, screen
-from htsweep.engine import diagnosis
-from htsweep.engine.status import Status, SweepSummary, summarize
+from htsweep.cli import terminal
+from htsweep.engine.diagnose import failures
+from htsweep.engine.state import eta
+from htsweep.engine.state.status import Status, SweepSummary, summarize
+from htsweep.model import parameters, units
+from htsweep.model.values import Command
+
+MAX_WARNED_RUNS = 10
+_MAX_HEADING_WIDTH = 18  # characters
+
+
+def _progress_columns(status: Status, shown: Sequence[Hashable], keys: Mapping[Command, Hashable]) -> list[list[str]]:
+    """Return the progress columns: a header, and a row for each configuration in `shown`.
+
+    `keys` maps each command to its configuration.
+    """
+    metric_counts = Counter(report.latest["metric"] for report in status.progress.values() if report.latest)
+    if not metric_counts:
+        return [[] for _ in range(len(shown) + 1)]
+    metric = max(metric_counts, key=metric_counts.__getitem__)
+    groups: dict[Hashable, list[eta.RunProgress]] = {key: [] for key in shown}
+    for run_status in status.runs:
+        if (progress := status.progress.get(run_status.run.number)) and keys[run_status.run.command] in groups:
+            groups[keys[run_status.run.command]].append(progress)
+    rows = [
+        ["step", terminal.clip(metric, _MAX_HEADING_WIDTH), "left"],
+        *(_progress_cells(reports, metric) for reports in groups.values()),
+    ]
+    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+
+
+def _progress_cells(reports: list[eta.RunProgress], metric: str) -> list[str]:
+    """Return the mean step, the mean value of the metric, and the ETA of the slowest run."""
+    points = [report.latest for report in reports if report.latest and report.latest["metric"] == metric]
+    if not points:
+        return ["", "", ""]
+    step = _abbreviate_number(statistics.fmean(point["step"] for point in points))
+    totals = {report.total for report in reports if report.latest}
+    if len(totals) == 1 and (total := totals.pop()):
+        step += f"/{_abbreviate_number(total)}"
+    values = [point["value"] for point in points if point["value"] is not None]
+    value = f"{statistics.fmean(values):.4g}" if len(values) == len(points) else "NaN"
+    etas = [report.seconds_left for report in reports if report.seconds_left is not None]
+    return [step, value, units.format_duration(max(*etas, 1)) if etas else ""]
+
+
+def _abbreviate_number(number: float) -> str:
+    """Format a number briefly, such as 1.5M."""
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(number) >= 0.9995 * size:
+            return f"{number / size:.3g}{letter}"
+    return f"{number:.0f}"
+
+
+def _progress_warnings(status: Status) -> Iterator[str]:
+    """Yield the warnings about running runs that look wrong."""
+    for runs, problem in eta.find_warnings(status.runs, status.progress):
+        first, numbers = runs[0], [str(run_status.run.number) for run_status in runs]
+        text = f"warning: run {first.run.number} ({status.label(first)}) {problem}"
+        if others := numbers[1:]:
+            text += f"; the same for {'run' if len(others) == 1 else 'runs'} {', '.join(others[:MAX_WARNED_RUNS])}"
+            text += (
+                f" and {len(others) - MAX_WARNED_RUNS:,} more, which --json marks" if others[MAX_WARNED_RUNS:] else ""
+            )
+        yield ""
+        yield from terminal.wrap(text)
+        yield f"  next: htsweep logs {shlex.quote(status.sweep)} {first.run.number}"
+
 
 STATES = ("done", "running", "queued", "held", "failed", "cancelled", "new")
 MAX_ROWS, MAX_CAUSES, LOG_LINES = 14, 4, 5
@@ -30,14 +95,14 @@ class StatusPrinter:
         elif self.as_json:
             print_status_json(statuses[0])
         else:
-            screen.print_lines(render(statuses[0], self.everything))
+            terminal.print_lines(render(statuses[0], self.everything))
 
 
 def print_status_json(status: Status) -> None:
     head = {"sweep": status.sweep, "counts": status.counts, "notes": status.notes}
     if status.search:
         head["search"] = status.search.as_json()
-    screen.print_json(head, "runs", status.rows())
+    terminal.print_json(head, "runs", status.rows())
 
 
 def headline(status: Status) -> str:
@@ -49,9 +114,9 @@ def headline(status: Status) -> str:
 def print_overview(summaries: Sequence[SweepSummary], as_json: bool) -> None:
     """Print one line for each sweep."""
     if as_json:
-        screen.print_json({}, "sweeps", ({"sweep": entry.sweep, "counts": entry.counts} for entry in summaries))
+        terminal.print_json({}, "sweeps", ({"sweep": entry.sweep, "counts": entry.counts} for entry in summaries))
     else:
-        screen.print_lines(_render_overview(summaries))
+        terminal.print_lines(_render_overview(summaries))
 
 
 def _render_overview(summaries: Sequence[SweepSummary]) -> list[str]:
@@ -64,17 +129,17 @@ def _render_overview(summaries: Sequence[SweepSummary]) -> list[str]:
         for note in entry.notes:
             sweeps_by_note.setdefault(note, []).append(entry.sweep)
     notes = [
-        line for note, names in sweeps_by_note.items() for line in screen.format_note(f"{', '.join(names)}: {note}")
+        line for note, names in sweeps_by_note.items() for line in terminal.format_note(f"{', '.join(names)}: {note}")
     ]
-    return screen.format_table([["sweep", "runs", *states], *rows], 1) + notes
+    return terminal.format_table([["sweep", "runs", *states], *rows], 1) + notes
 
 
 def render(status: Status, everything: bool = False) -> Iterator[str]:
     """Yield the lines of one sweep's status. `everything` lifts the limits on rows and failure groups."""
-    eta = diagnosis.estimate_time_left(status)
-    yield from screen.wrap(headline(status) + (f", about {units.format_duration(eta)} left" if eta else ""))
-    for note in filter(None, [*status.notes, *diagnosis.follow_up_notes(status)]):
-        yield from screen.format_note(note)
+    eta = failures.estimate_time_left(status)
+    yield from terminal.wrap(headline(status) + (f", about {units.format_duration(eta)} left" if eta else ""))
+    for note in filter(None, [*status.notes, *failures.follow_up_notes(status)]):
+        yield from terminal.format_note(note)
     if status.search:
         from htsweep.cli import search_screen
 
@@ -83,7 +148,7 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
         yield ""
         yield from _render_configurations(status, everything)
     if status.progress:
-        yield from progress_screen._progress_warnings(status)
+        yield from _progress_warnings(status)
     yield from _render_causes(status, everything)
     yield from _render_next_steps(status)
 
@@ -107,7 +172,7 @@ def _render_next_steps(status: Status) -> Iterator[str]:
 
 def _render_causes(status: Status, everything: bool) -> Iterator[str]:
     """Yield the failed and held runs, grouped by cause."""
-    groups = diagnosis.group_by_cause(status) + diagnosis.group_by_cause(status, "held")
+    groups = failures.group_by_cause(status) + failures.group_by_cause(status, "held")
     in_full = len(groups) if everything else MAX_CAUSES
     for group in groups[:in_full]:
         yield ""
@@ -115,7 +180,7 @@ def _render_causes(status: Status, everything: bool) -> Iterator[str]:
     if rest := groups[in_full:]:
         yield f"\n{units.plural(len(rest), 'more cause')}, which --all shows in full:"
         for group in rest[: 2 * MAX_CAUSES]:
-            yield screen.clip(f"  {len(group.runs):,} {group.runs[0].state}: {group.cause}", screen.width())
+            yield terminal.clip(f"  {len(group.runs):,} {group.runs[0].state}: {group.cause}", terminal.width())
 
 
 def _render_configurations(status: Status, everything: bool) -> Iterator[str]:
@@ -129,32 +194,32 @@ def _render_configurations(status: Status, everything: bool) -> Iterator[str]:
         worst = sorted(shown, key=lambda key: (-tally[key]["failed"] - tally[key]["held"], -tally[key]["running"]))
         shown = worst[:MAX_ROWS]
     states = [state for state in STATES if state in status.counts]
-    rows = [[*map(params.format_value, key), *(tally[key][state] or "" for state in states)] for key in shown]
+    rows = [[*map(parameters.format_value, key), *(tally[key][state] or "" for state in states)] for key in shown]
     rows.insert(0, [*status.varying, *states])
     if status.progress:
-        progress_rows = progress_screen._progress_columns(status, shown, keys)
+        progress_rows = _progress_columns(status, shown, keys)
         rows = [[*row, *cells] for row, cells in zip(rows, progress_rows)]
-    yield from screen.format_table(rows, len(status.varying))
+    yield from terminal.format_table(rows, len(status.varying))
     if len(shown) < len(tally):
         yield f"... and {units.plural(len(tally) - len(shown), 'more configuration')}; --all shows them"
 
 
-def _render_cause(status: Status, group: diagnosis.FailureGroup) -> Iterator[str]:
+def _render_cause(status: Status, group: failures.FailureGroup) -> Iterator[str]:
     """Yield one cause of failure, with an example run, the end of its log, and the next step."""
     first = group.runs[0]
-    yield from screen.wrap(f"{len(group.runs):,} {first.state}: {group.cause[:300]}")
+    yield from terminal.wrap(f"{len(group.runs):,} {first.state}: {group.cause[:300]}")
     if group.shared:
-        yield from screen.wrap(f"in common: {', '.join(group.shared)}", "  ")
+        yield from terminal.wrap(f"in common: {', '.join(group.shared)}", "  ")
     example = f"run {first.run.number} ({status.label(first)})"
     if first.attempts > 1:
         example += f", after {first.attempts} attempts"
     if group.log:
         example += f", {status.store.project.display_path(group.log)}:"
-    yield from screen.wrap(example, "  ")
+    yield from terminal.wrap(example, "  ")
     if group.log:
-        for line in diagnosis.read_log_tail(group.log)[-LOG_LINES:]:
-            yield "  | " + screen.clip(line, screen.width() - 4)
+        for line in failures.read_log_tail(group.log)[-LOG_LINES:]:
+            yield "  | " + terminal.clip(line, terminal.width() - 4)
     if group.advice:
-        yield from screen.wrap(f"hint: {group.advice}", "  ")
+        yield from terminal.wrap(f"hint: {group.advice}", "  ")
     for index, command in enumerate(group.commands):
         yield ("        " if index else "  next: ") + command

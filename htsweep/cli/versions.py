@@ -7,25 +7,25 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from htsweep import units
-from htsweep.cli import analysis, parsing
+from htsweep.cli import analysis, argument_parser
+from htsweep.model import units
 
 
-def add_version_commands(commands: parsing.Subcommands) -> None:
+def add_version_commands(commands: argument_parser.Subcommands) -> None:
     summary = "show what has changed since the stale runs, or between two versions"
     command = commands.add("diff", diff, summary, "diff train", "diff train 5ad977ae 9b01c3f2")
-    parsing.add_sweep(command)
+    argument_parser.add_sweep(command)
     command.add_argument(
         "old", metavar="OLD", nargs="?", help="a version or SWEEP/N; default: the stale runs' versions"
     )
     command.add_argument("new", metavar="NEW", nargs="?", help="a second version; default: the current files")
-    parsing.add_where(command)
+    argument_parser.add_where(command)
 
     summary = "show how a figure, a table or a run was made"
     command = commands.add("provenance", provenance, summary, "provenance curves.pdf", "provenance train 7")
     command.add_argument("sweep", metavar="FILE|SWEEP", help="a figure or table; or, before RUN, a sweep or bundle")
     command.add_argument(
-        "run", metavar="RUN", nargs="?", type=parsing.argument_type(units.parse_count), help="a run's number"
+        "run", metavar="RUN", nargs="?", type=argument_parser.argument_type(units.parse_count), help="a run's number"
     )
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -34,29 +34,29 @@ def add_version_commands(commands: parsing.Subcommands) -> None:
     )
     command.add_argument(
         "sweeps", metavar="SWEEP", nargs="*", help="default: every sweep"
-    ).completer = parsing.complete_sweep_names
+    ).completer = argument_parser.complete_sweep_names
     analysis.add_output_flags(command)
     analysis.add_no_provenance_flag(command)
     command.add_argument("--json", action="store_const", const="json", dest="format", help="the same as --format json")
 
 
 def diff(arguments: Namespace) -> None:
-    from htsweep.cli import screen
+    from htsweep.cli import terminal
     from htsweep.ops.diff import diff
-    from htsweep.progress import log
+    from htsweep.util.console import log
 
     text = diff(arguments.sweep, arguments.old, arguments.new, where=arguments.where)
     if not text:
         log.info("nothing that the runs depended on differs" if arguments.old else "no run is stale")
-    if screen.is_terminal():
-        text = "".join(screen.strip_control_codes(line.expandtabs()) + "\n" for line in text.splitlines())
+    if terminal.is_terminal():
+        text = "".join(terminal.strip_control_codes(line.expandtabs()) + "\n" for line in text.splitlines())
     print(text, end="")
 
 
 def provenance(arguments: Namespace) -> None:
     import json
 
-    from htsweep.cli import screen
+    from htsweep.cli import terminal
     from htsweep.ops.provenance import file_provenance, run_provenance
 
     record = (
@@ -65,7 +65,7 @@ def provenance(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(record))
     else:
-        screen.print_lines(screen.format_table(list(_provenance_rows(record)), 2, fit=False))
+        terminal.print_lines(terminal.format_table(list(_provenance_rows(record)), 2, fit=False))
 
 
 def _provenance_rows(record: dict[str, Any]) -> Iterator[tuple[str, str]]:

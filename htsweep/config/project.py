@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from htsweep import assets
-from htsweep.config import document
+from htsweep.config import yaml_document
+from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS
 from htsweep.config.settings import Settings, read_settings
-from htsweep.config.wording import PROJECT_ONLY_KEYS
-from htsweep.errors import HtsweepError
-from htsweep.files import read_text
+from htsweep.model.errors import HtsweepError
+from htsweep.util import shipped_files
+from htsweep.util.files import read_text
 
 SETTINGS_FILE = "htsweep.yaml"
 
@@ -57,7 +57,7 @@ class Project:
     def raw_settings(self) -> dict[str, Any]:
         """Return the contents of htsweep.yaml, without validating any key."""
         path = self.root / SETTINGS_FILE
-        return document.load(path, SETTINGS_FILE) if path.exists() else {}
+        return yaml_document.load(path, SETTINGS_FILE) if path.exists() else {}
 
     def display_path(self, path: Path) -> str:
         """Return a path as the user would type it: relative if both it and the user are inside the project."""
@@ -69,7 +69,7 @@ class Project:
         """Render a Jinja template from templates/. The project's copy overrides the built-in one."""
         import jinja2
 
-        path = assets.find(self.root, f"templates/{template}")
+        path = shipped_files.find(self.root, f"templates/{template}")
         jinja = jinja2.Environment(
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,

@@ -7,11 +7,11 @@ import difflib
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
-from htsweep import units
-from htsweep.config import stored
-from htsweep.config.document import location_prefix, with_origin
-from htsweep.errors import HtsweepError, suggest
-from htsweep.progress import log
+from htsweep.config import stored_settings
+from htsweep.config.yaml_document import location_prefix, with_origin
+from htsweep.model import units
+from htsweep.model.errors import HtsweepError, suggest
+from htsweep.util.console import log
 
 T = TypeVar("T")
 ValueReader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
@@ -46,7 +46,7 @@ def read_dataclass(cls: type[T], table: Any, path: str = "", other_keys: Iterabl
     values = {}
     for name, value in require_mapping(table, path).items():
         key_path = f"{path}.{name}" if path else name
-        if name not in readers and not isinstance(name, stored.StoredString):
+        if name not in readers and not isinstance(name, stored_settings.StoredString):
             raise setting_error(name, key_path, "is not a known key", suggest(name.lower(), [*readers, *other_keys]))
         if name in readers and value is not None:
             values[str(name)] = readers[name](value, key_path)
@@ -80,7 +80,9 @@ def scalar(convert: Callable[[str], Any], convert_stored: Callable[[str], Any]) 
         if not isinstance(value, str):
             raise setting_error(value, path, "must be a single value", 'quote values that start with a brace: "{seed}"')
         try:
-            return convert_stored(str(value)) if isinstance(value, stored.StoredString) else convert(str(value))
+            return (
+                convert_stored(str(value)) if isinstance(value, stored_settings.StoredString) else convert(str(value))
+            )
         except ValueError as error:
             raise setting_error(value, path, str(error)) from None
 
@@ -136,8 +138,8 @@ def _parse_boolean(word: str) -> bool:
 
 
 text = scalar(str, str)
-boolean = scalar(_parse_boolean, stored.parse_boolean)
-size = scalar(units.parse_gigabytes, stored.parse_gigabytes)
-duration = scalar(units.parse_duration, stored.parse_seconds)
-count = scalar(units.parse_count, stored.parse_count)
-positive = scalar(units.parse_positive, stored.parse_count)
+boolean = scalar(_parse_boolean, stored_settings.parse_boolean)
+size = scalar(units.parse_gigabytes, stored_settings.parse_gigabytes)
+duration = scalar(units.parse_duration, stored_settings.parse_seconds)
+count = scalar(units.parse_count, stored_settings.parse_count)
+positive = scalar(units.parse_positive, stored_settings.parse_count)

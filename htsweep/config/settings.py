@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from htsweep import command_line
-from htsweep.config import document, stored
-from htsweep.config.metric import Metric, read_metric
+from htsweep.config import stored_settings, yaml_document
+from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS, Metric, read_metric
 from htsweep.config.schema import (
     boolean,
     choice,
@@ -29,10 +28,10 @@ from htsweep.config.schema import (
     text,
     word_list_of,
 )
-from htsweep.config.searches import TuneSettings, UntilDecidedSettings, switchable_section
-from htsweep.config.wording import PROJECT_ONLY_KEYS
-from htsweep.names import BACKENDS
-from htsweep.values import Command, Resources
+from htsweep.config.search_settings import TuneSettings, UntilDecidedSettings, switchable_section
+from htsweep.model import command_line
+from htsweep.model.constants import BACKENDS
+from htsweep.model.values import Command, Resources
 from htsweep.worker import CHECKPOINT_PATTERNS
 
 GROWTH_CEILING = 8  # the default limit, as a multiple of the request
@@ -76,7 +75,7 @@ def read_command_line(value: Any, path: str) -> tuple[str, ...]:
         if isinstance(value, list):
             return command_line.add_implied_program(list_of(text)(value, path))
         joined = text(value, path).replace("\\\n", " ").replace("\n", " ")
-        return command_line.split(joined, check_mistakes=not isinstance(value, stored.StoredString))
+        return command_line.split(joined, check_mistakes=not isinstance(value, stored_settings.StoredString))
     except ValueError as error:
         raise setting_error(value, path, f"is not a command: {error}") from None
 
@@ -96,7 +95,7 @@ def _check_relative_pattern(word: str) -> str:
 
 def _read_patterns(value: Any, path: str) -> tuple[str, ...]:
     if isinstance(value, str):
-        value = [document.with_origin(value, part) for part in value.split(",") if part.strip()]
+        value = [yaml_document.with_origin(value, part) for part in value.split(",") if part.strip()]
     return list_of(scalar(_check_relative_pattern, str.strip))(value, path)
 
 
@@ -373,7 +372,7 @@ class Settings:
 
     def with_overrides(self, overrides: dict[str, Any]) -> Settings:
         """Return new settings with these raw values applied on top."""
-        return read_settings(document.merge(self.raw, overrides))
+        return read_settings(yaml_document.merge(self.raw, overrides))
 
 
 SETTING_KEYS = (*key_readers(Settings), *BACKENDS)

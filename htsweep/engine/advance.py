@@ -9,17 +9,17 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from htsweep.engine import inputs, prepare, room
-from htsweep.engine.dispatch import BatchSpec, Sent, dispatch
-from htsweep.engine.searches import steering
-from htsweep.engine.tracker import BatchStates, SweepState, Tracker
-from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.progress import log
-from htsweep.states import RunStatus
-from htsweep.store import owner
+from htsweep.engine.state.tracker import BatchStates, SweepState, Tracker
+from htsweep.engine.submit import disk_space, source_runs, stage_payload
+from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
+from htsweep.engine.tuning import driver
+from htsweep.model.errors import HtsweepError, SchedulerError
+from htsweep.model.units import plural
+from htsweep.model.values import ACTIVE_STATES, Command, Run, RunRequest
+from htsweep.run_status import RunStatus
+from htsweep.store import lease
 from htsweep.store.batch import Batch
-from htsweep.units import plural
-from htsweep.values import ACTIVE_STATES, Command, Run, RunRequest
+from htsweep.util.console import log
 
 
 def catch_up(tracker: Tracker, ask: bool = True) -> list[SweepState]:
@@ -46,7 +46,7 @@ def advance(tracker: Tracker, ask: bool = True) -> list[SweepState]:
                 state.notes.append(f"the waiting runs of batch {batch.number} could not be submitted: {error}")
         if state.searching:
             _advance_search(tracker, state)
-        room.hold_or_release_jobs(tracker, state)
+        disk_space.hold_or_release_jobs(tracker, state)
     return states
 
 
@@ -56,12 +56,12 @@ def _advance_search(tracker: Tracker, state: SweepState) -> None:
     if not (batch and tracker.backend(batch.backend).has_controller_job and tracker.controls(batch)):
         return
     try:
-        steering.step_search(tracker, state)
+        driver.step_search(tracker, state)
     except SchedulerError as error:
         state.stalled.append(batch)
         state.notes.append(f"the next runs of the search could not be submitted: {error}")
     if not state.searching:
-        steering.cancel_controller(tracker, batch)
+        driver.cancel_controller(tracker, batch)
 
 
 def submit_batches(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpec]) -> Sent:
@@ -95,7 +95,7 @@ def _fetch_and_submit_deferred(tracker: Tracker, ask: bool) -> list[SweepState]:
     return tracker.sweep_states(batch_states)
 
 
-def _advance_sources(tracker: Tracker, runs: Sequence[RunRequest], ask: bool = False) -> inputs.SourceRuns:
+def _advance_sources(tracker: Tracker, runs: Sequence[RunRequest], ask: bool = False) -> source_runs.SourceRuns:
     """Advance the sweeps that these runs take inputs from, and return the source runs. A lost one counts as failed."""
     needed = {run_input.name: run_input for command, _ in runs for run_input in command.inputs}
     statuses: dict[str, RunStatus] = {}
@@ -117,14 +117,14 @@ def _split_by_readiness(tracker: Tracker, spec: BatchSpec) -> Iterator[BatchSpec
     if not sources:
         yield spec
         return
-    if tracker.write and not backend.has_controller_job and inputs.count_active(sources):
-        log.info(f"waiting for the files of {plural(inputs.count_active(sources), 'run')}")
-        while inputs.count_active(sources):
+    if tracker.write and not backend.has_controller_job and source_runs.count_active(sources):
+        log.info(f"waiting for the files of {plural(source_runs.count_active(sources), 'run')}")
+        while source_runs.count_active(sources):
             time.sleep(1 if backend.runs_in_foreground else spec.settings.follow_interval)
             sources = _advance_sources(tracker, spec.runs)
-    inputs.refuse_unclear_checkpoint(spec.runs, sources, spec.settings)
-    yield replace(spec, runs=inputs.prepare_ready_runs(spec.runs, sources, spec.settings, tracker.write))
-    yield replace(spec, runs=inputs.waiting_runs(spec.runs, sources), waits=backend.has_controller_job, resumed={})
+    source_runs.refuse_unclear_checkpoint(spec.runs, sources, spec.settings)
+    yield replace(spec, runs=source_runs.prepare_ready_runs(spec.runs, sources, spec.settings, tracker.write))
+    yield replace(spec, runs=source_runs.waiting_runs(spec.runs, sources), waits=backend.has_controller_job, resumed={})
 
 
 def active_runs_in(state: SweepState, batch: Batch) -> list[Run]:
@@ -134,14 +134,14 @@ def active_runs_in(state: SweepState, batch: Batch) -> list[Run]:
 def submit_waiting_runs(tracker: Tracker, state: SweepState, batch: Batch, ask: bool) -> None:
     """Once all its source runs have finished, submit a waiting batch's runs, and cancel those that got no input."""
     runs = active_runs_in(state, batch)
-    if not runs or owner.is_held(batch.folder):
+    if not runs or lease.is_held(batch.folder):
         return
     requests = [(run.command, run.seed) for run in runs]
     sources = _advance_sources(tracker, requests, ask)
-    if inputs.count_active(sources):
+    if source_runs.count_active(sources):
         return
-    ready = inputs.prepare_ready_runs(requests, sources, batch.settings, write=True)
-    payload = prepare.reuse_payload(batch, batch.settings, batch.backend)
+    ready = source_runs.prepare_ready_runs(requests, sources, batch.settings, write=True)
+    payload = stage_payload.reuse_payload(batch, batch.settings, batch.backend)
     dispatch(tracker, state, [BatchSpec(ready, payload, batch.settings, batch.backend, batch.request)])
     refused = active_runs_in(state, batch)
     batch.mark_cancelled(batch.cancelled_runs() | {run.number for run in refused})

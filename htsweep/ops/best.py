@@ -9,24 +9,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from htsweep import params
+from htsweep.analysis import best_configuration, notes, seed_roles
+from htsweep.analysis.best_configuration import Winner
+from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.stats import samples
+from htsweep.analysis.tables import comparison
 from htsweep.config.project import Project
-from htsweep.config.searches import SearchSettings
-from htsweep.engine import command_files, datasets, selection
-from htsweep.engine.query import Goal, Name, Names, Query
-from htsweep.engine.resolve import ProjectLike
-from htsweep.engine.searches import standing
-from htsweep.engine.searches.standing import SearchStatus
-from htsweep.engine.status import Status
-from htsweep.errors import HtsweepError
-from htsweep.names import ROLE_CHOOSING, SEED_ROLE
-from htsweep.planners.search_values import grouping_parameters
-from htsweep.progress import log
-from htsweep.results import comparison, notes, samples, seed_roles, winners
-from htsweep.results.dataset import Dataset
-from htsweep.results.winners import Winner
-from htsweep.units import plural
-from htsweep.values import as_string_list
+from htsweep.config.search_settings import SearchSettings
+from htsweep.engine.datasets import build, load_runs
+from htsweep.engine.datasets.query import Goal, Name, Names, Query
+from htsweep.engine.files import export_commands
+from htsweep.engine.resolve_sweep import ProjectLike
+from htsweep.engine.state import search_state
+from htsweep.engine.state.search_state import SearchStatus
+from htsweep.engine.state.status import Status
+from htsweep.model import parameters
+from htsweep.model.constants import ROLE_CHOOSING, SEED_ROLE
+from htsweep.model.errors import HtsweepError
+from htsweep.model.units import plural
+from htsweep.model.values import as_string_list
+from htsweep.planners.search_records import grouping_parameters
+from htsweep.util.console import log
 
 
 @dataclass
@@ -83,13 +86,13 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
     For a tuned sweep these are the search's own winners, unless the query asks for another measure.
     """
     (sweep_name,) = as_string_list(sweep)
-    status, project = datasets.load_status(sweep_name, query), Project.find(query.project)
-    tuning = standing.last_search_status(status.store, status.runs, status.searching)
+    status, project = load_runs.load_status(sweep_name, query), Project.find(query.project)
+    tuning = search_state.last_search_status(status.store, status.runs, status.searching)
     if tuning and not tuning.search.tune:
         tuning = None
     data = _load_scored_runs(status, query)
     group_params = _group_parameters(data, project, tuning, as_string_list(for_each or ()))
-    leaders = winners.find_winners(data, group_params)
+    leaders = best_configuration.find_winners(data, group_params)
     if not leaders:
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
@@ -109,8 +112,8 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
 
 def _load_scored_runs(status: Status, query: Query) -> Dataset:
     """Load the runs that match the query, with their scores."""
-    loaded = datasets.load_current_runs(status.sweep, status, query)
-    data = selection.apply_filters(selection.dataset_from_sweeps([status.sweep], [loaded], query), query)
+    loaded = load_runs.load_current_runs(status.sweep, status, query)
+    data = build.apply_filters(build.dataset_from_sweeps([status.sweep], [loaded], query), query)
     samples.check_switches(data)
     return data if ROLE_CHOOSING in data.param_values(SEED_ROLE) else seed_roles.keep_role(data, ROLE_CHOOSING)
 
@@ -132,7 +135,7 @@ def _project_for_each(data: Dataset, project: Project) -> list[str]:
     """Return the parameters of the project's `tune.for_each` setting, if this sweep has them."""
     with suppress(HtsweepError):  # its `tune` may be meant for another sweep
         if (tune := project.settings.tune) and tune.for_each:
-            return [params.resolve_name(name, data.param_names) for name in tune.for_each]
+            return [parameters.resolve_name(name, data.param_names) for name in tune.for_each]
     return []
 
 
@@ -153,7 +156,7 @@ def _write_winners(
     last_used = max(record.seed for record in data.unfiltered if record.role == ROLE_CHOOSING)
     first_seed = (last_used // 100 + 1) * 100
     commands = [command for winner in leaders for command in winner.best.commands]
-    command_files.write_chosen_commands(path, commands, status, project, first_seed)
+    export_commands.write_chosen_commands(path, commands, status, project, first_seed)
     next_step = shlex.join(["htsweep", "submit", str(path), "10"])
     log.info(f"wrote {path}; `{next_step}` runs it on fresh seeds, from {first_seed}")
     if tuning and (

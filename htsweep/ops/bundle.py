@@ -6,13 +6,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from htsweep.engine import bundles, bundling, datasets, privacy
-from htsweep.engine.hosting import local_only
-from htsweep.engine.query import Name
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.files import temporary_path
-from htsweep.names import BUNDLE_SUFFIX
-from htsweep.staging import written
+from htsweep.engine import write_bundle
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.datasets.query import Name
+from htsweep.engine.files import read_bundle, redact_secrets
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.model.constants import BUNDLE_SUFFIX
+from htsweep.remote.api_proxy import local_only
+from htsweep.staging import generated_files
+from htsweep.util.files import temporary_path
 
 
 @local_only
@@ -30,15 +32,15 @@ def bundle(sweep: str, output: Name | None = None, *, project: ProjectLike = Non
     Raises:
         HtsweepError: The sweep has not been submitted, `output` exists and is not a bundle, or the project has a host.
     """
-    status = datasets.read_stored_status(resolve(project, sweep).require_submitted())
+    status = load_runs.read_stored_status(resolve(project, sweep).require_submitted())
     path = Path(output or status.sweep + BUNDLE_SUFFIX)
-    bundles.refuse_to_overwrite(path)
+    read_bundle.refuse_to_overwrite(path)
     with tempfile.TemporaryDirectory(prefix="htsweep-bundle-") as scratch:
         root = Path(scratch, "project")
-        snapshots = bundling.write_contents(root, status)
+        snapshots = write_bundle.write_contents(root, status)
         packed = shutil.make_archive(f"{scratch}/packed", "zip" if path.suffix.lower() == ".zip" else "gztar", root)
-        with temporary_path(path, privacy.output_mode(path, [status.store], snapshots)) as draft:
+        with temporary_path(path, redact_secrets.output_mode(path, [status.store], snapshots)) as draft:
             shutil.copyfile(packed, draft)
             draft.replace(path)
-    written.record_file(status.store.project, path)
+    generated_files.record_file(status.store.project, path)
     return path

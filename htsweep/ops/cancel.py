@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from htsweep.engine import stopping
 from htsweep.engine.advance import catch_up
-from htsweep.engine.hosting import runs_on_host
-from htsweep.engine.resolve import ProjectLike, SweepTarget, resolve_with_runs
-from htsweep.engine.status import Status, submitted_status
-from htsweep.engine.tracker import Tracker
-from htsweep.errors import HtsweepError
-from htsweep.states import RunStatus
-from htsweep.values import as_string_list
+from htsweep.engine.cancel import cancel_runs, cancel_search, refuse_foreign_jobs, runs_in_queue
+from htsweep.engine.resolve_sweep import ProjectLike, SweepTarget, resolve_with_runs
+from htsweep.engine.state.status import Status, submitted_status
+from htsweep.engine.state.tracker import Tracker
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import as_string_list
+from htsweep.remote.api_proxy import runs_on_host
+from htsweep.run_status import RunStatus
 
 
 @runs_on_host
@@ -49,14 +49,14 @@ def cancel(
     (state,) = catch_up(tracker, ask=False)
     where = as_string_list(where)
     if runs is None and target.selected_runs is None and not (where or dry_run):
-        stopping.refuse_foreign_jobs([state.search] if state.searching else [])
-        state = stopping.cancel_search(tracker, state)
+        refuse_foreign_jobs([state.search] if state.searching else [])
+        state = cancel_search(tracker, state)
     status = submitted_status(state)
-    selected = stopping.runs_in_queue(status.select(_run_numbers(target, runs), where))
-    stopping.refuse_foreign_jobs(run_status.batch for run_status in selected)
+    selected = runs_in_queue(status.select(_run_numbers(target, runs), where))
+    refuse_foreign_jobs(run_status.batch for run_status in selected)
     if dry_run:
         return status, selected
-    cancelled = stopping.cancel_runs(tracker, status, selected, now)
+    cancelled = cancel_runs(tracker, status, selected, now)
     return status, sorted(cancelled, key=lambda run_status: run_status.run.number)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from htsweep.engine import describe
 from htsweep.engine.advance import catch_up
-from htsweep.engine.collecting import Collected, merge_results
-from htsweep.engine.hosting import runs_on_host
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.tracker import Tracker
-from htsweep.progress import log
+from htsweep.engine.files.collect import Collected, merge_results
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.submit import load_sweep
+from htsweep.remote.api_proxy import runs_on_host
+from htsweep.util.console import log
 
 
 @runs_on_host
@@ -29,7 +29,7 @@ def collect(sweep: str, *, project: ProjectLike = None) -> Collected:
         OSError: A file cannot be read or written.
     """
     (state,) = catch_up(Tracker([resolve(project, sweep).store]), ask=False)
-    status = describe.full_status(state)
+    status = load_sweep.full_status(state)
     if status.load_error:
         log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {status.load_error}")
     return merge_results(replace(status, runs=[run_status for run_status in status.runs if run_status.batch]))

@@ -7,27 +7,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from htsweep import params
-from htsweep.engine import datasets
-from htsweep.engine.output import to_dataframe
-from htsweep.engine.query import Name, Names, Query, QueryOptions
-from htsweep.engine.searches import standing, verdicts
-from htsweep.engine.searches.standing import SearchStatus
-from htsweep.engine.selection import (
+from htsweep.analysis import best_configuration, methods_and_tasks, seed_roles
+from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.run_result import SWEEP, still_varying
+from htsweep.analysis.sources import combine
+from htsweep.analysis.tables import comparison
+from htsweep.analysis.tables.comparison import MethodRuns
+from htsweep.analysis.tables.table import Table
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.datasets.build import (
     build_dataset,
     filter_runs,
     format_provenance,
     no_match_error,
     warn_if_nothing_is_selected,
 )
-from htsweep.errors import HtsweepError
-from htsweep.names import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
-from htsweep.results import choosing, joining, league, methods, seed_roles
-from htsweep.results.dataset import Dataset
-from htsweep.results.league import MethodRuns
-from htsweep.results.runs import SWEEP, still_varying
-from htsweep.results.table import Table
-from htsweep.values import as_string_list
+from htsweep.engine.datasets.dataframe import to_dataframe
+from htsweep.engine.datasets.query import Name, Names, Query, QueryOptions
+from htsweep.engine.state import search_state
+from htsweep.engine.state.search_state import SearchStatus
+from htsweep.engine.tuning import sequential_test_table
+from htsweep.model import parameters
+from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import as_string_list
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,9 +80,9 @@ def _group_and_compare(data: Dataset, sweeps: list[str], filters: list[str], que
         by = [SWEEP, VERSION_PARAMETER] if VERSION_PARAMETER in data.never_pooled else [SWEEP]
     else:
         by = _contrasted_parameters(data)
-    groups = league.list_methods(data, by)
+    groups = comparison.list_methods(data, by)
     if filters or len(groups) < 2:
-        labels = list(filter(None, (params.format_label(group.runs[0].params, by) for group in groups)))
+        labels = list(filter(None, (parameters.format_label(group.runs[0].params, by) for group in groups)))
         example = shlex.join(labels[:2] if labels[1:] else ["lr=0.1", "lr=0.01"])
         hint = f"name two sweeps or more, or configurations, as in: htsweep compare {names[0]} {example}"
         raise HtsweepError(f"{' '.join(names)} is one group, and a comparison needs two", hint)
@@ -88,10 +91,10 @@ def _group_and_compare(data: Dataset, sweeps: list[str], filters: list[str], que
 
 def _compare_groups(data: Dataset, groups: list[MethodRuns], contrasted: Sequence[str], query: Query) -> Table:
     """Compare the groups, each at its selected configurations. `contrasted` are the parameters that define them."""
-    data = choosing.select_per_group(data, dict(groups))
+    data = best_configuration.select_per_group(data, dict(groups))
     warn_if_nothing_is_selected(data, query)
     kept = set(data.runs)
-    return league.comparison_table(
+    return comparison.comparison_table(
         data, [MethodRuns(title, [run for run in runs if run in kept]) for title, runs in groups], contrasted
     )
 
@@ -108,17 +111,17 @@ def _seed_role(data: Dataset, filters: list[str]) -> str:
 
 def _sequential_test_table(data: Dataset, sweep: str, query: Query, filters: list[str]) -> Table | None:
     """Return the table of `--until-decided` verdicts, or None if the user asks for a different comparison."""
-    status = datasets.load_status(sweep, query)
-    search_status = standing.last_search_status(status.store, status.runs, status.searching)
+    status = load_runs.load_status(sweep, query)
+    search_status = search_state.last_search_status(status.store, status.runs, status.searching)
     if not (
         search_status and search_status.search.until_decided and _matches_sequential_test(data, query, search_status)
     ):
         return None
-    tested_params = map(params.normalize_name, search_status.search.until_decided.between)
-    if filters and set(map(params.normalize_name, _filter_keys(filters))).isdisjoint(tested_params):
+    tested_params = map(parameters.normalize_name, search_status.search.until_decided.between)
+    if filters and set(map(parameters.normalize_name, _filter_keys(filters))).isdisjoint(tested_params):
         return None
     selected = [record for text in filters for record in filter_runs(data.runs, text.split())] or data.runs
-    table = verdicts.verdict_table(
+    table = sequential_test_table.verdict_table(
         search_status, status.select(record.number for record in selected), data.display_names
     )
     return table if table.rows else None
@@ -134,7 +137,7 @@ def _matches_sequential_test(data: Dataset, query: Query, search_status: SearchS
         return False
     if not (query.metric or query.goal or query.score):
         return True
-    last = verdicts.latest_decision(search_status)
+    last = sequential_test_table.latest_decision(search_status)
     return bool(last and (last.score, last.lower) == (data.score_name, data.lower_is_better))
 
 
@@ -149,7 +152,7 @@ def _share_a_task(data: Dataset) -> bool:
 
 def _contrasted_parameters(data: Dataset) -> list[str]:
     """Return the parameters that define the groups within one sweep."""
-    names = methods.guess_method_params(data)
+    names = methods_and_tasks.guess_method_params(data)
     return (
         [name for name in names if name in (*data.never_pooled, SWEEP)]
         if set(data.never_pooled) - {VERSION_PARAMETER}
@@ -167,12 +170,12 @@ def _compare_filters(data: Dataset, filters: list[str], query: Query) -> Table:
     if len(set(matched)) < len(matched):
         raise HtsweepError(f"some runs match two of {', '.join(filters)}", "give filters that do not overlap")
     baselines = data.subset({record for record in data.runs if record.is_baseline} - set(matched))
-    baseline_groups = league.list_methods(baselines, [SWEEP])
-    run_lists = joining.unify_param_names([*run_lists, *(group.runs for group in baseline_groups)])
+    baseline_groups = comparison.list_methods(baselines, [SWEEP])
+    run_lists = combine.unify_param_names([*run_lists, *(group.runs for group in baseline_groups)])
     titles = [*(_filter_title(data, text) for text in filters), *(group.title for group in baseline_groups)]
     groups = list(map(MethodRuns, titles, run_lists))
     contrasted = [
-        params.resolve_name(name, ["seed", VERSION_PARAMETER, *data.param_names]) for name in _filter_keys(filters)
+        parameters.resolve_name(name, ["seed", VERSION_PARAMETER, *data.param_names]) for name in _filter_keys(filters)
     ]
     subset = replace(
         data, runs=[record for runs in run_lists for record in runs], parent=None, superset=data.superset or data
@@ -183,5 +186,5 @@ def _compare_filters(data: Dataset, filters: list[str], query: Query) -> Table:
 def _filter_title(data: Dataset, filter_text: str) -> str:
     """Return a filter's group title: the display name of its value, or else the filter itself."""
     name, _, value = filter_text.partition("=")
-    shown = data.display_names.value_label(name, params.parse_value(value))
+    shown = data.display_names.value_label(name, parameters.parse_value(value))
     return shown if isinstance(shown, str) and shown != value else filter_text

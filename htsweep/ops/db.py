@@ -8,17 +8,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from htsweep.analysis import database
+from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.run_result import RunResult
 from htsweep.config.project import Project
-from htsweep.engine import datasets, privacy
-from htsweep.engine.resolve import find_batch, resolve
-from htsweep.errors import HtsweepError
-from htsweep.progress import log
-from htsweep.results import database, metrics
-from htsweep.results.dataset import Dataset
-from htsweep.results.runs import RunResult
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.files import redact_secrets
+from htsweep.engine.resolve_sweep import find_batch, resolve
+from htsweep.metrics import load
+from htsweep.model.errors import HtsweepError
 from htsweep.store import records
-from htsweep.store.folder import Store
-from htsweep.worker import permissions
+from htsweep.store.sweep_folder import Store
+from htsweep.util.console import log
+from htsweep.worker import filesystem
 
 
 @dataclass
@@ -34,7 +36,7 @@ def index_path(project: Project) -> Path:
 
 def _sweep_entries(store: Store, batch: int | None = None) -> Iterator[database.DatabaseEntry]:
     """Yield an index entry for each run of a sweep, or of one batch."""
-    data = datasets.dataset_from_status(datasets.read_stored_status(store))
+    data = load_runs.dataset_from_status(load_runs.read_stored_status(store))
     yield from (entry for entry in _dataset_entries(data) if batch in (None, entry.run.facts.get("batch")))
 
 
@@ -56,7 +58,7 @@ def _folder_entries(folder: Path) -> Iterator[database.DatabaseEntry]:
     for index, file in enumerate(sorted(folder.rglob("eval_info.json"))):
         try:
             info = dict(json.loads(file.read_bytes()))
-        except metrics.READ_ERRORS as error:
+        except load.READ_ERRORS as error:
             log.warning(f"skipped {file}: {error}")
             continue
         parts = file.parent.relative_to(folder).parts
@@ -106,5 +108,5 @@ def sync(
         index_path(project).unlink(missing_ok=True)
     with database.open_database(index_path(project)) as index:
         indexed = [*stores, *(Store(project, batch.results) for batch in batches)]
-        permissions.restrict_mode(str(index_path(project)), privacy.output_mode(index_path(project), indexed))
+        filesystem.restrict_mode(str(index_path(project)), redact_secrets.output_mode(index_path(project), indexed))
         return Counter(index.put(entry) for entries in sources for entry in entries)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 
-from htsweep.engine import datasets, describe, like, privacy
-from htsweep.engine.hosting import local_only
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.status import Status
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.files import redact_secrets
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.status import Status
+from htsweep.engine.submit import load_sweep, reuse_version
 from htsweep.engine.versions.changes import Change, merge_files_read
-from htsweep.engine.versions.runs import SHORT_ID_LENGTH
+from htsweep.engine.versions.stale_runs import SHORT_ID_LENGTH
 from htsweep.engine.versions.version import StoredVersion, Version
-from htsweep.errors import HtsweepError
+from htsweep.model.errors import HtsweepError
+from htsweep.remote.api_proxy import local_only
 from htsweep.store.batch import Batch
 
 MAX_DIFF_BYTES = 2 * 1024**2  # bytes; larger files are not compared line by line
@@ -44,16 +46,16 @@ def diff(
     Raises:
         HtsweepError: The sweep or a version is not found, or the project has a host.
     """
-    status = datasets.read_stored_status(resolve(project, sweep).require_submitted())
+    status = load_runs.read_stored_status(resolve(project, sweep).require_submitted())
     status = status.only(run_status.run for run_status in status.select(None, where))
     pairs = _changes_between(status, old, new) if old else _changes_since_stale_runs(status)
     lines = (line for (before, after), changes in pairs.items() for line in _diff_lines(before, after, changes))
-    return privacy.make_masker([status.store]).mask_text("".join(lines))
+    return redact_secrets.make_masker([status.store]).mask_text("".join(lines))
 
 
 def _changes_since_stale_runs(status: Status) -> ChangesByVersionPair:
     """Return the changes from each version that has stale runs to the current files."""
-    today, pairs = describe.staleness_checker(status), ChangesByVersionPair()
+    today, pairs = load_sweep.staleness_checker(status), ChangesByVersionPair()
     changes = today.changes(status.runs, unknown=None)  # as `submit` does
     for run_status in status.runs:
         if (
@@ -77,7 +79,7 @@ def _changes_between(status: Status, old: str, new: str | None) -> ChangesByVers
 
 def _find_version(status: Status, name: str) -> StoredVersion:
     """Return the version called `name`, with the external packages of the first run that matches it."""
-    batch = like.find_earlier_batch(status.store, name)
+    batch = reuse_version.find_earlier_batch(status.store, name)
     suffix = "" if "/" in name else name.partition("-")[2]
     runs = (
         run_status
@@ -99,7 +101,7 @@ def _current_version(status: Status, batch: Batch) -> Version:
         raise HtsweepError(
             f"{batch.version_id[:SHORT_ID_LENGTH]} is a version of {batch.sweep}", "name that sweep, or two versions"
         )
-    return describe.staleness_checker(status).unpinned_version(batch)
+    return load_sweep.staleness_checker(status).unpinned_version(batch)
 
 
 def _diff_lines(old: StoredVersion, new: Version, changes: set[Change]) -> Iterator[str]:

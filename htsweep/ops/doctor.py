@@ -7,20 +7,23 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 
-from htsweep import backends, units
+from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine import describe, diagnosis, errand, preflight, prepare
-from htsweep.engine.dispatch import BatchSpec, new_batch
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.tracker import SweepState
-from htsweep.errors import CheckResult, HtsweepError
-from htsweep.files import read_text
+from htsweep.engine import utility_jobs
+from htsweep.engine.diagnose import failures
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.tracker import SweepState
+from htsweep.engine.submit import load_sweep, preflight, stage_payload
+from htsweep.engine.submit.dispatch import BatchSpec, new_batch
+from htsweep.model import units
+from htsweep.model.errors import CheckResult, HtsweepError
+from htsweep.model.values import Command
 from htsweep.staging import git, payload, recipes
-from htsweep.store.folder import Store
-from htsweep.sweeps import catalog
+from htsweep.store.sweep_folder import Store
+from htsweep.sweeps import loader
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command
+from htsweep.util.files import read_text
 
 _PROBE = """
 import os, platform, sys
@@ -51,10 +54,10 @@ def _run_checks(project: Project, sweep_name: str | None, backend: str | None, p
     yield from preflight.check_writable(project.results)
     free = shutil.disk_usage(project.root).free / units.GB
     yield CheckResult("ok" if free > 1 else "warning", f"{units.format_size(free)} of disk is free", "free some space")
-    names = [sweep_name] if sweep_name else catalog.list_sweep_files(project)
+    names = [sweep_name] if sweep_name else loader.list_sweep_files(project)
     for name in names:
         try:
-            sweep = describe.load(resolve(project, name, {}))
+            sweep = load_sweep.load(resolve(project, name, {}))
         except HtsweepError as error:
             yield CheckResult("error", str(error), error.hint)
             continue
@@ -78,9 +81,9 @@ def _check_submission(project: Project, sweep: Sweep, backend: str) -> Iterator[
     results: list[CheckResult] = []
     with (
         git.open_revision(project.root, sweep.settings.commit) as revision,
-        prepare.open_staging_area(project, sweep.settings, backend, dry_run=True) as area,
+        stage_payload.open_staging_area(project, sweep.settings, backend, dry_run=True) as area,
     ):
-        staged = prepare.stage_and_check(area, sweep, revision, runs, backend, results.extend)
+        staged = stage_payload.stage_and_check(area, sweep, revision, runs, backend, results.extend)
     yield from results
     for file in staged.files:
         if (project.root / file.path).exists() and (defect := file.find_problem(project)):
@@ -102,22 +105,24 @@ def _check_submission(project: Project, sweep: Sweep, backend: str) -> Iterator[
 
 def _run_probe_job(project: Project, settings: Settings, backend: str, example: Command) -> CheckResult:
     """Run a small job with the resources of `example`, which checks that the requirements are installed."""
-    settings = errand.job_settings(settings)
+    settings = utility_jobs.job_settings(settings)
     requirement_files = [
         name for name in recipes.find_sources(project.root, settings.environment)[:1] if name.endswith(".txt")
     ]
     requirements = read_text(project.root / requirement_files[0]) if requirement_files else ""
     packages = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", requirements, re.M)  # lines with no marker or URL
     staged = payload.stage_payload(
-        prepare.staging_area(project, settings, backend), settings, payload.list_code_within_limit(project, settings)
+        stage_payload.staging_area(project, settings, backend),
+        settings,
+        payload.list_code_within_limit(project, settings),
     )
     spec = BatchSpec([(Command(("python", "-c", _PROBE, *packages), example.resources), 0)], staged, settings, backend)
-    status, run_status = errand.run_job(errand.job_store(project, "probe"), spec, "the probe job")
+    status, run_status = utility_jobs.run_job(utility_jobs.job_store(project, "probe"), spec, "the probe job")
     if run_status.state == "done":
         return CheckResult(
-            "ok", "the probe ran: " + diagnosis.read_log_tail(status.store.log_path(run_status.run.number, "out"))[-1]
+            "ok", "the probe ran: " + failures.read_log_tail(status.store.log_path(run_status.run.number, "out"))[-1]
         )
-    log = diagnosis.find_best_log(status, run_status)
-    last_line = f": {diagnosis.read_log_tail(log)[-1]}" if log and run_status.failure == "crash" else ""
+    log = failures.find_best_log(status, run_status)
+    last_line = f": {failures.read_log_tail(log)[-1]}" if log and run_status.failure == "crash" else ""
     fix = "run `htsweep env build`, or look around with `htsweep shell`"
     return CheckResult("error", f"the probe failed with {run_status.detail}{last_line}", fix)

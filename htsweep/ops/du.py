@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from htsweep.config.project import Project
-from htsweep.engine.hosting import local_only
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.store import sizes
-from htsweep.store.folder import Store
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.remote.api_proxy import local_only
+from htsweep.store import disk_usage
+from htsweep.store.sweep_folder import Store
 
 PARTS = ("tarballs", "merged", "attempts", "logs", "records", "other")
 
@@ -50,16 +50,18 @@ def du(sweep: str | None = None, *, project: ProjectLike = None) -> list[DiskUsa
     names = {store.name for store in stores}
     others = [path for path in project.results.glob("*") if path.name not in names]
     rest = sum(
-        sizes.total_bytes(path) if path.is_dir() else path.lstat().st_size for path in others if path.name != ".live"
+        disk_usage.total_bytes(path) if path.is_dir() else path.lstat().st_size
+        for path in others
+        if path.name != ".live"
     )
-    other_folders = {"results/ (the rest)": rest, "staging/": sizes.total_bytes(project.staging)}
+    other_folders = {"results/ (the rest)": rest, "staging/": disk_usage.total_bytes(project.staging)}
     usages = sorted(map(_measure_sweep, stores), key=lambda usage: -usage.total)
     return usages + [DiskUsage(name, Counter(other=size)) for name, size in other_folders.items() if size]
 
 
 def _measure_sweep(store: Store) -> DiskUsage:
     usage = DiskUsage(store.name)
-    for path, size in sizes.list_files(store.folder):
+    for path, size in disk_usage.list_files(store.folder):
         top = path[len(str(store.folder)) + 1 :].partition("/")[0]
         if top.startswith("results_") and top.endswith(".tar.gz"):
             usage.parts["tarballs"] += size

@@ -7,17 +7,19 @@ import re
 import time
 from pathlib import Path
 
-from htsweep.config import site
+from htsweep.config import site_profile
 from htsweep.config.project import Project
 from htsweep.config.settings import EnvironmentSettings
-from htsweep.engine import builds, prepare
-from htsweep.engine.resolve import ProjectLike
-from htsweep.engine.searches import books
-from htsweep.engine.tracker import Tracker
-from htsweep.progress import log
-from htsweep.staging import built, git, recipes
+from htsweep.engine import utility_jobs
+from htsweep.engine.resolve_sweep import ProjectLike
+from htsweep.engine.state import search_state
+from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.submit import stage_payload
+from htsweep.staging import git, recipes
+from htsweep.staging.environment import find_build, read_last_build, select_build
 from htsweep.store.batch import Batch, StagedFile
-from htsweep.store.folder import Store
+from htsweep.store.sweep_folder import Store
+from htsweep.util.console import log
 
 _STAGED_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.(tar\.gz|zip|sh|sif|bin)")
 
@@ -26,18 +28,18 @@ def build(*, backend: str | None = None, force: bool = False, project: ProjectLi
     """Build the project's environment for later batches. Return its file, and whether a build was needed."""
     project = Project.find(project)
     settings, environment = project.settings, project.settings.environment
-    own_python = site.load(project, settings).own_python and not recipes.build_base(environment)
+    own_python = site_profile.load(project, settings).own_python and not recipes.build_base(environment)
     recipe = recipes.find_recipe(project.root, environment, own_python)
-    record = None if force else built.find_build(project, recipe)
+    record = None if force else find_build(project, recipe)
     needed = record is None
     if record is None:
         _mention_other_files(project.root, environment, recipe.source)
-        backend_name = prepare.choose_backend(backend, settings)
-        record = builds.build_environment(
+        backend_name = stage_payload.choose_backend(backend, settings)
+        record = utility_jobs.build_environment(
             project, settings, git.working_tree(project.root), recipe, backend_name, force
         )
-    if needed or record != built.read_last_build(project, recipe.role):
-        built.select_build(project, record)
+    if needed or record != read_last_build(project, recipe.role):
+        select_build(project, record)
     return record.file, needed
 
 
@@ -59,7 +61,7 @@ def find_unused_files(*, days: float = 7, finished: bool = False, project: Proje
     """
     project = Project.find(project)
     used = _used_file_names(project, finished)
-    profile = site.load(project, project.settings)
+    profile = site_profile.load(project, project.settings)
     folders = [project.staging]
     if os.path.isdir(profile.staging):
         folders.append(profile.project_staging_folder(project))
@@ -89,10 +91,10 @@ def _used_file_names(project: Project, by_unfinished_only: bool) -> set[str]:
         if state.store not in utility_stores:
             code |= {file.name for batch in state.batches for file in _code_files(batch)}
         if state.search and state.searching:
-            payloads += [variant.payload for variant in books.read_search_spec(state.search).variants]
+            payloads += [variant.payload for variant in search_state.read_search_spec(state.search).variants]
     payloads += [batch.payload for batch in batches]
     used = code | {file.name for payload in payloads for file in (*payload.files, *payload.own.values())}
     for role in ("packages", "container"):
-        if record := built.read_last_build(project, role):
+        if record := read_last_build(project, role):
             used |= {file.name for file in record.files}
     return used

@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from htsweep.engine import command_files, describe
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.errors import HtsweepError
-from htsweep.sweeps import command_file, seeds
+from htsweep.engine.files import export_commands
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.submit import load_sweep
+from htsweep.model.errors import HtsweepError
+from htsweep.sweeps import command_file, seed_arguments
 
 
 def export(sweep: str, overrides: Mapping[str, object] | None = None, project: ProjectLike = None) -> str:
     """Return the text of a command file for the sweep. If the sweep names its seeds, each seed gets a line."""
     target = resolve(project, sweep, overrides or {})
-    loaded = describe.load(target)
+    loaded = load_sweep.load(target)
     settings, commands = loaded.settings, list(loaded.commands)
     if loaded.sources or settings.sides or settings.services or settings.nodes > 1:
         raise HtsweepError(f"a command file cannot hold the sources, sides, services or nodes of {loaded.name}")
-    hydra = loaded.style == "hydra" and settings.raw.get("seed_args") == seeds.HYDRA_SEED_ARGS
-    command_files.warn_of_lost_settings(settings, target.store.project.settings, ["seed_args"] if hydra else [])
+    hydra = loaded.style == "hydra" and settings.raw.get("seed_args") == seed_arguments.HYDRA_SEED_ARGS
+    export_commands.warn_of_lost_settings(settings, target.store.project.settings, ["seed_args"] if hydra else [])
     if loaded.seeds:
         commands = [
-            replace(command, argv=tuple(seeds.with_seed(command.argv, seed, settings.seed_args)))
+            replace(command, argv=tuple(seed_arguments.with_seed(command.argv, seed, settings.seed_args)))
             for command in commands
             for seed in loaded.seeds
         ]

@@ -8,15 +8,15 @@ import statistics
 import time
 from dataclasses import replace
 
-from htsweep import params
-from htsweep.engine import datasets
-from htsweep.engine.status import Status
-from htsweep.engine.usage import ResourceUsage
-from htsweep.errors import HtsweepError
-from htsweep.names import ROLE_CHOOSING
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.diagnose.resource_usage import ResourceUsage
+from htsweep.engine.state.status import Status
+from htsweep.model import parameters
+from htsweep.model.constants import ROLE_CHOOSING
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import Command
 from htsweep.store import harvest
-from htsweep.sweeps import catalog, command_file
-from htsweep.values import Command
+from htsweep.sweeps import command_file, loader
 
 TIME_HEADROOM = 3  # machines of one pool differ severalfold in speed
 SHORTEST_BUDGET = 600  # seconds
@@ -26,7 +26,7 @@ def save_measurements(status: Status, usages: list[ResourceUsage], headroom: flo
     """Store time budgets and baselines, and resize the sweep's command file. Return the files that changed."""
     if not usages:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` shows the runs' progress")
-    project, data = status.store.project, datasets.dataset_from_status(status)
+    project, data = status.store.project, load_runs.dataset_from_status(status)
     scored = data.scores if data.is_scored else {}
     scores = {record.number: value for record, value in scored.items() if record.role == ROLE_CHOOSING}
     entries: dict[Command, harvest.HarvestEntry] = {}
@@ -47,16 +47,16 @@ def save_measurements(status: Status, usages: list[ResourceUsage], headroom: flo
 def _resize_command_file(status: Status, usages: list[ResourceUsage], headroom: float) -> list[str]:
     """Rewrite the memory and disk requests in the sweep's command file, if it has one, and keep a backup."""
     project = status.store.project
-    sizes = {params.unordered_key(usage.command.argv): usage.recommended_request(headroom) for usage in usages}
-    path = catalog.find_sweep_file(project, status.request.file)
+    sizes = {parameters.unordered_key(usage.command.argv): usage.recommended_request(headroom) for usage in usages}
+    path = loader.find_sweep_file(project, status.request.file)
     # Configurations that share a line may need different sizes.
-    if not path or path.suffix in catalog.YAML_SUFFIXES or len(sizes) < len(usages):
+    if not path or path.suffix in loader.YAML_SUFFIXES or len(sizes) < len(usages):
         return []
     backup = status.store.records / f"{path.stem}-{time.strftime('%Y%m%dT%H%M%S')}{path.suffix}"
     shutil.copy(path, backup)
 
     def resize(command: Command) -> Command:
-        size = sizes.get(params.unordered_key(command.argv), command.resources)
+        size = sizes.get(parameters.unordered_key(command.argv), command.resources)
         return replace(command, resources=replace(command.resources, memory_gb=size.memory_gb, disk_gb=size.disk_gb))
 
     command_file.rewrite_commands(path, resize, project.settings.resources)

@@ -11,17 +11,17 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.config.settings import EnvironmentSettings
-from htsweep.engine.resolve import ProjectLike
-from htsweep.errors import HtsweepError
-from htsweep.files import read_text, temporary_path, write_text
-from htsweep.progress import log
+from htsweep.engine.resolve_sweep import ProjectLike
+from htsweep.model.errors import HtsweepError
 from htsweep.staging import environment, git, recipes
 from htsweep.staging.git import Revision
-from htsweep.staging.images import dockerfile, pinning
+from htsweep.staging.images import dockerfile, pin_digest
 from htsweep.staging.images.builders import ImageBuilder
-from htsweep.staging.images.pinning import ImageRecord
+from htsweep.staging.images.pin_digest import ImageRecord
 from htsweep.staging.images.registry import ImageName
-from htsweep.staging.recipes.steps import MACHINE_PYTHON
+from htsweep.staging.recipes.install_steps import MACHINE_PYTHON
+from htsweep.util.console import log
+from htsweep.util.files import read_text, temporary_path, write_text
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,10 @@ def build(
         if not commit and git.working_tree(project.root).dirty:
             log.warning("the project has uncommitted changes, which the image will not include")
         image = ImageRecord(str(plan.name), str(revision.commit), _run_builder(builder, plan, revision))
-        pinning.save_image_record(project, image)
+        pin_digest.save_image_record(project, image)
         if push:
             image.digest = builder.push(plan.name)
-            pinning.save_image_record(project, image)
+            pin_digest.save_image_record(project, image)
         if sif:
             image.sif = f"staging/images/{plan.name.path.rpartition('/')[2]}-{plan.name.tag}.sif"
             with temporary_path(project.root / image.sif) as draft:

@@ -6,11 +6,12 @@ import re
 import shutil
 from pathlib import Path
 
-from htsweep import assets, backends
+from htsweep import backends
 from htsweep.config.project import SETTINGS_FILE
 from htsweep.config.settings import EnvironmentSettings
-from htsweep.engine import restoring
+from htsweep.engine.files import restore_bundle
 from htsweep.staging import recipes
+from htsweep.util import shipped_files
 
 GITIGNORE_LINES = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_packages.[leo]*")
 
@@ -24,7 +25,7 @@ def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], li
     example = example or not any(root.glob("[!.]*"))
     for name in ("commands", "experiments", *(("results", "staging") if example else ())):
         (root / name).mkdir(parents=True, exist_ok=True)
-    names = assets.project_files() if example else list(assets.ESSENTIAL_FILES)
+    names = shipped_files.project_files() if example else list(shipped_files.ESSENTIAL_FILES)
     # The example's requirements.txt must not take the place of a project's own environment.
     if set(recipes.find_sources(root, EnvironmentSettings())) - {"requirements.txt"}:
         names = [name for name in names if name != "requirements.txt"]
@@ -44,12 +45,12 @@ def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], li
 
 def init_from_bundle(bundle: str | Path, folder: str | Path = ".") -> tuple[str, int]:
     """Restore a bundle as a project in a new or empty folder. Return the sweep's name and a run number to try."""
-    return restoring.restore(str(bundle), Path(folder))
+    return restore_bundle.restore(str(bundle), Path(folder))
 
 
 def _copy_shipped_file(name: str, target: Path) -> None:
     target.parent.mkdir(exist_ok=True)
-    shutil.copyfile(assets.root_folder() / name, target)
+    shutil.copyfile(shipped_files.root_folder() / name, target)
     if name.endswith(".sh"):
         target.chmod(0o755)
 

@@ -10,16 +10,18 @@ from pathlib import Path
 from htsweep import backends
 from htsweep.backends import job_files
 from htsweep.backends.base import TAIL_BYTES, Backend
-from htsweep.engine import describe, packed, peeking
+from htsweep.engine import poll_progress
 from htsweep.engine.advance import catch_up
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.status import Status
-from htsweep.engine.tracker import Tracker
-from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.states import RunStatus
-from htsweep.store import digests
-from htsweep.store.folder import Store
-from htsweep.values import ACTIVE_STATES
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state import tracker
+from htsweep.engine.state.status import Status
+from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.submit import load_sweep
+from htsweep.model.errors import HtsweepError, SchedulerError
+from htsweep.model.values import ACTIVE_STATES
+from htsweep.run_status import RunStatus
+from htsweep.store import progress_reports
+from htsweep.store.sweep_folder import Store
 from htsweep.worker.logs import clean_tail, read_tail
 
 STREAM_NAMES = {"out": "stdout", "err": "stderr"}
@@ -32,7 +34,7 @@ def select_runs(
 ) -> tuple[Status, list[RunStatus]]:
     """Return the sweep's status, and the run with this number or else the failed runs."""
     tracker = Tracker([resolve(project, sweep).store])
-    status = describe.full_status(peeking.poll_silent_jobs(tracker, catch_up(tracker)[0]))
+    status = load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, catch_up(tracker)[0]))
     if run is not None:
         return status, status.select([run], where)
     return status, [run_status for run_status in status.select(where=where) if run_status.state == "failed"]
@@ -116,12 +118,12 @@ def _read_running_tails(store: Store, run_status: RunStatus, backend: Backend) -
             stream: read_tail(str(path), secrets, MAX_TAIL_BYTES)
             for stream, path in _log_files(store, run_status).items()
         }
-    if run_status.detail == packed.NOT_RETURNED_YET:  # the job's streams now belong to its next run
+    if run_status.detail == tracker.NOT_RETURNED_YET:  # the job's streams now belong to its next run
         return {}
     try:
         tails = {stream: (backend.tail(batch, run_status.job, stream) or "").encode() for stream in STREAM_NAMES}
     except SchedulerError:
-        report = digests.read_current(batch, run_status.job, run_status.seen.since)
+        report = progress_reports.read_current(batch, run_status.job, run_status.seen.since)
         if report and report.summary["run"] == run_status.run.number:
             return report.details()["logs"]
         raise

@@ -9,20 +9,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from htsweep.analysis import notes, seed_roles
+from htsweep.analysis.figures import kinds, render
+from htsweep.analysis.figures.elements import Plot
+from htsweep.analysis.figures.options import FigureOptions
 from htsweep.config.project import Project
-from htsweep.engine.query import Name, Names, QueryOptions, split_options
-from htsweep.engine.resolve import ProjectLike
-from htsweep.engine.selection import build_dataset, default_output_path, format_provenance, warn_if_nothing_is_selected
-from htsweep.errors import HtsweepError
-from htsweep.files import temporary_path
-from htsweep.names import ROLE_CHOOSING, ROLE_CONFIRMING
-from htsweep.progress import log
-from htsweep.results import notes, seed_roles
-from htsweep.results.figures import canvas, kinds, layout
-from htsweep.results.figures.look import FigureOptions
-from htsweep.results.figures.plot import Plot
-from htsweep.staging import written
-from htsweep.values import as_string_list
+from htsweep.engine.datasets.build import (
+    build_dataset,
+    default_output_path,
+    format_provenance,
+    warn_if_nothing_is_selected,
+)
+from htsweep.engine.datasets.query import Name, Names, QueryOptions, split_options
+from htsweep.engine.resolve_sweep import ProjectLike
+from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import as_string_list
+from htsweep.staging import generated_files
+from htsweep.util.console import log
+from htsweep.util.files import temporary_path
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -112,9 +117,9 @@ def draw_figure(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = Non
             "each run has only one value, so there is no curve; compare the values with `plot -x PARAM` or `table`"
         )
     if ax is None:
-        figure = layout.draw_figure(contents, style.size, style.columns, not style.no_caption)
+        figure = render.draw_figure(contents, style.size, style.columns, not style.no_caption)
     else:
-        figure = layout.draw_into_axes(contents, ax)
+        figure = render.draw_into_axes(contents, ax)
     path = default_output_path(sweeps, query, data, f"{style.kind}.png")
     return DrawnFigure(
         figure,
@@ -131,6 +136,6 @@ def save_figure(result: DrawnFigure, path: Path, project: ProjectLike = None) ->
     if (suffix := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
         raise HtsweepError(f"cannot tell the format of {path}", "end the name in .png, .pdf or .svg")
     with temporary_path(path) as draft:
-        draft.write_bytes(canvas.encode_figure(result.figure, suffix, provenance=result.provenance))
+        draft.write_bytes(render.encode_figure(result.figure, suffix, provenance=result.provenance))
         draft.replace(path)
-    written.record_file(Project.find(project), path)
+    generated_files.record_file(Project.find(project), path)

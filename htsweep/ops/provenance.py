@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from htsweep.config.project import Project
-from htsweep.engine import bundles, datasets, privacy
-from htsweep.engine.query import Name
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.status import Status
-from htsweep.engine.versions import external
-from htsweep.errors import HtsweepError
-from htsweep.staging import written
-from htsweep.staging.indexes import ENVIRONMENT_ROLES
-from htsweep.states import RunStatus
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.datasets.query import Name
+from htsweep.engine.files import read_bundle, redact_secrets
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.status import Status
+from htsweep.engine.versions import external_packages
+from htsweep.model.errors import HtsweepError
+from htsweep.run_status import RunStatus
+from htsweep.staging import generated_files
+from htsweep.staging.file_hashes import ENVIRONMENT_ROLES
 from htsweep.store import records
 from htsweep.worker.outbox import outcome_name
 from htsweep.worker.spec import FullOutcome
@@ -25,7 +26,7 @@ def file_provenance(file: Name, *, project: ProjectLike = None) -> dict[str, Any
     """Return the `command` that made a figure or table, and the `versions` of its runs."""
     if not Path(file).is_file():
         raise HtsweepError(f"there is no file {file}", f"for a run, give its number too: htsweep provenance {file} 0")
-    if not (lines := written.read_provenance(Project.find(project), Path(file))):
+    if not (lines := generated_files.read_provenance(Project.find(project), Path(file))):
         hint = "it was written with --no-provenance, by an earlier release or by another program, or has been converted"
         raise HtsweepError(f"{file} does not say how it was made", hint)
     return {"command": lines[0], "versions": lines[1:]}
@@ -34,9 +35,9 @@ def file_provenance(file: Name, *, project: ProjectLike = None) -> dict[str, Any
 def run_provenance(sweep: str, run: int, *, project: ProjectLike = None) -> dict[str, Any]:
     """Return everything that is recorded about a run's current attempt. Unknown values are None."""
     status = (
-        bundles.open_bundle(sweep)
-        if bundles.is_bundle(sweep)
-        else datasets.read_stored_status(resolve(project, sweep).require_submitted())
+        read_bundle.open_bundle(sweep)
+        if read_bundle.is_bundle(sweep)
+        else load_runs.read_stored_status(resolve(project, sweep).require_submitted())
     )
     (run_status,) = status.select([run])
     assert run_status.batch
@@ -44,8 +45,8 @@ def run_provenance(sweep: str, run: int, *, project: ProjectLike = None) -> dict
     path = status.store.folder / outcome_name(batch.number, run)
     outcome: Mapping[str, Any] = records.read_if_valid(path, FullOutcome) or {}
     environment = [file.name for file in payload.files if file.role in ("container", *ENVIRONMENT_ROLES)]
-    environment += external.external_folders(run_status)
-    mask = privacy.make_masker([status.store]).mask_text
+    environment += external_packages.external_folders(run_status)
+    mask = redact_secrets.make_masker([status.store]).mask_text
     return {
         "run": f"{status.sweep}/{run}",
         "state": run_status.state,

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from htsweep.engine import datasets, dependents, pruning
 from htsweep.engine.advance import catch_up
-from htsweep.engine.hosting import local_only
-from htsweep.engine.pruning import PrunePlan
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.status import submitted_status
-from htsweep.engine.tracker import Tracker
-from htsweep.progress import log
-from htsweep.store.merged import MergeLedger
-from htsweep.units import plural
-from htsweep.values import ACTIVE_STATES, as_string_list
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.files.prune import PrunePlan, execute_plan, make_plan
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state import dependent_sweeps
+from htsweep.engine.state.status import submitted_status
+from htsweep.engine.state.tracker import Tracker
+from htsweep.model.units import plural
+from htsweep.model.values import ACTIVE_STATES, as_string_list
+from htsweep.remote.api_proxy import local_only
+from htsweep.store.merge_ledger import MergeLedger
+from htsweep.util.console import log
 
 
 @local_only
@@ -50,7 +51,7 @@ def prune(
     store.refuse_if_shared()
     with MergeLedger.locked(store) as ledger:
         selected = submitted_status(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
-        needed = dependents.find_needed_runs(store)
+        needed = dependent_sweeps.find_needed_runs(store)
         prunable = [
             run_status
             for run_status in selected
@@ -59,7 +60,7 @@ def prune(
         if len(prunable) < len(selected):
             log.info(f"skipped {plural(len(selected) - len(prunable), 'run')}: active, or needed by an active run")
         patterns = [pattern.strip() for text in as_string_list(files) for pattern in text.split(",") if pattern.strip()]
-        deletions = pruning.make_plan(ledger, prunable, patterns, datasets.load_metric_setting(store))
+        deletions = make_plan(ledger, prunable, patterns, load_runs.load_metric_setting(store))
         if yes:
-            pruning.execute_plan(ledger, deletions)
+            execute_plan(ledger, deletions)
     return deletions

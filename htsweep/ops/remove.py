@@ -8,21 +8,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.engine import dependents, stopping
+from htsweep.engine import cancel
 from htsweep.engine.advance import catch_up
-from htsweep.engine.hosting import local_only
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.status import submitted_status
-from htsweep.engine.tracker import Tracker
-from htsweep.errors import HtsweepError
-from htsweep.progress import log
-from htsweep.states import RunStatus
-from htsweep.store import owner, sizes, tarballs
-from htsweep.store.folder import Store
-from htsweep.store.merged import MergeLedger
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.dependent_sweeps import find_needed_runs, refuse_while_needed
+from htsweep.engine.state.status import submitted_status
+from htsweep.engine.state.tracker import Tracker
+from htsweep.model.errors import HtsweepError
+from htsweep.model.units import plural
+from htsweep.model.values import as_string_list
+from htsweep.remote.api_proxy import local_only
+from htsweep.run_status import RunStatus
+from htsweep.store import disk_usage, lease, tarballs
+from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.merger import Merger
-from htsweep.units import plural
-from htsweep.values import as_string_list
+from htsweep.store.sweep_folder import Store
+from htsweep.util.console import log
 
 # A sweep is first moved to this folder in results/, so that a half-deleted one is never mistaken for a sweep.
 TRASH = ".removed"
@@ -81,24 +82,24 @@ def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> 
         raise HtsweepError(
             f"the search of {store.name} still uses these runs", f"end it first: htsweep cancel {store.name}"
         )
-    if dependent_sweeps := [other for number, other in dependents.find_needed_runs(store).items() if number in numbers]:
+    if dependent_sweeps := [other for number, other in find_needed_runs(store).items() if number in numbers]:
         raise HtsweepError(
             f"active runs of {dependent_sweeps[0]} need their files", f"wait for {dependent_sweeps[0]}, or cancel it"
         )
-    stopping.cancel_active(
+    cancel.cancel_active(
         tracker, state, [(run_status.run.command, run_status.run.seed) for run_status in targets], now=True
     )
-    size_before = sizes.total_bytes(store.folder)
+    size_before = disk_usage.total_bytes(store.folder)
     with MergeLedger.locked(store) as ledger:
         Merger(ledger).delete(numbers)
         for path in store.run_paths(numbers):
             if path.is_dir():
-                sizes.delete_folder(store, path)
+                disk_usage.delete_folder(store, path)
             else:
                 tarballs.delete_tarball(store, path)
         for batch in {run_status.batch for run_status in targets if run_status.batch}:
             batch.mark_removed(run_status.run.number for run_status in targets if run_status.batch is batch)
-    return max(size_before - sizes.total_bytes(store.folder), 0)
+    return max(size_before - disk_usage.total_bytes(store.folder), 0)
 
 
 def is_interrupted(sweep: str, project: Project) -> bool:
@@ -122,19 +123,19 @@ def _list_trash(project: Project) -> list[Path]:
 def _move_to_trash(store: Store) -> None:
     """Cancel the sweep's jobs, and move its folder into the trash folder."""
     store.refuse_if_shared()
-    dependents.refuse_while_needed(store)
+    refuse_while_needed(store)
     tracker = Tracker([store])
-    status = submitted_status(stopping.cancel_search(tracker, catch_up(tracker)[0]))
+    status = submitted_status(cancel.cancel_search(tracker, catch_up(tracker)[0]))
     if active := [
         run_status
-        for run_status in stopping.runs_in_queue(status.runs)
+        for run_status in cancel.runs_in_queue(status.runs)
         if run_status.batch and not run_status.batch.copy_of
     ]:
         log.info(f"cancelling {plural(len(active), 'active run')}")
-        stopping.cancel_runs(tracker, status, active, now=True)
+        cancel.cancel_runs(tracker, status, active, now=True)
     for batch in store.batches():
         if not batch.copy_of:
-            owner.wait_for_release(batch.folder)  # the command that ran a local batch may still be cleaning up
+            lease.wait_for_release(batch.folder)  # the command that ran a local batch may still be cleaning up
     with store.locked():  # `submit` waits for this, and then finds the folder gone
         if catch_up(tracker)[0].has_active_jobs:
             message = f"some jobs of {store.name} have not ended yet, so nothing is deleted"
@@ -146,8 +147,8 @@ def _move_to_trash(store: Store) -> None:
 def _delete_from_trash(project: Project, entry: Path) -> int:
     """Delete a sweep's folder in the trash, or the link to it and its target. Return the bytes freed."""
     folder = (project.results / os.readlink(entry)).resolve() if entry.is_symlink() else entry
-    store, freed = Store(project, folder), sizes.total_bytes(folder)
+    store, freed = Store(project, folder), disk_usage.total_bytes(folder)
     if folder.exists():
-        sizes.delete_folder(store, folder)
+        disk_usage.delete_folder(store, folder)
     entry.unlink(missing_ok=True)
     return freed

@@ -6,19 +6,19 @@ import os
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.engine import dependents, renaming
 from htsweep.engine.advance import catch_up
-from htsweep.engine.hosting import local_only
-from htsweep.engine.renaming import RenameRecord
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.tracker import Tracker
-from htsweep.errors import HtsweepError
-from htsweep.progress import log
+from htsweep.engine.files.rename import RenameRecord, finish_interrupted, finish_rename, read_former_names
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state import dependent_sweeps
+from htsweep.engine.state.tracker import Tracker
+from htsweep.model.errors import HtsweepError
+from htsweep.remote.api_proxy import local_only
 from htsweep.store import records
 from htsweep.store.batch import last_request
-from htsweep.store.folder import Store
-from htsweep.sweeps import catalog
+from htsweep.store.sweep_folder import Store
+from htsweep.sweeps import loader
 from htsweep.sweeps.sweep import validate_sweep_name
+from htsweep.util.console import log
 
 
 @local_only
@@ -44,9 +44,9 @@ def rename(old: str, new: str, *, project: ProjectLike = None) -> RenameRecord:
     store.refuse_if_shared()
     with store.locked():  # `submit` waits for this, and then finds the folder gone
         planned = _plan_renaming(store, _validate_name(new))
-        dependent_stores = dependents.find_dependents(store)
+        dependent_stores = dependent_sweeps.find_dependents(store)
         records.write(store.renaming_file, planned)
-        renaming.finish_rename(store, planned)
+        finish_rename(store, planned)
     for other in dependent_stores:
         log.warning(f"{other.name} uses this sweep's runs: write {planned.new} under `sources` in its file")
     return planned
@@ -54,16 +54,12 @@ def rename(old: str, new: str, *, project: ProjectLike = None) -> RenameRecord:
 
 def _finish_earlier_renaming(project: Project, old: str, new: str) -> RenameRecord | None:
     """Finish any interrupted renaming. Return the renaming from `old` to `new` if it has already happened."""
-    for finished in renaming.finish_interrupted(project):
+    for finished in finish_interrupted(project):
         if finished.new == new:
             return finished
     name = Path(old).name
     is_gone = not Store.for_sweep(project, name).records.exists()
-    return (
-        RenameRecord(name, new)
-        if is_gone and name in renaming.read_former_names(Store.for_sweep(project, new))
-        else None
-    )
+    return RenameRecord(name, new) if is_gone and name in read_former_names(Store.for_sweep(project, new)) else None
 
 
 def _validate_name(name: str) -> str:
@@ -80,15 +76,15 @@ def _plan_renaming(store: Store, new: str) -> RenameRecord:
         raise HtsweepError(f"results/{new} already exists", "choose another name")
     if catch_up(Tracker([store]))[0].has_active_jobs:
         raise HtsweepError(f"{store.name} has active runs, which write to its folder", "wait for them, or cancel them")
-    dependents.refuse_while_needed(store)
+    dependent_sweeps.refuse_while_needed(store)
     request = last_request(store.batches())
-    path = catalog.find_sweep_file(project, request.file) if request else None
-    existing = catalog.find_sweep_file(project, new)
+    path = loader.find_sweep_file(project, request.file) if request else None
+    existing = loader.find_sweep_file(project, new)
     if existing and existing != path:
         raise HtsweepError(
             f"{project.display_path(existing)} already describes a sweep called {new}", "choose another name"
         )
-    if not (request and path and catalog.read_sweep_name(project, path) == store.name):
+    if not (request and path and loader.read_sweep_name(project, path) == store.name):
         return RenameRecord(store.name, new)
     renames_file = path.stem == store.name and path.is_relative_to(project.root)
     new_file = str(Path(request.file).with_name(new + path.suffix)) if renames_file else request.file

@@ -9,19 +9,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from htsweep import __version__, params
+from htsweep import __version__
+from htsweep.analysis import report_contents
+from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.figures.options import FigureOptions
+from htsweep.analysis.tables import formats
+from htsweep.analysis.tables.table import Table
 from htsweep.config.project import Project
-from htsweep.credentials import Masker
-from htsweep.engine import datasets, diagnosis, privacy, usage
-from htsweep.engine.query import split_options
-from htsweep.engine.selection import build_dataset, default_output_path, format_provenance
-from htsweep.engine.status import Status
-from htsweep.files import write_text
-from htsweep.results import formats, overview
-from htsweep.results.dataset import Dataset
-from htsweep.results.figures.look import FigureOptions
-from htsweep.results.table import Table
-from htsweep.staging import written
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.datasets.build import build_dataset, default_output_path, format_provenance
+from htsweep.engine.datasets.query import split_options
+from htsweep.engine.diagnose import resource_usage
+from htsweep.engine.diagnose.failures import group_by_cause, read_log_tail
+from htsweep.engine.files import redact_secrets
+from htsweep.engine.state.status import Status
+from htsweep.model import parameters
+from htsweep.staging import generated_files
+from htsweep.util.credentials import Masker
+from htsweep.util.files import write_text
 
 
 def write_report(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None) -> Path:
@@ -30,20 +35,20 @@ def write_report(sweeps: Sequence[str], options: Mapping[str, Any], output: str 
     project, data = Project.find(query.project), build_dataset(sweeps, query)
     # A folder of tarballs that htsweep did not write has no record of failures, resources or code.
     recorded = (
-        [] if query.commands and len(sweeps) == 1 else [name for name in sweeps if not datasets.is_plain_folder(name)]
+        [] if query.commands and len(sweeps) == 1 else [name for name in sweeps if not load_runs.is_plain_folder(name)]
     )
-    statuses = [_restrict_to_dataset(datasets.load_status(sweep, query), data) for sweep in recorded]
+    statuses = [_restrict_to_dataset(load_runs.load_status(sweep, query), data) for sweep in recorded]
     path = Path(output or default_output_path(sweeps, query, data, "report.html"))
     stores = [status.store for status in statuses]
-    masker = privacy.make_masker(stores)
+    masker = redact_secrets.make_masker(stores)
     for record in data.runs:  # first, since figures show parameters too
         record.params = {name: masker.mask_value(name, value) for name, value in record.params.items()}
     context = _mask_secrets(_template_context(data, style, statuses), masker)
     page = project.render_template("report.html.j2", html=True, **context)
     if comment := format_provenance("report", sweeps, options, data):
         page += masker.mask_text(f"<!-- {comment} -->\n")
-    write_text(path, page, privacy.output_mode(path, stores))
-    written.record_file(project, path)
+    write_text(path, page, redact_secrets.output_mode(path, stores))
+    generated_files.record_file(project, path)
     return path
 
 
@@ -67,9 +72,11 @@ def _template_context(data: Dataset, style: FigureOptions, statuses: list[Status
 
     A project may have its own copy of an earlier template, so these names must keep their meaning.
     """
-    contents = overview.build_contents(data, style)
+    contents = report_contents.build_contents(data, style)
     usages = [
-        _table_context(usage.make_table(status, measured)) for status in statuses if (measured := usage.measure(status))
+        _table_context(resource_usage.make_table(status, measured))
+        for status in statuses
+        if (measured := resource_usage.measure(status))
     ]
     several = len(statuses) > 1
     return {
@@ -103,16 +110,16 @@ def _constant_parameters(data: Dataset) -> dict[str, str]:
     fixed = {}
     for name, value in data.runs[0].params.items():
         if name not in data.varying and all(record.params.get(name) == value for record in data.runs):
-            fixed[name] = params.format_value(value)
+            fixed[name] = parameters.format_value(value)
     return fixed
 
 
 def _failure_entries(status: Status, with_sweep_name: bool) -> list[dict[str, Any]]:
     """Return an entry for each cause of failure. `with_sweep_name` is for a report of several sweeps."""
     failures = []
-    for group in diagnosis.group_by_cause(status):
+    for group in group_by_cause(status):
         first = group.runs[0]
-        log = "\n".join(diagnosis.read_log_tail(group.log)[-15:]) if group.log else ""
+        log = "\n".join(read_log_tail(group.log)[-15:]) if group.log else ""
         of_sweep = f" of {status.sweep}" if with_sweep_name else ""
         example = f"run {first.run.number}{of_sweep} ({status.label(first)})"
         failures.append(

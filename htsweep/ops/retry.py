@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from htsweep.config.scopes import require_scopes
+from htsweep.config.setting_scopes import require_scopes
 from htsweep.config.settings import KEY_ALIASES
-from htsweep.engine import describe, preflight, prepare, privacy, resuming, room
 from htsweep.engine.advance import advance, submit_batches
-from htsweep.engine.dispatch import BatchSpec, Sent
-from htsweep.engine.hosting import runs_on_host
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.status import submitted_status
-from htsweep.engine.tracker import SweepState, Tracker
-from htsweep.errors import HtsweepError, suggest
-from htsweep.names import FAILURE_KINDS
+from htsweep.engine.files import redact_secrets, resume_files
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.status import submitted_status
+from htsweep.engine.state.tracker import SweepState, Tracker
+from htsweep.engine.submit import disk_space, load_sweep, preflight, stage_payload
+from htsweep.engine.submit.dispatch import BatchSpec, Sent
+from htsweep.model.constants import FAILURE_KINDS
+from htsweep.model.errors import HtsweepError, suggest
+from htsweep.model.values import Failure, RunRequest, as_string_list
 from htsweep.planners.base import map_commands
-from htsweep.progress import log
-from htsweep.states import RunStatus
+from htsweep.remote.api_proxy import runs_on_host
+from htsweep.run_status import RunStatus
 from htsweep.store.batch import Batch
-from htsweep.sweeps.catalog import overrides_to_document, with_resource_overrides
-from htsweep.values import Failure, RunRequest, as_string_list
+from htsweep.sweeps.loader import overrides_to_document, with_resource_overrides
+from htsweep.util.console import log
 
 
 @runs_on_host
@@ -68,7 +69,7 @@ def retry(
     require_scopes(("batch", "run"), overrides_to_document(changes), "retry")
     tracker = Tracker([resolve(project, sweep).store], write=not dry_run)
     (state,) = advance(tracker)
-    if "merge_as" in changes and describe.full_status(state).settings.merge_as:
+    if "merge_as" in changes and load_sweep.full_status(state).settings.merge_as:
         message = "retry cannot change merge_as: the sweep sets it for all its runs"
         raise HtsweepError(message, "change the sweep's merge_as; the next collect moves the merged files")
     selected = [
@@ -82,9 +83,9 @@ def retry(
         by_batch.setdefault(run_status.batch, []).append((run_status.run.command, run_status.run.seed))
     specs = [_retry_spec(batch, batch_runs, changes, backend, dry_run) for batch, batch_runs in by_batch.items()]
     if specs:
-        current_settings = describe.current_settings(state).with_overrides(overrides_to_document(changes))
+        current_settings = load_sweep.current_settings(state).with_overrides(overrides_to_document(changes))
         preflight.enforce(
-            room.check_disk_space(state, [run for spec in specs for run in spec.runs], current_settings),
+            disk_space.check_disk_space(state, [run for spec in specs for run in spec.runs], current_settings),
             current_settings,
         )
     if resume:
@@ -106,15 +107,15 @@ def _add_resume_files(
     Users rarely set `resume_args` before they need it, so its current value overrides the batch's.
     """
     tarballs, resume_args = (
-        resuming.resume_tarballs(state.store, selected),
-        describe.full_status(state).settings.resume_args,
+        resume_files.resume_tarballs(state.store, selected),
+        load_sweep.full_status(state).settings.resume_args,
     )
     specs = [replace(spec, resumed=tarballs) for spec in specs]
     if resume_args and "resume_args" not in overrides:
         specs = [_with_resume_args(spec, resume_args) for spec in specs]
     for spec in specs:
         runs = [state.runs[command.key, seed] for command, seed in spec.runs]
-        resuming.check_resume_args(state.store, runs, spec.settings)
+        resume_files.check_resume_args(state.store, runs, spec.settings)
     return specs
 
 
@@ -145,6 +146,6 @@ def _retry_spec(
         hint = f"if the results are not affected, run this afterwards: htsweep submit {batch.sweep} --accept-changes"
         log.warning(f"with these settings the runs have another version, and are not averaged with the others; {hint}")
     resized = map_commands(runs, lambda command: with_resource_overrides(command, settings, overrides))
-    holds_a_secret = privacy.refuse_new_secrets(settings, (command for command, _ in runs), [batch])
-    payload = prepare.reuse_payload(batch, settings, backend, dry_run)
+    holds_a_secret = redact_secrets.refuse_new_secrets(settings, (command for command, _ in runs), [batch])
+    payload = stage_payload.reuse_payload(batch, settings, backend, dry_run)
     return BatchSpec(resized, replace(payload, private=payload.private or holds_a_secret), settings, backend)

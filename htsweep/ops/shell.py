@@ -10,19 +10,20 @@ from pathlib import Path
 from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.config.site import SiteProfile
-from htsweep.engine import describe, errand, prepare
+from htsweep.config.site_profile import SiteProfile
+from htsweep.engine import utility_jobs
 from htsweep.engine.advance import catch_up
-from htsweep.engine.dispatch import BatchSpec, new_batch, write_files
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.tracker import SweepState, Tracker
-from htsweep.progress import log
-from htsweep.staging import built, environment, payload, recipes
-from htsweep.staging.area import StagingArea
-from htsweep.staging.built import BuildRecord
-from htsweep.store import owner
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.tracker import SweepState, Tracker
+from htsweep.engine.submit import load_sweep, stage_payload
+from htsweep.engine.submit.dispatch import BatchSpec, new_batch, write_files
+from htsweep.model.values import Command, Run
+from htsweep.staging import environment, payload, recipes
+from htsweep.staging.environment import BuildRecord
+from htsweep.staging.staging_area import StagingArea
+from htsweep.store import lease
 from htsweep.store.batch import Batch, Payload, StagedFile
-from htsweep.values import Command, Run
+from htsweep.util.console import log
 
 
 def shell(
@@ -39,16 +40,16 @@ def shell(
     """
     project = Project.find(project)
     target_run, settings, earlier_batch = _choose_run(project, sweep, run)
-    backend_name = prepare.choose_backend(backend, settings)
-    area = prepare.staging_area(project, settings, backend_name)
+    backend_name = stage_payload.choose_backend(backend, settings)
+    area = stage_payload.staging_area(project, settings, backend_name)
     if earlier_batch:
-        job_payload = prepare.reuse_payload(earlier_batch, settings, backend_name)
+        job_payload = stage_payload.reuse_payload(earlier_batch, settings, backend_name)
     else:
         run_inputs = payload.per_run_inputs(project, settings, [(target_run.command, target_run.seed)] if sweep else [])
         job_payload = payload.stage_payload(
             area, settings, payload.list_code_within_limit(project, settings), per_run_names=run_inputs
         )
-    store = errand.job_store(project, f"shell-{os.urandom(4).hex()}")
+    store = utility_jobs.job_store(project, f"shell-{os.urandom(4).hex()}")
     requests, numbers = (
         [(_limit_gpus(target_run.command, area.site), target_run.seed)],
         {target_run.key: target_run.number},
@@ -67,7 +68,7 @@ def shell(
         if saved.exists():
             staged = _stage_saved_packages(area, batch, saved)
     finally:
-        owner.release(batch.folder)
+        lease.release(batch.folder)
     shutil.rmtree(store.folder)
     return staged
 
@@ -77,18 +78,22 @@ def _stage_saved_packages(area: StagingArea, batch: Batch, tarball: Path) -> Sta
     project, configured = area.project, batch.settings.environment
     staged, base = area.stage_copy("packages", tarball), recipes.build_base(configured)
     archive = None if configured.archive else batch.payload.file("archive")
-    record = built.find_usable_build(project, configured, "packages")
+    record = environment.find_usable_build(project, configured, "packages")
     if not (record and record.archive == archive):
         record = BuildRecord(base, "", staged)
-    built.select_build(project, replace(record, file=staged, under=archive))
+    environment.select_build(project, replace(record, file=staged, under=archive))
     return staged
 
 
 def _choose_run(project: Project, sweep: str | None, run: int | None) -> tuple[Run, Settings, Batch | None]:
     """Return the run, its settings, and the batch whose code to use (None for the current code)."""
     if not sweep:
-        return Run(0, Command(("python",), project.settings.resources), 0), errand.job_settings(project.settings), None
-    status = describe.full_status(catch_up(Tracker([resolve(project, sweep).store]))[0])
+        return (
+            Run(0, Command(("python",), project.settings.resources), 0),
+            utility_jobs.job_settings(project.settings),
+            None,
+        )
+    status = load_sweep.full_status(catch_up(Tracker([resolve(project, sweep).store]))[0])
     run_status = min(status.select(None if run is None else [run]), key=lambda run_status: run_status.state != "failed")
     if run is not None and run_status.batch:
         return run_status.run, run_status.batch.settings, run_status.batch
@@ -109,4 +114,4 @@ def _with_install_tools(area: StagingArea, job_payload: Payload, settings: Setti
     files = [file for file in job_payload.files if file.role != "secrets"]
     if secrets := environment.installer_variables() | environment.secret_values(settings.secrets):
         files.append(environment.write_secrets_file(area, secrets))
-    return errand.with_build_script(area, replace(job_payload, files=tuple(files)))
+    return utility_jobs.with_build_script(area, replace(job_payload, files=tuple(files)))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from htsweep.engine import describe
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.status import Status
-from htsweep.engine.tracker import Tracker
-from htsweep.sweeps.seeds import validate_seeds
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.status import Status
+from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.submit import load_sweep
+from htsweep.sweeps.seed_arguments import validate_seeds
 
 
 def show(
@@ -21,6 +21,6 @@ def show(
     """Return the sweep's runs, with the numbers that they have or would get. Nothing is changed."""
     target = resolve(project, sweep, overrides or {})
     parsed_seeds = validate_seeds(seeds)
-    loaded = describe.load_with_last_overrides(target, parsed_seeds)
+    loaded = load_sweep.load_with_last_overrides(target, parsed_seeds)
     (state,) = Tracker([target.store], write=False).poll(query_queue=False)
-    return describe.mark_stale(describe.planned_status(describe.make_plan(loaded, state, parsed_seeds), state))
+    return load_sweep.mark_stale(load_sweep.planned_status(load_sweep.make_plan(loaded, state, parsed_seeds), state))

@@ -14,12 +14,12 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.engine.advance import active_runs_in, advance, catch_up, submit_waiting_runs
-from htsweep.engine.searches import steering
-from htsweep.engine.tracker import Tracker
-from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.store import owner
+from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.tuning import driver
+from htsweep.model.errors import HtsweepError, SchedulerError
+from htsweep.store import lease
 from htsweep.store.batch import Batch
-from htsweep.store.folder import Store
+from htsweep.store.sweep_folder import Store
 from htsweep.worker import EXIT_NOT_READY
 
 QUEUE_QUERY_SECONDS = 3600  # seconds between queries of the queue, which find jobs that vanished without an event
@@ -37,7 +37,7 @@ def run_controller_step(root: str, sweep: str, number: str, seconds: str = "") -
         raise HtsweepError(f"{store.folder} no longer has a batch {number}")
     tracker, batch = Tracker([store]), batches[0]
     if batch.is_search:
-        call_again = _advance_search(tracker, batch, _claim_queue_query(batch), float(seconds or steering.READ_SECONDS))
+        call_again = _advance_search(tracker, batch, _claim_queue_query(batch), float(seconds or driver.READ_SECONDS))
     elif batch.waits:
         call_again = _release_waiting_runs(tracker, batch, _claim_queue_query(batch))
     else:
@@ -58,7 +58,7 @@ def _release_waiting_runs(tracker: Tracker, batch: Batch, query_queue: bool) -> 
     """Submit the batch's runs whose inputs are ready, and return whether any run may still be waiting."""
     (state,) = catch_up(tracker, ask=False)
     # Another command may be submitting this batch's runs. If the scheduler refuses them, they wait here again.
-    in_doubt = any(owner.is_held(other.folder) for other in state.batches)
+    in_doubt = any(lease.is_held(other.folder) for other in state.batches)
     submit_waiting_runs(tracker, state, batch, query_queue)
     return in_doubt or bool(active_runs_in(state, batch))
 
@@ -70,7 +70,7 @@ def _advance_search(tracker: Tracker, batch: Batch, query_queue: bool, read_seco
     (state,) = catch_up(tracker, query_queue or in_doubt)
     if state.search is not batch:
         return False
-    steering.step_search(tracker, state, read_seconds)
+    driver.step_search(tracker, state, read_seconds)
     return state.searching
 
 

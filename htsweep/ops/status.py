@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from htsweep.config.project import Project
-from htsweep.engine import describe, peeking
+from htsweep.engine import poll_progress
 from htsweep.engine.advance import advance
-from htsweep.engine.hosting import runs_on_host
-from htsweep.engine.resolve import ProjectLike, resolve_with_runs
-from htsweep.engine.status import Status, SweepSummary, summarize
-from htsweep.engine.tracker import Tracker
-from htsweep.engine.waiting import Waiter
-from htsweep.store.folder import Store
+from htsweep.engine.resolve_sweep import ProjectLike, resolve_with_runs
+from htsweep.engine.state.status import Status, SweepSummary, summarize
+from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.submit import load_sweep
+from htsweep.engine.wait import Waiter
+from htsweep.remote.api_proxy import runs_on_host
+from htsweep.store.sweep_folder import Store
 
 
 @runs_on_host
@@ -32,13 +33,13 @@ def status(sweep: str | None, *, manifest: str | None = None, project: ProjectLi
     target = resolve_with_runs(project, sweep, manifest)
     tracker = Tracker([target.store])
     (survey,) = advance(tracker)
-    return describe.full_status(peeking.poll_silent_jobs(tracker, survey)).only(target.selected_runs)
+    return load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, survey)).only(target.selected_runs)
 
 
 def summaries(*, project: ProjectLike = None) -> list[SweepSummary]:
     """Return a summary of every sweep, and submit runs that are due. The scheduler is queried once for all sweeps."""
     tracker = Tracker(Store.all_sweeps(Project.find(project)))
-    return [summarize(describe.full_status(sweep_state)) for sweep_state in advance(tracker)]
+    return [summarize(load_sweep.full_status(sweep_state)) for sweep_state in advance(tracker)]
 
 
 def make_waiter(sweep: str | None, *, manifest: str | None = None, project: ProjectLike = None) -> Waiter:

@@ -7,37 +7,36 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from htsweep.config.project import Project
-from htsweep.config.scopes import require_scopes
+from htsweep.config.setting_scopes import require_scopes
 from htsweep.config.settings import Settings
-from htsweep.engine import (
-    describe,
-    large_outputs,
-    orders,
-    plan,
-    preflight,
-    prepare,
-    renaming,
-    room,
-    stopping,
-    version_guard,
-)
-from htsweep.engine import like as earlier_version
+from htsweep.engine import cancel, prepare_batches
 from htsweep.engine.advance import advance, submit_batches
-from htsweep.engine.dispatch import BatchSpec, Sent
-from htsweep.engine.hosting import runs_on_host
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.tracker import SweepState, Tracker
-from htsweep.engine.versions.runs import SweepVersions
-from htsweep.errors import HtsweepError, SchedulerNoAnswer
+from htsweep.engine.diagnose import large_outputs
+from htsweep.engine.files import rename
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.tracker import SweepState, Tracker
+from htsweep.engine.submit import (
+    disk_space,
+    load_sweep,
+    preflight,
+    reuse_version,
+    select_runs,
+    stage_payload,
+    version_check,
+)
+from htsweep.engine.submit.dispatch import BatchSpec, Sent
+from htsweep.engine.versions.stale_runs import SweepVersions
+from htsweep.model.errors import HtsweepError, SchedulerNoAnswer
+from htsweep.model.values import ACTIVE_STATES, Run, RunRequest, as_string_list, unique_commands
 from htsweep.planners.base import Plan
-from htsweep.progress import log
+from htsweep.remote.api_proxy import runs_on_host
 from htsweep.staging import git
 from htsweep.store.batch import Batch, SubmitRequest, last_request
-from htsweep.store.folder import Store
-from htsweep.sweeps import catalog, layout
-from htsweep.sweeps.seeds import Seeds, validate_seeds
+from htsweep.store.sweep_folder import Store
+from htsweep.sweeps import loader, merge_folders
+from htsweep.sweeps.seed_arguments import Seeds, validate_seeds
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import ACTIVE_STATES, Run, RunRequest, as_string_list, unique_commands
+from htsweep.util.console import log
 
 
 @runs_on_host
@@ -88,7 +87,7 @@ def submit(
     """
     parsed_seeds = validate_seeds(seeds)
     where = as_string_list(where)
-    options = version_guard.SubmitOptions(
+    options = version_check.SubmitOptions(
         rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where)
     )
     store, loaded, earlier_batch = _load_sweep_like(Project.find(project), sweep, parsed_seeds, overrides or {}, like)
@@ -97,41 +96,41 @@ def submit(
     versions = SweepVersions(store, tracker.write, loaded.settings)
     run_plan = _plan_runs(loaded, state, parsed_seeds, versions, options)
     if earlier_batch:
-        run_plan = earlier_version.with_earlier_arguments(run_plan, earlier_batch, state.batches)
+        run_plan = reuse_version.with_earlier_arguments(run_plan, earlier_batch, state.batches)
     _warn_about_plan(run_plan, state, options.reruns or bool(like))
     selected = _select_runs(run_plan, state, runs, where)
     requested = list(run_plan.runs) if selected is None else [(run.command, run.seed) for run in selected]
     starts_search = _starts_a_search(run_plan, is_whole=options.is_whole_sweep)
-    backend_name = prepare.backend_name(backend, loaded.settings)
+    backend_name = stage_payload.backend_name(backend, loaded.settings)
     reused_version = (
-        earlier_version.reused_version(earlier_batch, run_plan.sweep.settings, tracker.write) if earlier_batch else None
+        reuse_version.reused_version(earlier_batch, run_plan.sweep.settings, tracker.write) if earlier_batch else None
     )
-    requested, due = version_guard.check_versions(
+    requested, due = version_check.check_versions(
         state, versions, run_plan, requested, options, reused_version, backend_name
     )
     if not (due or starts_search):
         return _empty_result(tracker, state, run_plan, requested)
     request = _make_request(run_plan, store.project)
     _check_submission(state, run_plan, request, requested, due, rerun)
-    prepare.announce_default_backend(backend, loaded.settings)
+    stage_payload.announce_default_backend(backend, loaded.settings)
 
     def stage(requests: list[RunRequest]) -> list[BatchSpec]:
         if reused_version:
-            payload = earlier_version.stage_reused_payload(
+            payload = reuse_version.stage_reused_payload(
                 reused_version, run_plan.sweep, requests, backend_name, versions.comparer
             )
             return [BatchSpec(requests, payload, run_plan.sweep.settings, backend_name)]
-        return orders.stage_batches(tracker, state, run_plan, requests, backend_name)
+        return prepare_batches.stage_batches(tracker, state, run_plan, requests, backend_name)
 
     if starts_search:
-        from htsweep.engine import search_start
+        from htsweep.engine import start_search
 
-        repeats = rerun or len(plan.runs_to_submit(due, state)) < len(due)
-        sent = search_start.start_search(tracker, state, run_plan, due, stage, request, repeats)
+        repeats = rerun or len(select_runs.runs_to_submit(due, state)) < len(due)
+        sent = start_search.start_search(tracker, state, run_plan, due, stage, request, repeats)
         return replace(sent, asked=requested, searches=True)
     numbers = {run.key: run.number for run in selected or ()}
     specs = [replace(spec, request=request, numbers=numbers) for spec in stage(due)]
-    state = stopping.cancel_active(tracker, state, due)
+    state = cancel.cancel_active(tracker, state, due)
     return replace(submit_batches(tracker, state, specs), asked=requested, refused=_count_unsubmitted(due, state))
 
 
@@ -153,25 +152,25 @@ def _check_submission(
     """Check the submission against earlier ones and against the free disk space."""
     _warn_if_request_changed(request, run_plan, state)
     if not (state.batches or rerun):
-        renaming.refuse_former_name(state.store, requested)
+        rename.refuse_former_name(state.store, requested)
     _check_disk_space(state, due, run_plan.sweep.settings, request.file)
 
 
 def _plan_runs(
-    sweep: Sweep, state: SweepState, seeds: Seeds | None, versions: SweepVersions, options: version_guard.SubmitOptions
+    sweep: Sweep, state: SweepState, seeds: Seeds | None, versions: SweepVersions, options: version_check.SubmitOptions
 ) -> Plan:
     """Plan the sweep's runs.
 
     A number that is only written differently makes new runs only if the user asks for them. The plan's `respellings`
     are the cases that the user has not decided yet.
     """
-    run_plan, accepted = describe.make_plan(sweep, state, seeds), versions.comparer.accepted
+    run_plan, accepted = load_sweep.make_plan(sweep, state, seeds), versions.comparer.accepted
     if not run_plan.respellings or (options.reruns and not options.accept_changes):
         return replace(run_plan, respellings=())
     equivalent = ((name, [old], [new]) for name, old, new in run_plan.respellings)
     accepted.add(equivalent, None, may_write=state.may_write and options.accept_changes)
     undecided = () if options.accept_changes else run_plan.respellings
-    return replace(describe.make_plan(sweep, state, seeds, accepted), respellings=undecided)
+    return replace(load_sweep.make_plan(sweep, state, seeds, accepted), respellings=undecided)
 
 
 def _load_sweep_like(
@@ -182,14 +181,14 @@ def _load_sweep_like(
     With `like`, the description has that batch's settings and commands.
     """
     from_records = (
-        earlier_version.load_without_file(project, sweep, overrides) if like and isinstance(sweep, str) else None
+        reuse_version.load_without_file(project, sweep, overrides) if like and isinstance(sweep, str) else None
     )
     store, loaded = from_records or _load_sweep(project, sweep, seeds, overrides)
     if not like:
         return store, loaded, None
-    earlier_batch = earlier_version.find_earlier_batch(store, like)
-    loaded = earlier_version.with_earlier_settings(loaded, earlier_batch, loaded.overrides)
-    return store, earlier_version.with_earlier_commands(loaded, earlier_batch, store.batches()), earlier_batch
+    earlier_batch = reuse_version.find_earlier_batch(store, like)
+    loaded = reuse_version.with_earlier_settings(loaded, earlier_batch, loaded.overrides)
+    return store, reuse_version.with_earlier_commands(loaded, earlier_batch, store.batches()), earlier_batch
 
 
 def _load_sweep(
@@ -200,19 +199,19 @@ def _load_sweep(
         store = Store.for_sweep(project, sweep.name)
     else:
         target = resolve(project, sweep, overrides)
-        store, sweep = target.store, describe.load_with_last_overrides(target, seeds)
+        store, sweep = target.store, load_sweep.load_with_last_overrides(target, seeds)
         require_scopes(
-            ("project", "batch", "run", "analysis"), catalog.overrides_to_document(target.overrides), "submit"
+            ("project", "batch", "run", "analysis"), loader.overrides_to_document(target.overrides), "submit"
         )
     preflight.enforce(preflight.check_writable(store.folder), sweep.settings)
     return store, sweep
 
 
 def _check_disk_space(state: SweepState, due: list[RunRequest], settings: Settings, file: str) -> None:
-    for note in large_outputs.make_notes(list(state.runs.values()), settings, describe.where_to_set(file)):
+    for note in large_outputs.make_notes(list(state.runs.values()), settings, load_sweep.where_to_set(file)):
         for line in f"note: {note}".split("\n"):
             log.info(line)
-    preflight.enforce(room.check_disk_space(state, due, settings), settings)
+    preflight.enforce(disk_space.check_disk_space(state, due, settings), settings)
 
 
 def _starts_a_search(run_plan: Plan, is_whole: bool) -> bool:
@@ -226,7 +225,7 @@ def _make_request(run_plan: Plan, project: Project) -> SubmitRequest:
     """Return the record of what the user asked for, which is stored with each batch."""
     sweep = run_plan.sweep
     named_seeds = tuple(sweep.seeds) if run_plan.explicit_seeds else ()
-    file = catalog.sweep_reference(project, sweep)
+    file = loader.sweep_reference(project, sweep)
     return SubmitRequest(
         file, run_plan.seed_count, dict(sweep.overrides), tuple(sweep.tags), named_seeds, bool(run_plan.search)
     )
@@ -245,9 +244,11 @@ def _advance_sweep(tracker: Tracker) -> SweepState:
 def _warn_about_plan(run_plan: Plan, state: SweepState, rerun: bool) -> None:
     for warning in run_plan.warnings:
         log.warning(warning)
-    layout.usable_template(run_plan.sweep.settings.merge_as, unique_commands(command for command, _ in run_plan.runs))
+    merge_folders.usable_template(
+        run_plan.sweep.settings.merge_as, unique_commands(command for command, _ in run_plan.runs)
+    )
     if not rerun:
-        version_guard.warn_of_other_revisions(state, run_plan)
+        version_check.warn_of_other_revisions(state, run_plan)
 
 
 def _warn_if_request_changed(request: SubmitRequest, run_plan: Plan, state: SweepState) -> None:
@@ -275,7 +276,7 @@ def _select_runs(
     """Return the runs that `--run` and `-w` select, or None if there is no selection."""
     if numbers is None and not where:
         return None
-    listing = describe.planned_status(run_plan, state)
+    listing = load_sweep.planned_status(run_plan, state)
     numbers = None if numbers is None else set(numbers)
     unlisted = {run_status.run.number for run_status in state.runs.values()} - {
         run_status.run.number for run_status in listing.runs

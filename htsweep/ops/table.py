@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from htsweep.engine.output import to_dataframe
-from htsweep.engine.query import Name, Names, QueryOptions, split_options
-from htsweep.engine.selection import build_dataset, format_provenance, warn_if_nothing_is_selected
-from htsweep.errors import HtsweepError
-from htsweep.names import ROLE_CONFIRMING
-from htsweep.results import paper_tables, seed_roles, tables
-from htsweep.results.table import Table
-from htsweep.values import as_string_list
+from htsweep.analysis import seed_roles
+from htsweep.analysis.tables import paper, summary
+from htsweep.analysis.tables.table import Table
+from htsweep.engine.datasets.build import build_dataset, format_provenance, warn_if_nothing_is_selected
+from htsweep.engine.datasets.dataframe import to_dataframe
+from htsweep.engine.datasets.query import Name, Names, QueryOptions, split_options
+from htsweep.model.constants import ROLE_CONFIRMING
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import as_string_list
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,17 +94,15 @@ def build_table(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     )
     warn_if_nothing_is_selected(data, query)
     if shape.metrics:
-        result = tables.metric_table(data)
+        result = summary.metric_table(data)
     elif shape.runs:
-        result = tables.run_table(data)
+        result = summary.run_table(data)
     elif shape.aggregate:
-        result = paper_tables.aggregate_table(seed_roles.keep_role(data, ROLE_CONFIRMING), group_by)
+        result = paper.aggregate_table(seed_roles.keep_role(data, ROLE_CONFIRMING), group_by)
     elif shape.pivot:
-        result = paper_tables.pivot_table(
-            seed_roles.keep_role(data, ROLE_CONFIRMING), as_string_list(shape.pivot), group_by
-        )
+        result = paper.pivot_table(seed_roles.keep_role(data, ROLE_CONFIRMING), as_string_list(shape.pivot), group_by)
     else:
-        result = tables.configuration_table(data, group_by)
+        result = summary.configuration_table(data, group_by)
     if shape.sort:
         result.sort(shape.sort, data.lower_is_better)
     result.provenance = format_provenance("table", sweeps, options, data)

@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from htsweep import backends
+from htsweep.analysis.tables.table import Table
 from htsweep.config.project import Project
 from htsweep.engine.advance import catch_up
-from htsweep.engine.resolve import ProjectLike, resolve
-from htsweep.engine.tracker import SweepState, Tracker
-from htsweep.results.table import Table
-from htsweep.staging import written
+from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.tracker import SweepState, Tracker
+from htsweep.model.units import plural
+from htsweep.model.values import ACTIVE_STATES, Run
+from htsweep.staging import generated_files
 from htsweep.store import records
 from htsweep.store.batch import Batch
-from htsweep.store.folder import Store
-from htsweep.units import plural
-from htsweep.values import ACTIVE_STATES, Run
+from htsweep.store.sweep_folder import Store
 from htsweep.worker.spec import FullOutcome
 
 UNKNOWN = "unknown"
@@ -61,7 +61,7 @@ def usage(sweeps: Sequence[str] = (), *, no_provenance: bool = False, project: P
         _uncounted_notes(states, attempts),
     )
     table.provenance = (
-        "" if no_provenance else written.format_provenance(Project.find(project), ["usage", *stores], {}, ())
+        "" if no_provenance else generated_files.format_provenance(Project.find(project), ["usage", *stores], {}, ())
     )
     return table
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from htsweep.planners import budgets, evaluation, respelled, searches, seeds, sides
+from htsweep.planners import equivalent_commands, expand_runs, searches
 from htsweep.planners.base import Plan, Planner, PlannerInput
 from htsweep.sweeps.sweep import Sweep
 
 # Each planner gets the plan of the one before, and returns it unchanged if it does not apply to the sweep.
 PLANNERS: tuple[Planner, ...] = (
-    seeds.expand_seeds,
-    sides.expand_sides,
-    evaluation.expand_sources,
-    respelled.match_equivalent_commands,
-    budgets.apply_budgets,
+    expand_runs.expand_seeds,
+    expand_runs.expand_sides,
+    expand_runs.expand_sources,
+    equivalent_commands.match_equivalent_commands,
+    expand_runs.apply_budgets,
     searches.plan_search,
 )
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from htsweep.config.settings import Settings
-from htsweep.planners.search_values import Decision, Search
-from htsweep.states import RunStatus
+from htsweep.model.values import Command, Key, Label, RunRequest, unique_commands
+from htsweep.planners.search_records import Decision, Search
+from htsweep.run_status import RunStatus
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command, Key, Label, RunRequest, unique_commands
 
 
 class SearchScores(NamedTuple):

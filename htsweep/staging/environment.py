@@ -1,4 +1,7 @@
-"""The environment that a batch gets: the one named in the settings, or else the one last built or saved."""
+"""The environment that a batch gets: the one named in the settings, or else the one last built or saved.
+
+Each recipe's build has a record, and one more record says which build new batches use.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +11,83 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
 from htsweep.config.project import Project
 from htsweep.config.settings import EnvironmentSettings, Settings
-from htsweep.errors import HtsweepError
-from htsweep.files import state_folder, write_text
-from htsweep.progress import log
-from htsweep.staging import built, recipes
-from htsweep.staging.area import StagingArea
-from htsweep.staging.built import BuildRecord
+from htsweep.model.errors import HtsweepError
+from htsweep.staging import recipes
 from htsweep.staging.git import Revision
-from htsweep.staging.images.pinning import pin_image
+from htsweep.staging.images.pin_digest import pin_image
 from htsweep.staging.recipes import Recipe, require_existing
+from htsweep.staging.staging_area import StagingArea
+from htsweep.store import records
 from htsweep.store.batch import StagedFile
+from htsweep.util.console import log
+from htsweep.util.files import state_folder, write_text
 from htsweep.worker.logs import MIN_SECRET_LENGTH
+
+
+@dataclass
+class BuildRecord:
+    """The record of an environment that `env build` built or that was saved from `shell`."""
+
+    base: str
+    recipe: str  # the recipe's digest; empty if the environment was only saved from a shell
+    file: StagedFile
+    source: str = ""
+    under: Optional[StagedFile] = None  # the built archive on top of which the saved packages are installed
+
+    @property
+    def files(self) -> list[StagedFile]:
+        return [self.under, self.file] if self.under else [self.file]
+
+    @property
+    def archive(self) -> StagedFile | None:
+        return next((file for file in self.files if file.role == "archive"), None)
+
+    def is_intact(self, project: Project) -> bool:
+        return not any(file.find_problem(project) for file in self.files)
+
+
+def build_record_path(project: Project, role: str) -> Path:
+    """Return the path of the record of the selected build. Archives and packages share one record."""
+    return project.staging / ("container.json" if role == "container" else "packages.json")
+
+
+def read_last_build(project: Project, role: str) -> BuildRecord | None:
+    return records.read(build_record_path(project, role), BuildRecord)
+
+
+def find_usable_build(project: Project, environment: EnvironmentSettings, role: str) -> BuildRecord | None:
+    """Return the last build or save, if it has the base that the settings name and its file still exists."""
+    record = read_last_build(project, role)
+    usable = record and record.base == recipes.build_base(environment) and (project.root / record.file.path).exists()
+    return record if usable else None
+
+
+def select_build(project: Project, record: BuildRecord) -> None:
+    """Make this build the one that new batches use."""
+    records.write(build_record_path(project, record.file.role), record)
+
+
+def record_build(project: Project, environment: EnvironmentSettings, recipe: Recipe, file: StagedFile) -> BuildRecord:
+    """Record the file that a recipe has produced."""
+    record = BuildRecord(recipes.build_base(environment), recipe.digest, file, recipe.source)
+    records.write(project.staging / "builds" / f"{recipe.digest}.json", record)
+    return record
+
+
+def find_build(project: Project, recipe: Recipe) -> BuildRecord | None:
+    """Return a recipe's intact build, if there is one, including any packages saved on top of it in a shell."""
+    saved = records.read_if_valid(project.staging / "builds" / f"{recipe.digest}.json", BuildRecord)
+    for record in (read_last_build(project, recipe.role), saved):
+        if record and record.recipe == recipe.digest and record.is_intact(project):
+            return record
+    return None
+
 
 USER_PACKAGES = "staging/packages.tar.gz"
 _INSTALLER_VARIABLES = (
@@ -46,7 +111,7 @@ def _matching_build_files(
 ) -> list[StagedFile]:
     """Return the build that matches the current dependency files, or else the recorded build, with a warning."""
     recipe = _current_recipe(folder, environment, record)
-    record = (recipe and built.find_build(project, recipe)) or record
+    record = (recipe and find_build(project, recipe)) or record
     for file in record.files:
         if damage := file.find_problem(project):
             raise HtsweepError(f"the environment {file.path} {damage}", "run `htsweep env build`")
@@ -83,7 +148,7 @@ def _stage_archive_and_container(
     if environment.container:
         staged.append(area.stage_copy("container", require_existing(project.root, "container", environment.container)))
     elif environment.definition:
-        if not (record := built.find_usable_build(project, environment, "container")):
+        if not (record := find_usable_build(project, environment, "container")):
             raise HtsweepError(f"no image has been built from {environment.definition}", "run `htsweep env build`")
         staged += _matching_build_files(project, environment, record, revision.folder)
     return staged
@@ -96,10 +161,10 @@ def _active_packages(project: Project, environment: EnvironmentSettings) -> Buil
     user_packages = project.root / USER_PACKAGES
     if environment.packages:
         user_packages = require_existing(project.root, "packages", environment.packages)
-    record = built.find_usable_build(project, environment, "packages")
+    record = find_usable_build(project, environment, "packages")
     if not user_packages.exists():
         return record
-    if record and user_packages.stat().st_mtime <= built.build_record_path(project, "packages").stat().st_mtime:
+    if record and user_packages.stat().st_mtime <= build_record_path(project, "packages").stat().st_mtime:
         return record
     return user_packages
 
@@ -144,7 +209,7 @@ def _warn_about_changed_dependencies(area: StagingArea, settings: Settings, revi
 def _stage_packages(area: StagingArea, settings: Settings, revision: Revision) -> list[StagedFile]:
     """Stage the packages, and the Python that they were built with if they have their own."""
     recipe = recipe_for_revision(area, settings, revision)
-    if recipe and (record := built.find_build(area.project, recipe)):
+    if recipe and (record := find_build(area.project, recipe)):
         return record.files
     if recipe and area.scratch:  # a dry run builds nothing
         return []

@@ -1,4 +1,7 @@
-"""Queries to git, and temporary checkouts of a project's revisions."""
+"""Queries to git, and temporary checkouts of a project's revisions.
+
+A project's copy on a host has no repository. There, the git state that was uploaded with it is used instead.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,62 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
-from htsweep.errors import HtsweepError
-from htsweep.progress import log
-from htsweep.staging import carried
+from htsweep.model.constants import HOST_COPY_FOLDER, UPLOADED_VARIABLE
+from htsweep.model.errors import HtsweepError
+from htsweep.store import records
+from htsweep.util.console import log
+
+UPLOADED_STATE_FILE = f"{HOST_COPY_FOLDER}/git.json"
+
+
+@dataclass
+class UploadedGitState:
+    """The git state of the user's own project, as recorded in its copy on a host."""
+
+    commit: Optional[str]
+    dirty: bool
+    files: dict[str, Optional[tuple[int, int]]]  # the snapshot; regular files have their size and mtime
+    revisions: dict[str, str]  # the commit of each revision name whose files were uploaded
+    prefix: str  # the project's path inside its repository
+    written: tuple[str, ...] = ()  # the hashes of the figures and tables written on the user's machine
+
+    def is_edited(self, root: Path) -> bool:
+        """Return whether any file has been changed on the host since the upload."""
+        try:
+            stats = {name: os.stat(root / name) for name, stamp in self.files.items() if stamp}
+        except OSError:
+            return True
+        return any((info.st_size, info.st_mtime_ns) != self.files[name] for name, info in stats.items())
+
+
+def read_uploaded_state(root: Path) -> UploadedGitState | None:
+    """Return the uploaded git state, or None if the project is not a copy on a host."""
+    return records.read_if_valid(root / UPLOADED_STATE_FILE, UploadedGitState)
+
+
+def write_uploaded_state(root: Path, state: UploadedGitState) -> None:
+    records.write(root / UPLOADED_STATE_FILE, state)
+
+
+def files_not_uploaded(root: Path, names: Iterable[str]) -> set[str]:
+    """Return the names that were not uploaded from the user's machine. Outside a host copy there are none."""
+    uploaded = read_uploaded_state(root)
+    return set(names).difference(uploaded.files) if uploaded else set()
+
+
+def host_files_to_skip(root: Path, names: Iterable[str]) -> set[str]:
+    """Return the names to leave out of a snapshot: after an upload, jobs must get only the uploaded files."""
+    return files_not_uploaded(root, names) if os.environ.get(UPLOADED_VARIABLE) else set()
+
+
+def uploaded_checkout_path(root: Path, commit: str) -> Path:
+    return root / HOST_COPY_FOLDER / "commits" / commit
 
 
 @dataclass(frozen=True)
@@ -41,7 +92,7 @@ def query(folder: Path, *arguments: str) -> str | None:
 
 def tracked_files(folder: Path) -> list[str]:
     """Return the files below a folder that git tracks, including those in submodules."""
-    if uploaded := carried.read_uploaded_state(folder):
+    if uploaded := read_uploaded_state(folder):
         return [name for name, stamp in uploaded.files.items() if stamp]
     return list(filter(None, (query(folder, "ls-files", "-z", "--recurse-submodules") or "").split("\0")))
 
@@ -51,9 +102,7 @@ def ignored_paths(folder: Path) -> set[str]:
 
     A project inside an ignored folder, as when the home folder is a repository, counts as having no repository.
     """
-    if carried.read_uploaded_state(folder) or (
-        not (folder / ".git").exists() and query(folder, "check-ignore", str(folder))
-    ):
+    if read_uploaded_state(folder) or (not (folder / ".git").exists() and query(folder, "check-ignore", str(folder))):
         return set()
     options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     return set((query(folder, "ls-files", *options, "--", ".", ":!results", ":!staging") or "").split("\0"))
@@ -67,7 +116,7 @@ def find_ignore_rule(folder: Path, name: str) -> str:
 
 def working_tree(root: Path) -> Revision:
     """Return the project's working tree, with its commit and whether it has uncommitted changes."""
-    if uploaded := carried.read_uploaded_state(root):
+    if uploaded := read_uploaded_state(root):
         return Revision(root, uploaded.commit, bool(uploaded.commit) and (uploaded.dirty or uploaded.is_edited(root)))
     commit = query(root, "rev-parse", "--verify", "-q", "HEAD")
     dirty = bool(commit and query(root, "status", "--porcelain", "--", ".", ":!results", ":!staging"))
@@ -75,7 +124,7 @@ def working_tree(root: Path) -> Revision:
 
 
 def resolve_commit(root: Path, name: str) -> str:
-    if (uploaded := carried.read_uploaded_state(root)) and name in uploaded.revisions:
+    if (uploaded := read_uploaded_state(root)) and name in uploaded.revisions:
         return uploaded.revisions[name]
     if commit := query(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}"):
         return commit
@@ -102,8 +151,8 @@ def open_revision(root: Path, name: str) -> Iterator[Revision]:
 
 def _export_commit(root: Path, commit: str, checkout_root: Path) -> str:
     """Put a commit's files in `checkout_root`, and return the project's path relative to that folder."""
-    if (uploaded := carried.read_uploaded_state(root)) and carried.uploaded_checkout_path(root, commit).is_dir():
-        shutil.copytree(carried.uploaded_checkout_path(root, commit), checkout_root, symlinks=True)
+    if (uploaded := read_uploaded_state(root)) and uploaded_checkout_path(root, commit).is_dir():
+        shutil.copytree(uploaded_checkout_path(root, commit), checkout_root, symlinks=True)
         return uploaded.prefix
     _check_out(Path(_run_or_fail(root, "rev-parse", "--show-toplevel")), commit, checkout_root)
     return _run_or_fail(root, "rev-parse", "--show-prefix")

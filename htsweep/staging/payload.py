@@ -10,19 +10,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from htsweep import assets, credentials, params
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.errors import HtsweepError
-from htsweep.names import PYTHON_VARIABLE
-from htsweep.progress import log, progress_bar
-from htsweep.staging import carried, environment, git, imports, snapshot
-from htsweep.staging.area import FileEntries, StagingArea
-from htsweep.store import run_inputs
+from htsweep.model import parameters
+from htsweep.model.constants import PYTHON_VARIABLE
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import RunRequest, unique_commands
+from htsweep.staging import code_snapshot, environment, git, import_paths
+from htsweep.staging.staging_area import FileEntries, StagingArea
+from htsweep.store import input_placeholders
 from htsweep.store.batch import Payload, StagedFile
-from htsweep.sweeps import catalog
-from htsweep.values import RunRequest, unique_commands
-from htsweep.worker import CHECKPOINT_PATTERNS, installed, patterns
+from htsweep.sweeps import loader
+from htsweep.util import credentials, shipped_files
+from htsweep.util.console import log, progress_bar
+from htsweep.worker import CHECKPOINT_PATTERNS, file_patterns
+from htsweep.worker.environment import installed_packages
 
 _CHECKPOINT_SUFFIXES = tuple(pattern.removeprefix("*") for pattern in CHECKPOINT_PATTERNS)
 _SOURCE_SUFFIXES = (".py", ".sh", ".md", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".lock", ".j2", ".sub", ".gitignore")
@@ -59,20 +61,20 @@ def list_inputs(root: Path, names: Iterable[str]) -> FileEntries:
 
 def per_run_inputs(project: Project, settings: Settings, runs: Sequence[RunRequest]) -> list[str]:
     """Return the paths that the `inputs` with placeholders expand to, over all these runs."""
-    templates = run_inputs.per_run_patterns(settings.inputs)
+    templates = input_placeholders.per_run_patterns(settings.inputs)
     if not templates:
         return []
     for pattern in templates:
         _check_input_is_used(pattern, runs, is_project_wide=pattern in (project.raw_settings().get("inputs") or ()))
-    return list(dict.fromkeys(name for run in runs for name in run_inputs.fill_for_run(templates, *run)))
+    return list(dict.fromkeys(name for run in runs for name in input_placeholders.fill_for_run(templates, *run)))
 
 
 def _check_input_is_used(pattern: str, runs: Sequence[RunRequest], is_project_wide: bool) -> None:
     """Raise an error if an input applies to no run. Only warn if it is in htsweep.yaml, which other sweeps use."""
     commands = unique_commands(command for command, _ in runs)
-    if commands and not any(run_inputs.fill_for_run([pattern], command, 0) for command in commands):
+    if commands and not any(input_placeholders.fill_for_run([pattern], command, 0) for command in commands):
         try:
-            params.fill_placeholders(pattern, commands[0])
+            parameters.fill_placeholders(pattern, commands[0])
         except HtsweepError as error:
             if not is_project_wide:
                 raise HtsweepError(f"the input {pattern} cannot be staged: {error}", error.hint) from None
@@ -84,9 +86,9 @@ def _glob_input(root: Path, pattern: str) -> list[str]:
 
     An input that is only a placeholder would match all the code too, so it matches nothing.
     """
-    if "://" in pattern or run_inputs.PLACEHOLDER.fullmatch(pattern.strip("./")):
+    if "://" in pattern or input_placeholders.PLACEHOLDER.fullmatch(pattern.strip("./")):
         return []
-    return glob.glob(run_inputs.PLACEHOLDER.sub("*", glob.escape(str(_expand_path(root, pattern)))))
+    return glob.glob(input_placeholders.PLACEHOLDER.sub("*", glob.escape(str(_expand_path(root, pattern)))))
 
 
 def _project_paths(root: Path, names: Iterable[object]) -> set[str]:
@@ -99,7 +101,7 @@ def separately_staged_paths(project: Project, settings: Settings) -> set[str]:
     """Return the inputs and environments inside the project. They are staged separately from the snapshot."""
     root, env = project.root, settings.environment
     per_run_paths = (
-        path for pattern in run_inputs.per_run_patterns(settings.inputs) for path in _glob_input(root, pattern)
+        path for pattern in input_placeholders.per_run_patterns(settings.inputs) for path in _glob_input(root, pattern)
     )
     return _project_paths(root, [*settings.inputs, *per_run_paths, env.packages, env.archive, env.container])
 
@@ -112,10 +114,10 @@ def list_code(
     Sweep files are left out, so that editing one does not change the code's version.
     """
     skipped = separately_staged_paths(project, settings) | _project_paths(
-        project.root, [*catalog.list_sweep_files(project).values(), sweep]
+        project.root, [*loader.list_sweep_files(project).values(), sweep]
     )
-    entries = list(snapshot.list_files(folder or project.root, settings.exclude, skipped))
-    unwanted = carried.host_files_to_skip(folder or project.root, (name for _, name in entries))
+    entries = list(code_snapshot.list_files(folder or project.root, settings.exclude, skipped))
+    unwanted = git.host_files_to_skip(folder or project.root, (name for _, name in entries))
     return [(path, name) for path, name in entries if name not in unwanted]
 
 
@@ -124,7 +126,7 @@ def list_code_within_limit(
 ) -> FileEntries:
     """Return the snapshot's entries, after checking their size against `max_snapshot`."""
     entries = list_code(project, settings, folder, sweep)
-    snapshot.check_size(entries, settings.max_snapshot)
+    code_snapshot.check_size(entries, settings.max_snapshot)
     return entries
 
 
@@ -133,7 +135,7 @@ def _refuse_secrets(entries: FileEntries, secrets: Mapping[str, str]) -> None:
     if not secrets:
         return
     for path, name in entries:
-        if not os.path.isfile(path) or os.path.getsize(path) >= snapshot.LARGE_FILE:
+        if not os.path.isfile(path) or os.path.getsize(path) >= code_snapshot.LARGE_FILE:
             continue
         content = Path(path).read_bytes()
         for secret, value in secrets.items():
@@ -167,7 +169,7 @@ def stage_environment_only(area: StagingArea, settings: Settings, revision: git.
     files = environment.stage_files(area, settings, revision)
     has_python = image or any(file.role != "packages" for file in files)
     interpreter = "" if has_python else default_python()
-    packages = {} if files or area.has_image else installed.python_packages(interpreter)
+    packages = {} if files or area.has_image else installed_packages.python_packages(interpreter)
     return Payload(tuple(files), interpreter, image=image, packages=packages)
 
 
@@ -178,7 +180,7 @@ def default_python() -> str:
 
 def stage_launchers(area: StagingArea) -> list[StagedFile]:
     """Stage htsweep's own part of a payload: the job script and the worker."""
-    return [area.stage_script("job", assets.find(area.project.root, "condor/job.sh")), area.stage_worker()]
+    return [area.stage_script("job", shipped_files.find(area.project.root, "condor/job.sh")), area.stage_worker()]
 
 
 def stage_secrets(
@@ -196,8 +198,8 @@ def find_leftovers(entries: FileEntries, settings: Settings, revision: git.Revis
     tracked = set(git.tracked_files(revision.folder))
     newest = []
     for path, name in entries:
-        is_code = name in tracked or name.endswith(_SOURCE_SUFFIXES) or patterns.is_cache(name)
-        if (is_code and not name.endswith(_CHECKPOINT_SUFFIXES)) or patterns.match_patterns(
+        is_code = name in tracked or name.endswith(_SOURCE_SUFFIXES) or file_patterns.is_cache(name)
+        if (is_code and not name.endswith(_CHECKPOINT_SUFFIXES)) or file_patterns.match_patterns(
             settings.version_ignore, name
         ):
             continue
@@ -225,7 +227,7 @@ def stage_payload(
     root = area.project.root
     revision = revision or git.working_tree(root)
     _refuse_secrets(entries, environment.secret_values(settings.secrets))
-    shared = run_inputs.shared_inputs(settings.inputs)
+    shared = input_placeholders.shared_inputs(settings.inputs)
     input_files = sorted([*list_inputs(root, shared), *extra_inputs], key=lambda entry: entry[1])
     base = stage_environment_only(area, settings, revision)
     files = list(base.files)
@@ -234,13 +236,13 @@ def stage_payload(
     files += stage_secrets(area, settings, extra_secrets)
     urls = _input_urls(shared)
     names = {name for _, name in (*entries, *input_files)}
-    if base.python and (editable := imports.external_editable_packages(root, names)):
+    if base.python and (editable := import_paths.external_editable_packages(root, names)):
         log.warning(
             f"jobs import these editable packages as they are when each job starts: {', '.join(editable)}; "
             "to freeze one, move it into the project or install it without -e"
         )
     dirty = revision.dirty or bool(
-        revision.commit and carried.files_not_uploaded(revision.folder, (name for _, name in entries))
+        revision.commit and git.files_not_uploaded(revision.folder, (name for _, name in entries))
     )
     payload = replace(
         base,
@@ -251,8 +253,10 @@ def stage_payload(
         own=stage_inputs_separately(area, per_run_names),
     )
     area.save_hashes()
-    members = imports.workspace_folders(revision.folder, names) if payload.has_container or area.has_image else []
+    members = import_paths.workspace_folders(revision.folder, names) if payload.has_container or area.has_image else []
     private = any(credentials.holds_credentials(*entry) for entry in (*entries, *input_files))
     return replace(
-        payload, private=private, imports=tuple(dict.fromkeys([*imports.pythonpath_folders(root, names), *members]))
+        payload,
+        private=private,
+        imports=tuple(dict.fromkeys([*import_paths.pythonpath_folders(root, names), *members])),
     )

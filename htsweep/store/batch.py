@@ -14,15 +14,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Optional
 
-from htsweep import credentials
-from htsweep.config import stored
+from htsweep.config import stored_settings
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
-from htsweep.errors import HtsweepError
-from htsweep.files import exists, read_json
-from htsweep.names import CACHE_FOLDER
-from htsweep.store import gzips, records, run_inputs
-from htsweep.values import Command, Input, Run, unique_commands
+from htsweep.model.constants import CACHE_FOLDER
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import Command, Input, Run, unique_commands
+from htsweep.store import input_placeholders, read_tarball, records
+from htsweep.util import credentials
+from htsweep.util.files import exists, read_json
 from htsweep.worker.outbox import tarball_name
 
 SEARCH_FILE, SEARCH_END_FILE = "search.json", "ended.json"  # in the folder of a search's batch
@@ -52,7 +52,7 @@ class StagedFile:
             return "is gone"
         if self.role == "secrets" or path.stat().st_size == self.size:
             return ""
-        return "" if gzips.is_intact_gzip(str(path)) else "is cut short or damaged"
+        return "" if read_tarball.is_intact_gzip(str(path)) else "is cut short or damaged"
 
 
 @dataclass(frozen=True)
@@ -309,13 +309,13 @@ class Batch(_BatchFields):
     def has_per_job_files(self) -> bool:
         """Whether any job has files of its own. If not, callers need not check job by job."""
         takes_files = any(command.inputs for command in unique_commands(run.command for run in self.runs))
-        return bool(takes_files or self.resumed or run_inputs.per_run_patterns(self.settings.inputs))
+        return bool(takes_files or self.resumed or input_placeholders.per_run_patterns(self.settings.inputs))
 
     def per_run_inputs(self, run: Run) -> tuple[list[StagedFile], list[str]]:
         """Return the staged files and the URLs that `inputs` names for this run alone."""
         if not self.has_per_job_files:
             return [], []
-        names = run_inputs.fill_for_run(self.settings.inputs, run.command, run.seed)
+        names = input_placeholders.fill_for_run(self.settings.inputs, run.command, run.seed)
         return [self.payload.own[name] for name in names if name in self.payload.own], [n for n in names if "://" in n]
 
     def job_tarballs(self, job: int) -> list[Path]:
@@ -385,7 +385,7 @@ class Batch(_BatchFields):
             **_shared_fields(manifest),
             project=project,
             results=results,
-            settings=read_settings(stored.mark_as_stored(manifest.settings)),
+            settings=read_settings(stored_settings.mark_as_stored(manifest.settings)),
             runs=tuple(runs.values()),
             jobs=[tuple(map(runs.__getitem__, job)) for job in manifest.jobs],
             resumed=manifest.resumed,

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypedDict
 
-from htsweep import params
 from htsweep.config.project import Project
-from htsweep.files import damaged_file_error
+from htsweep.model import parameters
+from htsweep.model.values import Command
 from htsweep.store import records
-from htsweep.values import Command
+from htsweep.util.files import damaged_file_error
 
 FILE = "harvest.json"
 
@@ -54,7 +54,7 @@ def _key(command: Command) -> str:
 
 def _unordered_key(key: str) -> Hashable:
     argv, *rest = json.loads(key)
-    return params.unordered_key(argv), *rest
+    return parameters.unordered_key(argv), *rest
 
 
 def read(project: Project) -> Harvest:

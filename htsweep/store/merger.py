@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from htsweep.store.merged import MergedFile, MergedRun, MergeLedger
-from htsweep.store.unpacking import unpack
+from htsweep.store.merge_ledger import MergedFile, MergedRun, MergeLedger
+from htsweep.store.read_tarball import unpack
 from htsweep.worker.outbox import tarball_name
-from htsweep.worker.outputs import LARGE_OUTPUT_BYTES
+from htsweep.worker.outputs.select_files import LARGE_OUTPUT_BYTES
 
 _IMPOSSIBLE_PATH_ERRORS = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG)
 

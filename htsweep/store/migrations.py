@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from htsweep.files import read_json
+from htsweep.util.files import read_json
 
 Json = dict[str, Any]
 _FORMER_PARAMETER_NAMES = (

@@ -13,9 +13,9 @@ from typing import TypeVar
 
 import msgspec
 
-from htsweep.errors import HtsweepError
-from htsweep.files import FORMAT, damaged_file_error, read_json, write_text
+from htsweep.model.errors import HtsweepError
 from htsweep.store import migrations
+from htsweep.util.files import FORMAT, damaged_file_error, read_json, write_text
 
 T = TypeVar("T")
 

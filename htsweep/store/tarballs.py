@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, Optional, cast
 
-from htsweep.files import exists, temporary_path
 from htsweep.store import records
 from htsweep.store.batch import Batch
-from htsweep.store.folder import STAGED_RESULT, Store
-from htsweep.store.gzips import gzip_errors, open_gzip
-from htsweep.store.unpacking import member_path, open_tarball
+from htsweep.store.read_tarball import gzip_errors, member_path, open_gzip, open_tarball
+from htsweep.store.sweep_folder import STAGED_RESULT, Store
+from htsweep.util.files import exists, temporary_path
 from htsweep.worker.outbox import STAMP_PREFIX, UNFINISHED_SUFFIX
-from htsweep.worker.pack import COMMENT_HEADER, ParallelGzipWriter
+from htsweep.worker.tarball import COMMENT_HEADER, ParallelGzipWriter
 
 HEAD_BYTES = 65536
 MAX_VERIFIED_BYTES = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Union
 
-from htsweep import command_line, params
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
-from htsweep.errors import HtsweepError
-from htsweep.sweeps.columns import RESOURCE_COLUMNS
-from htsweep.sweeps.command_file import write_commands
-from htsweep.values import Command, Resources, check_run_count
+from htsweep.model import command_line, parameters
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import Command, Resources, check_run_count
+from htsweep.sweeps.command_file import RESOURCE_COLUMNS, write_commands
 
 Point = dict[str, Any]
 FalseFlag = Union[str, dict[str, str]]  # a template with {name}, or one for each switch
@@ -220,7 +219,7 @@ def _format_parameter(name: str, value: Any, style: str, false_flag: FalseFlag =
     if value is not False:
         return _format_option(flag, value)
     if not isinstance(false_flag, str):
-        false_flag = next((text for switch, text in false_flag.items() if params.is_same_name(switch, name)), "")
+        false_flag = next((text for switch, text in false_flag.items() if parameters.is_same_name(switch, name)), "")
     return false_flag.replace("{name}", flag.lstrip("-")).split()
 
 

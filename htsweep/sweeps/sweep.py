@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from htsweep.config.settings import Settings, matching
-from htsweep.sweeps.space import SearchSpace
-from htsweep.values import Command
+from htsweep.model.values import Command
+from htsweep.sweeps.search_space import SearchSpace
 
 validate_sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a valid folder name, and not LATEST")
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from htsweep import assets, params
-from htsweep.config import document
+from htsweep.config import yaml_document
+from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS
 from htsweep.config.project import Project
 from htsweep.config.schema import (
     boolean,
@@ -26,16 +26,17 @@ from htsweep.config.schema import (
     text,
 )
 from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings, read_command_line, read_settings
-from htsweep.config.wording import PROJECT_ONLY_KEYS
-from htsweep.errors import HtsweepError, closest_match, suggest
-from htsweep.progress import log
-from htsweep.sweeps import points
-from htsweep.sweeps.columns import RESOURCE_COLUMNS
+from htsweep.model import parameters
+from htsweep.model.errors import HtsweepError, closest_match, suggest
+from htsweep.model.values import Command, check_run_count
+from htsweep.sweeps import yaml_grid
+from htsweep.sweeps.command_file import RESOURCE_COLUMNS
 from htsweep.sweeps.grid import STYLES, Grid, to_command
-from htsweep.sweeps.points import GridSpec
-from htsweep.sweeps.space import Exclusion, Formula, SearchSpace
+from htsweep.sweeps.search_space import Exclusion, Formula, SearchSpace
 from htsweep.sweeps.sweep import SourceRuns, Sweep, validate_sweep_name
-from htsweep.values import Command, check_run_count
+from htsweep.sweeps.yaml_grid import GridSpec
+from htsweep.util import shipped_files
+from htsweep.util.console import log
 
 MeasuredSizes = Callable[[Command], Mapping[str, Any]]
 
@@ -84,9 +85,9 @@ class SweepDescription(GridSpec):
     """[Other runs to start from](#sources)."""
     join: tuple[GridSpec, ...] = key(list_of(section(GridSpec)), ())
     """More grids, each with its own `base_params`, `sweep_params`, `paired` and `random`."""
-    exclude: tuple[Exclusion, ...] = key(list_of(points.read_exclusion), ())
+    exclude: tuple[Exclusion, ...] = key(list_of(yaml_grid.read_exclusion), ())
     """Configurations to drop, by their values or by `when`, a Jinja template."""
-    derived: dict[str, Formula] = key(points.read_formulas, {})
+    derived: dict[str, Formula] = key(yaml_grid.read_formulas, {})
     """Parameters that Jinja templates compute from the others."""
 
 
@@ -94,7 +95,7 @@ def list_presets(project: Project) -> dict[str, Path]:
     """Return the presets in templates/, by name. The project's presets override the built-in ones."""
     return {
         path.stem: path
-        for root in (assets.root_folder(), project.root)
+        for root in (shipped_files.root_folder(), project.root)
         for path in sorted(root.glob("templates/*.yaml"))
     }
 
@@ -109,7 +110,7 @@ def _normalize_keys(table: Mapping[str, Any]) -> dict[str, Any]:
 def _apply_override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     """Apply one `-s` option. If it names no key, it sets a parameter: a list is swept, and a value is fixed."""
     if name.partition(".")[0] in (*key_readers(SweepDescription), *SETTING_KEYS):
-        return document.merge(table, document.nest_under(name, value))
+        return yaml_document.merge(table, yaml_document.nest_under(name, value))
     fixed = _flat_parameters(table, "base_params")
     swept = _flat_parameters(table, "sweep_params")
     parameters = [*fixed, *swept]
@@ -132,8 +133,8 @@ def refuse_ambiguous_options(project: Project, path: Path, options: Mapping[str,
     if not names:
         return
     for section_name, part in _parameter_tables(read_raw(project, path)):
-        for name, _, _ in points.flatten(part, section_name, ("gymnasium", *points.DISTRIBUTIONS)):
-            if option := next((other for other in names if params.is_same_name(other, name)), None):
+        for name, _, _ in yaml_grid.flatten(part, section_name, ("gymnasium", *yaml_grid.DISTRIBUTIONS)):
+            if option := next((other for other in names if parameters.is_same_name(other, name)), None):
                 as_setting = shlex.quote(f"settings.{option}={options[option]}")
                 as_parameter = shlex.quote(f"{section_name}.{name}={options[option]}")
                 raise HtsweepError(
@@ -151,9 +152,9 @@ def _parameter_tables(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         tables = [(name, part.get(name)) for name in ("sweep_params", "base_params", "derived")]
         tables += [("derived", pairs) for pairs in _as_list(part.get("paired"))]
         tables.append(("derived", random.get("params") if isinstance(random, Mapping) else None))
-        for section_name, parameters in tables:
-            if isinstance(parameters, dict):
-                yield section_name if part is table else "derived", parameters
+        for section_name, values in tables:
+            if isinstance(values, dict):
+                yield section_name if part is table else "derived", values
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -161,7 +162,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _flat_parameters(table: Mapping[str, Any], part: str) -> dict[str, Any]:
-    return {name: value for name, value, _ in points.flatten(table.get(part) or {}, part, ("gymnasium",))}
+    return {name: value for name, value, _ in yaml_grid.flatten(table.get(part) or {}, part, ("gymnasium",))}
 
 
 def _resolve_parameter_name(name: str, parameters: list[str]) -> str:
@@ -184,12 +185,12 @@ def _with_preset(project: Project, table: dict[str, Any]) -> dict[str, Any]:
         raise setting_error(
             template, "template", f"names {name!r}, which is not under templates/", suggest(name, available)
         )
-    return document.merge(_normalize_keys(document.load(available[name], f"templates/{name}.yaml")), table)
+    return yaml_document.merge(_normalize_keys(yaml_document.load(available[name], f"templates/{name}.yaml")), table)
 
 
 def read_raw(project: Project, path: Path) -> dict[str, Any]:
     """Return the file's keys merged over its preset's, without validating them."""
-    return _with_preset(project, document.load(path, project.display_path(path)))
+    return _with_preset(project, yaml_document.load(path, project.display_path(path)))
 
 
 def read_name(project: Project, path: Path) -> str:
@@ -201,7 +202,7 @@ def read_name(project: Project, path: Path) -> str:
 def read(project: Project, path: Path, overrides: Mapping[str, str], measured_sizes: MeasuredSizes) -> Sweep:
     """Read a YAML sweep. `measured_sizes` gives a command's sizes from `harvest`; sizes in the file override them."""
     display_name = project.display_path(path)
-    file_keys = _normalize_keys(document.load(path, display_name))
+    file_keys = _normalize_keys(yaml_document.load(path, display_name))
     table = _merge_layers(project, file_keys, overrides)
     _refuse_unknown_keys(table)
     sweep_keys, setting_keys = _split_keys(table)
@@ -211,7 +212,7 @@ def read(project: Project, path: Path, overrides: Mapping[str, str], measured_si
     seeds = _listed_seeds(description)
     if "nodes" in description.base_params:
         setting_keys["nodes"] = description.base_params["nodes"]
-    settings = read_settings(document.merge(project.settings.raw, setting_keys))
+    settings = read_settings(yaml_document.merge(project.settings.raw, setting_keys))
 
     parts = _grid_specs(description)
     runs = sum(part.size for part in parts)
@@ -234,7 +235,7 @@ def _merge_layers(project: Project, file_keys: dict[str, Any], overrides: Mappin
         file_keys = file_keys | {"template": overrides["template"]}
     table = _with_preset(project, file_keys)
     for name, value in overrides.items():
-        table = _apply_override(table, name, document.parse_option_value(name, value))
+        table = _apply_override(table, name, yaml_document.parse_option_value(name, value))
     return table
 
 
@@ -306,7 +307,7 @@ def _build_grid(description: SweepDescription, parts: list[GridSpec]) -> Grid:
     grid = Grid(tuple(point for part in parts for point in part.points()))
     grid = grid.derive(**description.derived)
     for exclusion in description.exclude:
-        grid = points.apply_exclusion(grid, exclusion)
+        grid = yaml_grid.apply_exclusion(grid, exclusion)
     return grid
 
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 import signal
 from typing import TYPE_CHECKING
 
-from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, installed, pipes, slot
-from .background import BackgroundWork
-from .context import AttemptContext, LaunchOptions, Worker
-from .ending import AttemptEnding, AttemptInterrupted
+from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS
+from .environment import installed_packages
 from .outbox import Outbox
-from .process import ProcessTree, signal_name
-from .progress import AttemptProgress
+from .runtime import machine, shell_failures
+from .runtime.attempt_state import AttemptEnding, AttemptInterrupted, AttemptProgress
+from .runtime.background_processes import BackgroundWork
+from .runtime.context import AttemptContext, LaunchOptions, Worker
+from .runtime.process import ProcessTree, signal_name
 from .steps import Step
 
 if TYPE_CHECKING:
-    from .saves import SaveDetector
+    from .outputs.checkpoints import SaveDetector
     from .spec import RunSpec, StepSpec
 
 MAX_IDLE_CHECKPOINTS = 5
@@ -77,7 +78,7 @@ class RunAttempt:
         return True
 
     def _count_memory_kills(self) -> int:
-        return slot.count_memory_kills() if self.header["own_cgroup"] else 0
+        return machine.count_memory_kills() if self.header["own_cgroup"] else 0
 
     def _check_steps(self) -> None:
         for step in self.steps:
@@ -88,13 +89,13 @@ class RunAttempt:
         # If nothing was saved in an interval, it was too short, so the next one is twice as long.
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
         argv = self.launch.add_resume_args(context.run["argv"])
-        self.progress.packages = self.progress.packages or installed.packages_for_run(
+        self.progress.packages = self.progress.packages or installed_packages.packages_for_run(
             self.launch.variables(), argv[0], self.launch.cwd, context.sandbox.root, self.header["python"]
         )
-        argv, variables = pipes.install_traps(argv, self.launch.cwd, self.launch.variables())
+        argv, variables = shell_failures.install_traps(argv, self.launch.cwd, self.launch.variables())
         tree = context.start(argv, self.launch.with_variables(variables), context.outbox.logs)
         self.command_started = True
-        background = BackgroundWork(context, tree, lambda: pipes.jobs_started(variables))
+        background = BackgroundWork(context, tree, lambda: shell_failures.jobs_started(variables))
         try:
             status = context.wait(tree, interval, background.has_ended)
         except AttemptInterrupted:
@@ -102,7 +103,7 @@ class RunAttempt:
             raise
         where = ""
         if status == 0:
-            status, where = background.find_failure() or pipes.find_failure(variables) or (0, "")
+            status, where = background.find_failure() or shell_failures.find_failure(variables) or (0, "")
         if status is None or status == EXIT_CHECKPOINT:
             self._stop_for_checkpoint(tree)
             return AttemptEnding(EXIT_CHECKPOINT, exit_code=status)
@@ -112,7 +113,7 @@ class RunAttempt:
     def _record_interruption(self, tree: ProcessTree) -> None:
         worker, self._interrupted_command = self.context.worker, tree
         if self.header["scheduler_checkpoints"] and (worker.signals.stopping or worker.time_is_up):
-            from .saves import SaveDetector
+            from .outputs.checkpoints import SaveDetector
 
             self._save_detector = SaveDetector(
                 worker.sandbox, worker.signals.stopped_at if worker.signals.all_were_signalled else None
@@ -135,7 +136,7 @@ class RunAttempt:
                 step.finish()
 
     def _record_checkpoint(self) -> None:
-        from . import stretches
+        from .outputs import metric_segments
 
         progress, sandbox, limit = self.progress, self.context.sandbox, self.header["max_checkpoints"]
         before = progress.saved or sandbox.initial_stamps
@@ -148,7 +149,7 @@ class RunAttempt:
             raise AttemptInterrupted("crash", problem)
         if progress.checkpoints > limit:
             raise AttemptInterrupted("crash", f"made more than {limit} checkpoints, which is recovery.max_checkpoints")
-        stretches.save_segment(sandbox.changed_files(progress.saved), progress)
+        metric_segments.save_segment(sandbox.changed_files(progress.saved), progress)
 
     def _clean_up(self) -> None:
         context, worker = self.context, self.context.worker
@@ -162,7 +163,7 @@ class RunAttempt:
 def _create_step(context: AttemptContext, spec: StepSpec) -> Step:
     """Create the step for a spec. A job imports only the steps that it uses."""
     if spec["kind"] == "unpack":
-        from .steps.unpack import UnpackStep
+        from .steps.unpack_inputs import UnpackStep
 
         return UnpackStep(context, spec)
     if spec["kind"] == "setup":
@@ -170,11 +171,11 @@ def _create_step(context: AttemptContext, spec: StepSpec) -> Step:
 
         return SetupStep(context, spec)
     if spec["kind"] == "leftovers":
-        from .steps.leftovers import LeftoverCheckStep
+        from .steps.check_leftover_files import LeftoverCheckStep
 
         return LeftoverCheckStep(context, spec)
     if spec["kind"] == "pick":
-        from .steps.pick import FindCheckpointStep
+        from .steps.find_checkpoint import FindCheckpointStep
 
         return FindCheckpointStep(context, spec)
     if spec["kind"] == "resume":
@@ -182,7 +183,7 @@ def _create_step(context: AttemptContext, spec: StepSpec) -> Step:
 
         return ResumeStep(context, spec)
     if spec["kind"] == "live":
-        from .steps.live import ProgressReportStep
+        from .steps.report_progress import ProgressReportStep
 
         return ProgressReportStep(context, spec)
     if spec["kind"] == "service":
@@ -190,14 +191,14 @@ def _create_step(context: AttemptContext, spec: StepSpec) -> Step:
 
         return ServiceStep(context, spec)
     if spec["kind"] == "serve":
-        from .steps.serve import ServeStep
+        from .steps.service import ServeStep
 
         return ServeStep(context, spec)
     if spec["kind"] == "follow_up":
         from .steps.follow_up import FollowUpStep
 
         return FollowUpStep(context, spec)
-    from .steps.nodes import LeadNodeStep, PeerNodeStep
+    from .steps.multi_node import LeadNodeStep, PeerNodeStep
 
     return PeerNodeStep(context, spec) if context.worker.rank else LeadNodeStep(context, spec)
 

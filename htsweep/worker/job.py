@@ -21,16 +21,14 @@ from . import (
     MACHINE_ERROR_EXITS,
     OUTBOX,
     UNFINISHED_EXITS,
-    folders,
-    home,
-    report,
-    slot,
+    filesystem,
+    write_outcome,
 )
 from .attempt import RunAttempt
-from .context import Worker
-from .ending import AttemptEnding
 from .outbox import Outbox
-from .progress import AttemptProgress, JobProgress
+from .runtime import machine, report_channel
+from .runtime.attempt_state import AttemptEnding, AttemptProgress, JobProgress
+from .runtime.context import Worker
 
 if TYPE_CHECKING:
     from .spec import JobHeader, RunSpec
@@ -50,7 +48,7 @@ def read_job(file: str, index: int) -> tuple[JobHeader, list[RunSpec]]:
 
 def execute_job(worker: Worker, runs: list[RunSpec]) -> int:
     """Execute the job's runs that have not finished yet, and return the job's exit status."""
-    worker.channel = home.create_channel(worker.header, int(worker.job_args[1]))
+    worker.channel = report_channel.create_channel(worker.header, int(worker.job_args[1]))
     state = _restore_state(worker, runs)
     for run in runs[len(state.statuses) :]:
         if worker.signals.stopping:
@@ -59,8 +57,8 @@ def execute_job(worker: Worker, runs: list[RunSpec]) -> int:
         if worker.has_made_progress and worker.time_is_up:
             return EXIT_RESTART
         # A pool may notice excess memory only after the next run has started. That run must not get the blame.
-        if len(runs) > 1 and state.peak <= slot.slot_memory():
-            slot.log_run_start(run["run"])
+        if len(runs) > 1 and state.peak <= machine.slot_memory():
+            machine.log_run_start(run["run"])
         is_wanted = run["run"] not in worker.cancelled_runs()
         status = _execute_run(worker, run, state) if is_wanted else EXIT_GIVE_UP
         if status in UNFINISHED_EXITS:
@@ -91,7 +89,7 @@ def _restore_state(worker: Worker, runs: list[RunSpec]) -> JobProgress:
         for run in runs[: len(returned)]:
             Outbox(OUTBOX, worker.header["batch"], run["run"]).discard()
         if len(returned) >= len(state.statuses):
-            folders.remove(f"{OUTBOX}/{worker.channel.statuses_file}")
+            filesystem.remove(f"{OUTBOX}/{worker.channel.statuses_file}")
     if len(returned) > len(state.statuses):
         state = JobProgress()
         state.statuses = returned
@@ -126,7 +124,7 @@ def _execute_run(worker: Worker, run: RunSpec, state: JobProgress) -> int:
         if state.progress is None:
             state.progress = AttemptProgress()
             outbox.clear_logs()
-        with slot.expose_logs(outbox.logs):
+        with machine.expose_logs(outbox.logs):
             attempt = RunAttempt(worker, run, outbox, state.progress)
             ending = attempt.execute()
         if ending.status == EXIT_CHECKPOINT:
@@ -134,12 +132,12 @@ def _execute_run(worker: Worker, run: RunSpec, state: JobProgress) -> int:
                 return EXIT_CHECKPOINT
             continue
         if _save_for_restart(worker, attempt, ending, state):
-            report.write_results(attempt, ending, state.tries + 1)  # in case no other start comes
+            write_outcome.write_results(attempt, ending, state.tries + 1)  # in case no other start comes
             return EXIT_RESTART
         state.peak = max(state.peak, state.progress.peak)
         state.progress = None
         state.tries += 1
-        outcome, status = report.write_results(attempt, ending, state.tries)
+        outcome, status = write_outcome.write_results(attempt, ending, state.tries)
         for step in attempt.steps:
             step.deliver(outcome, status)
         worker.sandbox.mark_used()
@@ -191,11 +189,11 @@ def _serve_jobs(worker: Worker) -> None:
 def main() -> int:
     file, index = sys.argv[1:3]
     if file in ("pack", "pip"):
-        from . import packages
+        from .environment import build
 
-        return packages.run_pip(*sys.argv[2:]) if file == "pip" else packages.pack_folder(*sys.argv[2:])
+        return build.run_pip(*sys.argv[2:]) if file == "pip" else build.pack_folder(*sys.argv[2:])
     if file == "build":
-        from . import build
+        from .environment import build
 
         return build.build_environment(*sys.argv[2:])
     header, runs = read_job(file, int(index) if index.isdigit() else 0)
@@ -203,9 +201,9 @@ def main() -> int:
         os.umask(0o077)
     worker = Worker(header)
     if index == "shell":
-        from . import shell
+        from . import interactive_shell
 
-        shell.open_shell(worker, runs[0])
+        interactive_shell.open_shell(worker, runs[0])
     elif index == "-":
         _serve_jobs(worker)
     else:

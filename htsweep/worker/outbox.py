@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from . import logs, permissions
-from .pack import pack
+from . import filesystem, logs
+from .tarball import pack
 
 if TYPE_CHECKING:
     from .spec import Outcome
@@ -89,7 +89,7 @@ class Outbox:
         plain_folder = os.path.dirname(self.logs[0])  # the program's own results/ may be deleted or unreadable
         entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
         several = len(files) > 1  # exact times are needed to find the newest file
-        draft, mode = self.tarball + ".part", permissions.widest_mode(files.values(), self.tarball)
+        draft, mode = self.tarball + ".part", filesystem.widest_mode(files.values(), self.tarball)
         size = pack(
             entries, draft, comment=STAMP_PREFIX + stamp, exact=several, note=note, mode=mode, checksums=checksums
         )

@@ -10,23 +10,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from htsweep.backends import job_files, remote
-from htsweep.backends.azure.account import AzureAccount, convert_errors
-from htsweep.backends.azure.options import choose_vm_size, from_doodad, read_options
-from htsweep.backends.azure.requests import (
+from htsweep.backends import job_files, object_storage
+from htsweep.backends.azure.batch_api import (
     PLAN_FILE,
+    AzureAccount,
     AzureJobPlan,
     blob_name,
+    convert_errors,
     input_blobs,
     job_id,
     job_request,
     task_requests,
 )
+from htsweep.backends.azure.options import choose_vm_size, from_doodad, read_options
 from htsweep.backends.base import TAIL_BYTES, BatchState, JobState
-from htsweep.errors import CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
-from htsweep.progress import progress_bar
+from htsweep.model.errors import CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
 from htsweep.store import records
 from htsweep.store.batch import Batch, Receipt
+from htsweep.util.console import progress_bar
 from htsweep.worker.outbox import log_name
 
 
@@ -70,14 +71,14 @@ def _make_plan(batch: Batch) -> AzureJobPlan:
         )
     return AzureJobPlan(
         job=job_id(batch),
-        task_timeout=remote.job_time_limit(batch, config.task_timeout, "azure.task_timeout"),
-        image=remote.image_name(batch, config.image, "azure.image"),
+        task_timeout=object_storage.job_time_limit(batch, config.task_timeout, "azure.task_timeout"),
+        image=object_storage.image_name(batch, config.image, "azure.image"),
         vm_size=choose_vm_size(batch, config),
         nodes=min(len(batch.jobs), settings.max_parallel or config.max_nodes, config.max_nodes),
     )
 
 
-class AzureBackend(remote.ObjectStorageBackend):
+class AzureBackend(object_storage.ObjectStorageBackend):
     settings_section = "azure"
 
     def __init__(self) -> None:
@@ -90,7 +91,7 @@ class AzureBackend(remote.ObjectStorageBackend):
 
     def render(self, batch: Batch) -> dict[str, str]:
         plan = _make_plan(batch)
-        features = remote.scheduler_features(batch, plan.task_timeout, batch.settings.secrets)
+        features = object_storage.scheduler_features(batch, plan.task_timeout, batch.settings.secrets)
         return {PLAN_FILE: records.to_json(plan, indent=1), **job_files.render(batch, features)}
 
     def submit(self, batch: Batch) -> Receipt:

@@ -9,9 +9,9 @@ from typing import Any
 
 from htsweep.config.schema import boolean, choice, dict_of, duration, key, positive, read_dataclass, text
 from htsweep.config.settings import matching
-from htsweep.errors import HtsweepError
-from htsweep.progress import log
+from htsweep.model.errors import HtsweepError
 from htsweep.store.batch import Batch
+from htsweep.util.console import log
 
 _T4 = ((4, 28, 176, 1), (8, 56, 352, 1), (16, 110, 352, 1), (64, 440, 2816, 4))
 # By GPU model, smallest first: (name, vCPUs, memory in GB, temporary disk in GB, GPUs)

@@ -8,17 +8,17 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from htsweep.backends.base import HELD_FOR_DISK_SPACE, TAIL_BYTES, Backend, BatchState, scheduler_job_name
-from htsweep.backends.condor import by_hand, events, home, submit_file, tools
-from htsweep.backends.condor.cluster import DISK_SPACE_STATUS, JobCluster
-from htsweep.backends.condor.policy import HELD, IDLE
-from htsweep.backends.condor.waiting import ControllerDag
-from htsweep.config import site
+from htsweep.backends.condor import commands, doctor_and_shell, event_log, results_link, submit_file
+from htsweep.backends.condor.controller_dag import ControllerDag
+from htsweep.backends.condor.job_cluster import DISK_SPACE_STATUS, JobCluster
+from htsweep.backends.condor.retry_policy import HELD, IDLE
+from htsweep.config import site_profile
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.errors import CheckResult, SchedulerError, SchedulerNoAnswer
-from htsweep.store import digests, owner
+from htsweep.model.errors import CheckResult, SchedulerError, SchedulerNoAnswer
+from htsweep.model.values import RunRequest, unique_commands
+from htsweep.store import lease, progress_reports
 from htsweep.store.batch import Batch, Receipt
-from htsweep.values import RunRequest, unique_commands
 from htsweep.worker import MAX_REPORT_BYTES, PROGRESS_FILE
 
 QueueListing = dict[str, dict[int, str]]  # JobStatus by batch token and ProcId; -1 stands for the cluster itself
@@ -37,7 +37,7 @@ def _query_queue(clusters: Sequence[JobCluster]) -> QueueListing:
     command = ["condor_q", *factory_flags, "-constraint", f'stringListMember(HtsweepBatch, "{tokens}")']
     timeout = max(cluster.batch.settings.scheduler_timeout for cluster in clusters)
     status = f'ifThenElse({_IS_HELD_FOR_DISK_SPACE}, "{DISK_SPACE_STATUS}", JobStatus)'
-    output = tools.call([*command, "-af", "HtsweepBatch", "ProcId", status], timeout)
+    output = commands.call([*command, "-af", "HtsweepBatch", "ProcId", status], timeout)
     queue: QueueListing = {}
     for token, process, status in re.findall(r"^(\w+) (\w+) (\w+)$", output, re.M):
         queue.setdefault(token, {})[int(process) if process.isdigit() else -1] = status
@@ -84,7 +84,7 @@ class CondorBackend(Backend):
 
     def resolve_settings(self, project: Project, settings: Settings) -> Settings:
         """Store the staging folder as it is found now, because DAGMan and other later processes lack $STAGING."""
-        folder = site.load(project, settings).staging
+        folder = site_profile.load(project, settings).staging
         is_in_project = Path(folder).is_relative_to(project.root)
         return settings if is_in_project or not os.path.isdir(folder) else settings.with_overrides({"staging": folder})
 
@@ -97,7 +97,7 @@ class CondorBackend(Backend):
         """
         if settings.nodes > 1:  # the parallel universe schedules a whole cluster as one unit
             return [[run] for run in runs]
-        profile = site.load(project, settings)
+        profile = site_profile.load(project, settings)
         kinds = {}  # by id(command), which is much faster than hashing the command of every run
         for command in unique_commands(command for command, _ in runs):
             kinds[id(command)] = (command.resources.gpus, profile.job_length(settings, command))
@@ -113,14 +113,14 @@ class CondorBackend(Backend):
         cluster = self._cluster(batch)
         command, folder = cluster.prepare()
         try:
-            output = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, lease_folder=batch.folder)
+            output = commands.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, lease_folder=batch.folder)
         except SchedulerNoAnswer:
             raise
         except SchedulerError as error:
             # Only a failed commit can leave jobs in the queue, so check the queue in that case.
             if "commit" in str(error) and _may_be_queued(cluster):
                 raise SchedulerNoAnswer(str(error)) from None
-            home.remove_link(batch)
+            results_link.remove_link(batch)
             raise
         match = re.search(r"(?:^|cluster )(\d+)\.", output, re.M)
         return Receipt(cluster=int(match[1]) if match else None)
@@ -129,10 +129,10 @@ class CondorBackend(Backend):
         same_name = f'HtsweepBatch isnt undefined && JobBatchName == "{scheduler_job_name(batch)}"'
         command = ["condor_q", "-constraint", same_name, "-af", "ClusterId", "Out", "Iwd"]
         try:
-            output = tools.call(command, batch.settings.scheduler_timeout)
+            output = commands.call(command, batch.settings.scheduler_timeout)
         except SchedulerError:  # the submission will fail in the same way and report the error
             return
-        yield from home.handle_orphaned_jobs(batch, re.findall(r"^(\d+) (\S+) (.*)$", output, re.M))
+        yield from results_link.handle_orphaned_jobs(batch, re.findall(r"^(\d+) (\S+) (.*)$", output, re.M))
 
     def poll(self, batches: Sequence[Batch], query_scheduler: bool) -> list[BatchState]:
         clusters = [self._cluster(batch) for batch in batches]
@@ -140,7 +140,7 @@ class CondorBackend(Backend):
             cluster.log.read_new_events()
         unfinished = [cluster for cluster in clusters if query_scheduler and cluster.is_unfinished]
         to_query = [cluster for cluster in unfinished if cluster.is_in_this_queue]
-        submitting = [cluster for cluster in to_query if owner.is_held(cluster.batch.folder)]
+        submitting = [cluster for cluster in to_query if lease.is_held(cluster.batch.folder)]
         queue, query_error = {}, ""
         try:
             queue = _sync_with_queue(to_query, submitting)
@@ -160,7 +160,7 @@ class CondorBackend(Backend):
         if cluster.is_unfinished:
             cluster.log.save_bookmark()
         else:
-            home.remove_link(batch)
+            results_link.remove_link(batch)
             cluster.delete_checkpoints()
         return state
 
@@ -172,10 +172,10 @@ class CondorBackend(Backend):
         """
         self._run_on_jobs(["condor_rm"], batch, None if whole_batch else jobs)
         still_running = (job for job, runs in enumerate(batch.jobs) if len(runs) > 1 and job not in jobs)
-        return {*jobs, *(job for job in still_running if digests.has_reported(batch, job))}
+        return {*jobs, *(job for job in still_running if progress_reports.has_reported(batch, job))}
 
     def job_starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
-        return events.read_job_starts(batch.folder / "events.log")
+        return event_log.read_job_starts(batch.folder / "events.log")
 
     def kill_now(self, batch: Batch, jobs: Collection[int]) -> None:
         self._run_on_jobs(["condor_vacate_job", "-fast"], batch, jobs)
@@ -204,21 +204,21 @@ class CondorBackend(Backend):
             _run_with_constraint(command, f"{constraint} && member(ProcId, {{{ids}}})", batch)
 
     def render_shell(self, batch: Batch) -> dict[str, str]:
-        by_hand.check_shell_support(batch)
+        doctor_and_shell.check_shell_support(batch)
         return submit_file.render_interactive(batch)
 
     def open_shell(self, batch: Batch) -> None:
-        by_hand.open_shell(batch)
+        doctor_and_shell.open_shell(batch)
 
     def check(self, batch: Batch) -> Iterable[CheckResult]:
-        return by_hand.check_pool(batch)
+        return doctor_and_shell.check_pool(batch)
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         log = self._cluster(batch).log
         log.read_new_events()
         stream_flags = ["-no-stdout", "-stderr"] if stream == "err" else []
         command = ["condor_tail", "-maxbytes", str(TAIL_BYTES), *stream_flags, f"{log.cluster}.{job}"]
-        return tools.call(command, batch.settings.scheduler_timeout)
+        return commands.call(command, batch.settings.scheduler_timeout)
 
     def fetch_progress(self, batch: Batch, job: int) -> bytes:
         cluster = self._cluster(batch)
@@ -234,13 +234,13 @@ class CondorBackend(Backend):
             f"{cluster.log.cluster}.{job}",
             PROGRESS_FILE,
         ]
-        return tools.call(command, PROGRESS_TIMEOUT).encode()
+        return commands.call(command, PROGRESS_TIMEOUT).encode()
 
 
 def _run_with_constraint(command: list[str], constraint: str, batch: Batch) -> None:
     """Run a command on the jobs that match a constraint. It is not an error if none match."""
     try:
-        tools.call([*command, "-constraint", constraint], batch.settings.scheduler_timeout)
+        commands.call([*command, "-constraint", constraint], batch.settings.scheduler_timeout)
     except SchedulerError as error:
         if not re.search(r"Couldn't find/|no jobs", str(error), re.I):
             raise

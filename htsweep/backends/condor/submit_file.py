@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from htsweep import units
 from htsweep.backends import job_files
 from htsweep.backends.base import scheduler_job_name
-from htsweep.backends.condor import home, policy, tools
-from htsweep.config import site as sites
-from htsweep.config.site import SiteProfile
-from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.names import UNPUSHED_PREFIX
+from htsweep.backends.condor import commands, results_link, retry_policy
+from htsweep.config import site_profile
+from htsweep.config.site_profile import SiteProfile
+from htsweep.model import units
+from htsweep.model.constants import UNPUSHED_PREFIX
+from htsweep.model.errors import HtsweepError, SchedulerError
+from htsweep.model.values import Command, Resources
 from htsweep.store.batch import Batch, Payload, StagedFile
-from htsweep.values import Command, Resources
 from htsweep.worker import EXIT_CHECKPOINT, OUTBOX, PROGRESS_FILE
 from htsweep.worker.outbox import checkpoint_name, job_statuses_name
 from htsweep.worker.spec import LargeResults
@@ -59,7 +59,7 @@ def outbox_folders(batch: Batch) -> list[str]:
 @cache
 def _access_point() -> str:
     try:
-        return tools.call(["condor_config_val", "FULL_HOSTNAME"], 10).strip()
+        return commands.call(["condor_config_val", "FULL_HOSTNAME"], 10).strip()
     except SchedulerError:
         return ""
 
@@ -86,7 +86,7 @@ def _input_source(batch: Batch, site: SiteProfile, file: StagedFile) -> tuple[st
 
 def _refuse_protected(key: str) -> None:
     for pattern, instead in PROTECTED_KEYS.items():
-        if re.fullmatch(pattern, sites.normalize_submit_key(key)):
+        if re.fullmatch(pattern, site_profile.normalize_submit_key(key)):
             raise HtsweepError(f"the submit key {key} is set by htsweep", f"use {instead}" if instead else "remove it")
 
 
@@ -102,7 +102,7 @@ def _platform_requirements(payload: Payload) -> Iterator[str]:
 def requirements_and_keys(batch: Batch, command: Command) -> tuple[list[str], dict[str, str]]:
     """Return a command's machine requirements and its other submit keys, from the site profile and the settings."""
     settings = batch.settings
-    site = sites.load(batch.project, settings)
+    site = site_profile.load(batch.project, settings)
     staged = (*batch.payload.files, *batch.payload.own.values())
     requirements = [*(_input_source(batch, site, file)[1] for file in staged), *_platform_requirements(batch.payload)]
     if settings.stage_results_above:
@@ -114,7 +114,7 @@ def requirements_and_keys(batch: Batch, command: Command) -> tuple[list[str], di
     keys = {}
     for key, value in pairs:
         _refuse_protected(key)
-        if sites.is_requirements_key(key):
+        if site_profile.is_requirements_key(key):
             requirements.append(value)
         else:
             keys[key] = value
@@ -138,7 +138,7 @@ class _SubmitFile:
         folder = os.path.realpath(batch.results)
         if re.search(r'\$\w*\(|["\n]', folder):
             raise HtsweepError(f"HTCondor cannot work in {folder}", "move the project to a path without quotes or $(")
-        site = sites.load(batch.project, batch.settings)
+        site = site_profile.load(batch.project, batch.settings)
         paths = {file.role: _input_source(batch, site, file)[0] for file in batch.payload.files}
         keys: dict[str, object] = {}
         if batch.payload.image.startswith(UNPUSHED_PREFIX):
@@ -269,12 +269,12 @@ def render(batch: Batch) -> dict[str, str]:
         report_route="chirp",
         max_grace=settings.grace,
     )
-    draft.keys["initialdir"] = home.link_path(batch)
+    draft.keys["initialdir"] = results_link.link_path(batch)
     text = draft.render(
         draft.paths.pop("job"),
-        policy.submit_keys(settings, retries=0 if packed else settings.retries),
+        retry_policy.submit_keys(settings, retries=0 if packed else settings.retries),
         f"queue {','.join(draft.columns)} from {draft.records_folder}/{ITEMS_FILE}",
-        policy.avoid_failed_machines(settings, _access_point()),
+        retry_policy.avoid_failed_machines(settings, _access_point()),
     )
     return {
         SUBMIT_FILE: text,

@@ -11,15 +11,15 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from htsweep.backends import remote
+from htsweep.backends import object_storage
 from htsweep.backends.base import BatchState, JobState
-from htsweep.backends.osmo import client, sending, workflow
-from htsweep.backends.osmo.sending import WorkflowSubmission
-from htsweep.errors import CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
-from htsweep.progress import log, progress_bar
+from htsweep.backends.osmo import client, workflow
+from htsweep.backends.osmo.client import WorkflowSubmission
+from htsweep.model.errors import CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
+from htsweep.model.units import plural
+from htsweep.model.values import ACTIVE_STATES
 from htsweep.store.batch import Batch, Receipt
-from htsweep.units import plural
-from htsweep.values import ACTIVE_STATES
+from htsweep.util.console import log, progress_bar
 
 MAX_IDS_SHOWN = 5  # workflow ids that `submit` prints
 
@@ -75,7 +75,7 @@ def _submit_next(batch: Batch, workflows: list[WorkflowSubmission], state: Batch
             free_slots -= len(submission.jobs)
             if free_slots < 0:
                 return
-            sending.submit_workflow(batch, submission)
+            client.submit_workflow(batch, submission)
 
 
 def _pending_note(count: int) -> str:
@@ -87,8 +87,8 @@ def _upload(batch: Batch, workflows: list[WorkflowSubmission]) -> None:
     config = workflow.read_options(batch)
     client.check_bucket(config.bucket)
     for submission in progress_bar(workflows, description="validating", unit="workflow"):
-        client.call("workflow", "validate", submission.file, *sending.pool_flags(config))
-    for file in remote.shared_files(batch):
+        client.call("workflow", "validate", submission.file, *client.pool_flags(config))
+    for file in object_storage.shared_files(batch):
         client.upload(workflow.file_url(config, file.name), batch.project.root / file.path, skip_if_present=True)
     for job in range(len(batch.jobs)):
         for path in batch.per_job_files(job):
@@ -96,14 +96,14 @@ def _upload(batch: Batch, workflows: list[WorkflowSubmission]) -> None:
     client.upload(workflow.batch_url(batch, config, "control"), batch.folder / "cancelled.json")
 
 
-class OsmoBackend(remote.ObjectStorageBackend):
+class OsmoBackend(object_storage.ObjectStorageBackend):
     settings_section = "osmo"
 
     def render(self, batch: Batch) -> dict[str, str]:
         return workflow.render(batch)
 
     def submit(self, batch: Batch) -> Receipt:
-        workflows = sending.resolve_submissions(batch)
+        workflows = client.resolve_submissions(batch)
         try:
             _upload(batch, workflows)
         except SchedulerNoAnswer as error:  # no workflow exists yet, so the batch is certainly not submitted
@@ -125,7 +125,7 @@ class OsmoBackend(remote.ObjectStorageBackend):
             return BatchState(JobState("new"))
         state = BatchState(JobState("queued"), dict(downloaded))
         cancelled, pending = batch.cancelled_runs(), 0
-        for submission in sending.resolve_submissions(batch):
+        for submission in client.resolve_submissions(batch):
             if downloaded.keys() >= set(submission.jobs):
                 continue
             if submission.id:
@@ -140,8 +140,8 @@ class OsmoBackend(remote.ObjectStorageBackend):
         return state
 
     def submit_pending(self, batch: Batch, state: BatchState) -> None:
-        workflows = sending.resolve_submissions(batch)
-        sending.write_receipts(batch, workflows)
+        workflows = client.resolve_submissions(batch)
+        client.write_receipts(batch, workflows)
         _submit_next(batch, workflows, state)
 
     def _query_workflow(self, batch: Batch, workflow_id: str, jobs: list[int], state: BatchState) -> None:
@@ -152,7 +152,7 @@ class OsmoBackend(remote.ObjectStorageBackend):
             lead = workflow.lead_task_name(job)
             state.jobs[job] = _group_to_job_state(groups.get(lead, [{"name": lead, "status": response["status"]}]))
         granted_seconds = response.get("exec_timeout")
-        if granted_seconds and granted_seconds < sending.read_plan(batch).exec_timeout:
+        if granted_seconds and granted_seconds < client.read_plan(batch).exec_timeout:
             note = f"the pool stops runs after {granted_seconds:g} s; lower osmo.exec_timeout to keep partial results"
             state.notes.append(note)
 
@@ -162,10 +162,10 @@ class OsmoBackend(remote.ObjectStorageBackend):
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole_batch: bool) -> Collection[int]:
         """Cancel each workflow that has no other unfinished job. OSMO cannot cancel part of a workflow."""
-        workflows = sending.resolve_submissions(batch)
-        cancelled_or_done = {*jobs, *remote.downloaded_jobs(batch)}
+        workflows = client.resolve_submissions(batch)
+        cancelled_or_done = {*jobs, *object_storage.downloaded_jobs(batch)}
         kept = []
-        sending.write_receipts(batch, workflows)
+        client.write_receipts(batch, workflows)
         for submission in workflows:
             if submission.id and not set(jobs).isdisjoint(submission.jobs):
                 if cancelled_or_done >= set(submission.jobs):
@@ -180,7 +180,7 @@ class OsmoBackend(remote.ObjectStorageBackend):
         return set(jobs).difference(*(submission.jobs for submission in kept))
 
     def scheduler_ids(self, batch: Batch) -> dict[str, list[int]]:
-        return {submission.id: submission.jobs for submission in sending.read_submissions(batch) if submission.id}
+        return {submission.id: submission.jobs for submission in client.read_submissions(batch) if submission.id}
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         return "OSMO returns a run's logs when it ends.\n" if stream == "out" else None
@@ -193,7 +193,7 @@ class OsmoBackend(remote.ObjectStorageBackend):
             with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
                 file.write(self.render(batch)["workflow-0.yaml"])
                 file.flush()
-                client.call("workflow", "validate", file.name, *sending.pool_flags(config))
+                client.call("workflow", "validate", file.name, *client.pool_flags(config))
             yield CheckResult("ok", "OSMO accepts the workflow")
         except HtsweepError as error:
             fix = "fix `osmo` in htsweep.yaml, or log in" if "doctor" in error.hint else error.hint

@@ -11,10 +11,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from htsweep.backends import job_files, remote
+from htsweep.backends import job_files, object_storage
 from htsweep.config.schema import choice, dict_of, duration, key, positive, read_dataclass
 from htsweep.config.settings import matching, simple_name, variable_name
-from htsweep.errors import HtsweepError
+from htsweep.model.errors import HtsweepError
 from htsweep.store import harvest, records
 from htsweep.store.batch import Batch
 from htsweep.worker import spec
@@ -144,7 +144,7 @@ def _group_tasks(batch: Batch, job: int, header: spec.JobHeader) -> list[_GroupT
 
 def _template_tasks(batch: Batch, config: OsmoOptions, job: int, header: spec.JobHeader) -> list[dict[str, Any]]:
     """Return the tasks of a job's group, in the form that the workflow template expects."""
-    inputs = [file_url(config, file.name) for file in remote.shared_files(batch)]
+    inputs = [file_url(config, file.name) for file in object_storage.shared_files(batch)]
     inputs.append(batch_url(batch, config, "control"))
     if batch.per_job_files(job):
         inputs.append(batch_url(batch, config, f"source/{job}"))
@@ -194,9 +194,11 @@ def _split_into_workflows(batch: Batch, config: OsmoOptions) -> list[list[int]]:
 
 def render(batch: Batch) -> dict[str, str]:
     config = read_options(batch)
-    image = remote.image_name(batch, config.image, "osmo.image")
-    limit = remote.job_time_limit(batch, config.exec_timeout, "osmo.exec_timeout")
-    header = job_files.make_header(batch, remote.scheduler_features(batch, limit, _secret_variables(batch, config)))
+    image = object_storage.image_name(batch, config.image, "osmo.image")
+    limit = object_storage.job_time_limit(batch, config.exec_timeout, "osmo.exec_timeout")
+    header = job_files.make_header(
+        batch, object_storage.scheduler_features(batch, limit, _secret_variables(batch, config))
+    )
     stem = re.sub(r"[^a-z0-9]+", "-", batch.sweep.lower())[:24].strip("-") or "sweep"
     plan, files = [], {}
     for index, jobs in enumerate(_split_into_workflows(batch, config)):

@@ -8,17 +8,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from htsweep.backends.base import HELD_FOR_DISK_SPACE, Backend, BatchState
-from htsweep.backends.slurm import by_hand, terms, tools, waking
-from htsweep.backends.slurm.arrays import JobArray
-from htsweep.backends.slurm.sending import ArraySubmitter
-from htsweep.backends.slurm.standing import BatchMonitor, WaitingBatchMonitor
-from htsweep.backends.slurm.tasks import parse_log
-from htsweep.backends.slurm.terms import ArrayRequest
-from htsweep.backends.slurm.tools import JobLimitReached, RequestRefused
-from htsweep.backends.slurm.watching import QueueSnapshot
-from htsweep.errors import BatchPartlyRefused, CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
-from htsweep.progress import log
+from htsweep.backends.slurm import commands, controller_job, doctor_and_shell, sbatch_plan
+from htsweep.backends.slurm.batch_state import BatchMonitor, QueueSnapshot, WaitingBatchMonitor
+from htsweep.backends.slurm.commands import JobLimitReached, RequestRefused
+from htsweep.backends.slurm.job_arrays import ArraySubmitter, JobArray
+from htsweep.backends.slurm.sbatch_plan import ArrayRequest
+from htsweep.backends.slurm.task_state import parse_log
+from htsweep.model.errors import BatchPartlyRefused, CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
 from htsweep.store.batch import Batch, Receipt
+from htsweep.util.console import log
 
 MAX_TASKS_PER_CALL = 1000
 
@@ -39,13 +37,13 @@ class SlurmBackend(Backend):
         return self._monitors[batch.token]
 
     def render(self, batch: Batch) -> dict[str, str]:
-        for result in by_hand.check_inputs(batch):
+        for result in doctor_and_shell.check_inputs(batch):
             raise HtsweepError(result.text, result.fix)
-        return terms.render(batch)
+        return sbatch_plan.render(batch)
 
     def submit(self, batch: Batch) -> Receipt:
         if batch.waits:
-            return Receipt(job=waking.start(batch))
+            return Receipt(job=controller_job.start(batch))
         controller_warning = _start_controller(batch)  # first, before the arrays use up the user's limit on queued jobs
         sender = ArraySubmitter(batch)
         try:
@@ -74,10 +72,10 @@ class SlurmBackend(Backend):
     def _why_unreachable(self, batch: Batch) -> str:
         """Return why the batch's queue cannot be queried from this machine, or "" if it can."""
         try:
-            self._cluster_name = self._cluster_name or tools.query_cluster(batch.settings.scheduler_timeout).name
+            self._cluster_name = self._cluster_name or commands.query_cluster(batch.settings.scheduler_timeout).name
         except SchedulerError as error:
             return str(error)
-        cluster = terms.read_plan(batch).cluster
+        cluster = sbatch_plan.read_plan(batch).cluster
         if cluster == self._cluster_name:
             return ""
         return f"batch {batch.number} is on the cluster {cluster}, whose queue was not checked"
@@ -133,7 +131,7 @@ class SlurmBackend(Backend):
         for _, tasks in _task_ids(batch, jobs, running=False):
             _call(batch, "scancel", tasks)
         if whole_batch:
-            waking.stop(batch)
+            controller_job.stop(batch)
         return range(len(batch.jobs))
 
     def kill_now(self, batch: Batch, jobs: Collection[int]) -> None:
@@ -169,16 +167,16 @@ class SlurmBackend(Backend):
         return names
 
     def open_shell(self, batch: Batch) -> None:
-        by_hand.open_shell(batch)
+        doctor_and_shell.open_shell(batch)
 
     def check(self, batch: Batch) -> Iterable[CheckResult]:
-        return by_hand.check_cluster(batch)
+        return doctor_and_shell.check_cluster(batch)
 
 
 def _start_controller(batch: Batch) -> str:
     """Submit the controller job. If Slurm refuses it, return a warning: the batch can run without one."""
     try:
-        waking.start(batch)
+        controller_job.start(batch)
     except SchedulerNoAnswer:
         raise
     except SchedulerError as error:
@@ -189,11 +187,11 @@ def _start_controller(batch: Batch) -> str:
 
 def _stop_controller(batch: Batch) -> None:
     with suppress(SchedulerError):  # the controller job will then exit the next time that it runs
-        waking.stop(batch)
+        controller_job.stop(batch)
 
 
 def _call(batch: Batch, *command: str) -> None:
-    tools.call(list(command), batch.settings.scheduler_timeout)
+    commands.call(list(command), batch.settings.scheduler_timeout)
 
 
 def _task_ids(batch: Batch, jobs: Collection[int], running: bool) -> Iterator[tuple[JobArray, str]]:
@@ -202,7 +200,7 @@ def _task_ids(batch: Batch, jobs: Collection[int], running: bool) -> Iterator[tu
     Only tasks that the queue shows as belonging to this batch are included.
     """
     timeout = batch.settings.scheduler_timeout
-    queue = [row for row in tools.query_queue(timeout) if row.is_active and (row.state == "RUNNING") == running]
+    queue = [row for row in commands.query_queue(timeout) if row.is_active and (row.state == "RUNNING") == running]
     for array in JobArray.read_all(batch):
         rows = [
             row

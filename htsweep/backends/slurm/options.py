@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from htsweep import units
-from htsweep.config import document, site
+from htsweep.config import site_profile, yaml_document
 from htsweep.config.schema import (
     choice,
     key,
@@ -23,6 +22,7 @@ from htsweep.config.schema import (
     text,
 )
 from htsweep.config.settings import matching, single_line
+from htsweep.model import units
 from htsweep.store.batch import Batch
 
 SbatchOptions = dict[str, str]  # long options of sbatch without their dashes; a switch has the value ""
@@ -55,12 +55,13 @@ def _to_mapping(value: Any, path: str) -> dict[str, Any]:
     """Return sbatch options as a mapping. Accept a mapping, an sbatch command line, or a list of such lines."""
     if isinstance(value, dict):
         return {
-            document.with_origin(name, name.lstrip("-").replace("_", "-")): option for name, option in value.items()
+            yaml_document.with_origin(name, name.lstrip("-").replace("_", "-")): option
+            for name, option in value.items()
         }
     table: dict[str, Any] = {}
     for option_line in list_of(lambda item, _: item)(value, path):
         for name, option in _parse_option_line(option_line, path):
-            table[document.with_origin(option_line, name)] = document.with_origin(option_line, option)
+            table[yaml_document.with_origin(option_line, name)] = yaml_document.with_origin(option_line, option)
     return table
 
 
@@ -152,10 +153,10 @@ class SlurmOptions:
 
 def read_options(batch: Batch) -> SlurmOptions:
     merged: dict[str, Any] = {}
-    for source in (site.load(batch.project, batch.settings).sections, batch.settings.raw):
+    for source in (site_profile.load(batch.project, batch.settings).sections, batch.settings.raw):
         section = require_mapping(source.get("slurm") or {}, "slurm")
         tables = {name: _to_mapping(section[name], f"slurm.{name}") for name in _OPTION_SETTINGS if section.get(name)}
-        merged = document.merge(merged, section | tables)
+        merged = yaml_document.merge(merged, section | tables)
     return read_dataclass(SlurmOptions, merged, "slurm")
 
 

@@ -1,4 +1,4 @@
-"""Finding the differences between two versions, among the things that a run depended on."""
+"""The differences between two versions, and the changes that the user has accepted as not affecting results."""
 
 from __future__ import annotations
 
@@ -9,20 +9,94 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
-from htsweep import credentials
-from htsweep.engine.versions import accepted
+from htsweep.config.project import Project
 from htsweep.engine.versions.version import CombinedVersion, CurrentVersion, StoredVersion, Version
-from htsweep.staging import written
-from htsweep.staging.indexes import ENVIRONMENT_ROLES, FileIndex, short_hash
+from htsweep.staging import generated_files
+from htsweep.staging.file_hashes import ENVIRONMENT_ROLES, FileIndex, short_hash
 from htsweep.store import migrations, records
 from htsweep.store.batch import StagedFile
-from htsweep.store.folder import Store
-from htsweep.worker import patterns, reads
+from htsweep.store.sweep_folder import Store
+from htsweep.util import credentials
+from htsweep.worker import file_patterns
+from htsweep.worker.runtime import read_tracking
 from htsweep.worker.spec import Outcome
+
+ACCEPTED_FOLDER = "results/.accepted"
+
+
+@dataclass
+class AcceptanceRecord:
+    """The record of one `--accept-changes`. Values are stored as hashes, since a setting's text may be private."""
+
+    same: list[tuple[str, list[str]]]  # the name of a file or setting, with the values that give the same results
+    configurations: Optional[list[str]] = None  # set if the changes were accepted only for selected runs
+
+
+def acceptance_files(project: Project) -> list[Path]:
+    return sorted(project.root.glob(f"{ACCEPTED_FOLDER}/*.json"))
+
+
+class AcceptedChanges:
+    """All accepted changes of a project."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._equivalence_cache: dict[tuple[int, ...], dict[tuple[str, str], set[str]]] = {}
+
+    @cached_property
+    def _records(self) -> list[AcceptanceRecord]:
+        return [record for path in acceptance_files(self.project) if (record := records.read(path, AcceptanceRecord))]
+
+    @cached_property
+    def _records_by_configuration(self) -> dict[str, tuple[int, ...]]:
+        """The indexes of the records that apply only to some configurations, by configuration."""
+        indexes: dict[str, tuple[int, ...]] = {}
+        for index, record in enumerate(self._records):
+            for configuration in record.configurations or ():
+                indexes[configuration] = (*indexes.get(configuration, ()), index)
+        return indexes
+
+    def covers(self, name: str, before: Iterable[str], after: Iterable[str], configuration: str = "") -> bool:
+        """Return whether one accepted change, or a chain of them, leads from a `before` value to an `after` value."""
+        if not self._records:
+            return False
+        classes = self._equivalent_values(self._records_by_configuration.get(configuration, ()))
+        same = (classes.get((name, short_hash(value)), set()) for value in before)
+        return not set(map(short_hash, after)).isdisjoint(set().union(*same))
+
+    def _equivalent_values(self, selected: tuple[int, ...]) -> dict[tuple[str, str], set[str]]:
+        """Map each name and value to all equivalent values. `selected` indexes the limited records that apply."""
+        if selected not in self._equivalence_cache:
+            classes = self._equivalence_cache[selected] = {}
+            for index, record in enumerate(self._records):
+                if record.configurations is None or index in selected:
+                    for name, values in record.same:
+                        joined = set(values).union(*(classes.get((name, value), ()) for value in values))
+                        classes.update(((name, value), joined) for value in joined)
+        return self._equivalence_cache[selected]
+
+    def add(
+        self,
+        changes: Iterable[tuple[str, Sequence[str], Sequence[str]]],
+        configurations: Collection[str] | None,
+        may_write: bool,
+    ) -> Path:
+        """Accept changes, each given as a name, old values and new values. Return the path of the new record."""
+        same = sorted({(name, *sorted(map(short_hash, {*before, *after}))) for name, before, after in changes})
+        record = AcceptanceRecord([(name, hashes) for name, *hashes in same], sorted(configurations or ()) or None)
+        path = self.project.root / ACCEPTED_FOLDER / f"{short_hash(vars(record))}.json"
+        self._records.append(record)
+        self._equivalence_cache.clear()
+        vars(self).pop("_selections", None)
+        if may_write:
+            records.write(path, record)
+        return path
+
 
 NORMALIZED_CACHE = (
     "normalized"  # a sweep's cache from file hashes to normalized hashes, which replaces the files in a bundle
@@ -43,7 +117,7 @@ class FilesRead(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _decode_files_read(text: str) -> FilesRead:
-    decoded = reads.decode_record(text)
+    decoded = read_tracking.decode_record(text)
     return FilesRead(frozenset(decoded["files"]), frozenset((folder, suffix) for folder, suffix in decoded["listed"]))
 
 
@@ -79,7 +153,7 @@ class VersionComparer:
 
     def __init__(self, store: Store, ignored: Sequence[str], may_write: bool) -> None:
         self.store, self.ignored, self.may_write = store, ignored, may_write
-        self.accepted = accepted.AcceptedChanges(store.project)
+        self.accepted = AcceptedChanges(store.project)
         self._difference_cache: dict[object, list[Change]] = {}
         self._non_code_cache: dict[object, list[Change]] = {}
 
@@ -122,7 +196,7 @@ class VersionComparer:
         return [change for change in changes if not self._is_ignored(change)]
 
     def _is_ignored(self, change: Change) -> bool:
-        return change.kind not in ("setting", "input") and bool(patterns.match_patterns(self.ignored, change.name))
+        return change.kind not in ("setting", "input") and bool(file_patterns.match_patterns(self.ignored, change.name))
 
     def _code_changes(self, old: Version, new: Version, read: FilesRead | None) -> list[Change]:
         if read == FilesRead() or _have_same_archive(old, new, "code"):
@@ -146,7 +220,7 @@ class VersionComparer:
 
     def _without_our_outputs(self, old: Version, new: Version, changes: list[Change]) -> list[Change]:
         """Drop the changes to figures and tables that htsweep itself wrote."""
-        ours = {"", *written.known_hashes(self.store.project)} if changes else set()
+        ours = {"", *generated_files.known_hashes(self.store.project)} if changes else set()
         ours |= {value for value, meaning in self.normalized.items() if meaning == _WRITTEN_BY_HTSWEEP}
         changes = [change for change in changes if not ours.issuperset((change.before, change.after))]
         if not any(isinstance(version, StoredVersion) and version.payload.old_id for version in (old, new)):
@@ -184,7 +258,7 @@ class VersionComparer:
 
     def normalized_for_bundle(self, runs: Collection[tuple[StoredVersion, FilesRead | None]]) -> dict[str, str]:
         """Return the normalized hashes needed to compare the versions of these runs without their snapshots."""
-        ours, versions = written.known_hashes(self.store.project), {version for version, _ in runs}
+        ours, versions = generated_files.known_hashes(self.store.project), {version for version, _ in runs}
         sources = {name for _, read in runs if read for name in read.files if name.endswith(".py")}
         for version in versions:
             files = version.files or {}

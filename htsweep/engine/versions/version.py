@@ -12,19 +12,19 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine.versions.external import ExternalPackages
-from htsweep.errors import HtsweepError
-from htsweep.progress import silenced
-from htsweep.staging import environment, indexes, payload
-from htsweep.staging.area import PreviewArea, StagingArea
+from htsweep.engine.versions.external_packages import ExternalPackages
+from htsweep.model.errors import HtsweepError
+from htsweep.staging import environment, file_hashes, payload
+from htsweep.staging.file_hashes import FileHashes, FileIndex
 from htsweep.staging.git import Revision
-from htsweep.staging.indexes import FileHashes, FileIndex
-from htsweep.store import run_inputs
+from htsweep.staging.staging_area import PreviewArea, StagingArea
+from htsweep.store import input_placeholders
 from htsweep.store.batch import Batch, Payload, StagedFile
-from htsweep.store.unpacking import UnreadableTarball, open_tarball
+from htsweep.store.read_tarball import UnreadableTarball, open_tarball
 from htsweep.sweeps.sweep import Sweep
-from htsweep.worker import installed
-from htsweep.worker.pack import walk
+from htsweep.util.console import silenced
+from htsweep.worker.environment import installed_packages
+from htsweep.worker.tarball import walk
 
 _FUNCTION_RUNNER = (".htsweep/htsweep/", ".htsweep/cloudpickle/", ".htsweep/call.pickle", ".htsweep/plan.json")
 
@@ -66,7 +66,7 @@ class Version:
 
     def external_packages_at(self, external: ExternalPackages) -> FileIndex | None:
         """Return the packages that this version has in the folders where another run found `external`."""
-        return installed.list_packages(external.folders) if external.folders else None
+        return installed_packages.list_packages(external.folders) if external.folders else None
 
 
 class StoredVersion(Version):
@@ -77,7 +77,7 @@ class StoredVersion(Version):
         self.payload, self.external, self.checksum = batch.payload, external, external.checksum if external else ""
 
     def _index(self, file: StagedFile | None) -> FileIndex | None:
-        return indexes.load_index(self.project, self.batch.folder.parent, file, self._may_write) if file else {}
+        return file_hashes.load_index(self.project, self.batch.folder.parent, file, self._may_write) if file else {}
 
     @cached_property
     def files(self) -> FileIndex | None:
@@ -159,7 +159,9 @@ class CurrentVersion(Version):
     @cached_property
     def inputs(self) -> FileIndex:
         extra_files = ((path, name) for path, name in self.sweep.files if not name.startswith(_FUNCTION_RUNNER))
-        return self._hash_inputs(run_inputs.shared_inputs(self.settings.inputs)) | self.hashes.build_index(extra_files)
+        return self._hash_inputs(input_placeholders.shared_inputs(self.settings.inputs)) | self.hashes.build_index(
+            extra_files
+        )
 
     def own_input(self, name: str) -> FileIndex:
         return self._hash_inputs([name])
@@ -172,12 +174,12 @@ class CurrentVersion(Version):
                 files = environment.stage_files(preview, self.settings, Revision(self._folder, None))
         except HtsweepError:  # `submit` reports this error
             files = []
-        return Payload(tuple(files), self._python, packages=installed.python_packages(self._python))
+        return Payload(tuple(files), self._python, packages=installed_packages.python_packages(self._python))
 
     def packages_in(self, file: StagedFile) -> FileIndex | None:
         if not os.path.isdir(self.project.root / file.path):
-            return indexes.load_index(self.project, self.project.staging, file, self._may_write)
-        return indexes.package_versions(self.hashes.build_index(list(walk(file.path, file.role))))
+            return file_hashes.load_index(self.project, self.project.staging, file, self._may_write)
+        return file_hashes.package_versions(self.hashes.build_index(list(walk(file.path, file.role))))
 
 
 class PlannedVersion(CurrentVersion):

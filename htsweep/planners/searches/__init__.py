@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from htsweep.errors import HtsweepError
+from htsweep.model.errors import HtsweepError
+from htsweep.model.values import Command, check_run_count, unique_commands
 from htsweep.planners.base import Plan, PlannerInput
-from htsweep.planners.search_values import Search, SearchStage, grouping_parameters
-from htsweep.planners.searches import describing, grouping, race, until_decided
-from htsweep.planners.searches.course import GroupProgress, NotReady
-from htsweep.values import Command, check_run_count, unique_commands
+from htsweep.planners.search_records import Search, SearchStage, grouping_parameters
+from htsweep.planners.searches import build_search, successive_halving, until_decided
+from htsweep.planners.searches.replay import GroupProgress, NotReady
 
 
 def plan_search(plan: Plan, context: PlannerInput) -> Plan:
@@ -30,10 +30,10 @@ def plan_search(plan: Plan, context: PlannerInput) -> Plan:
     if sweep.sources:
         raise HtsweepError(f"{sweep.name} takes its seeds from its sources, so a search cannot choose them")
     if tune:
-        search = describing.build_tuning(sweep, tune, commands)
+        search = build_search.build_tuning(sweep, tune, commands)
     else:
         assert until
-        search = describing.build_until_decided(sweep, until, commands, plan.seed_count)
+        search = build_search.build_until_decided(sweep, until, commands, plan.seed_count)
     check_run_count(sum(stage.runs for stage in outline_search(search)), f"the search of {sweep.name}")
     warnings = (*plan.warnings, *_warn_of_mixed_tasks(search, commands), *_warn_of_guessed_tasks(search, commands))
     runs = [run for progress in replay_search(search, context) for run in progress.runs.values()]
@@ -42,7 +42,7 @@ def plan_search(plan: Plan, context: PlannerInput) -> Plan:
 
 def replay_search(search: Search, context: PlannerInput) -> list[GroupProgress]:
     """Take each group as far as its recorded decisions and its results allow. An error stops only its own group."""
-    replay = race.replay_rounds if search.tune else until_decided.replay_looks
+    replay = successive_halving.replay_rounds if search.tune else until_decided.replay_looks
     groups = [GroupProgress(search, group, context) for group in search.groups]
     for progress in groups:
         try:
@@ -56,14 +56,14 @@ def replay_search(search: Search, context: PlannerInput) -> list[GroupProgress]:
 
 def outline_search(search: Search) -> list[SearchStage]:
     """Return the stages that the search is expected to have."""
-    return race.outline(search) if search.tune else until_decided.outline(search)
+    return successive_halving.outline(search) if search.tune else until_decided.outline(search)
 
 
 def _warn_of_mixed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:
     if search.tune and search.tune.for_each is not None:
-        for name in grouping.task_parameters(commands, search.repeats):
+        for name in build_search.task_parameters(commands, search.repeats):
             if any(
-                len({str(grouping.parameter_values(command, [name])) for command in group.commands}) > 1
+                len({str(build_search.parameter_values(command, [name])) for command in group.commands}) > 1
                 for group in search.groups
             ):
                 yield f"tuning compares the values of {name}; if {name} is the task, add it to tune.for_each"
@@ -73,7 +73,7 @@ def _warn_of_guessed_tasks(search: Search, commands: Sequence[Command]) -> Itera
     """Warn if a parameter beside the task is treated as a task too, since it may be a grid meant for tuning."""
     if not search.until_decided or search.until_decided.for_each is not None:
         return
-    tasks = grouping.task_parameters(commands, search.repeats)
+    tasks = build_search.task_parameters(commands, search.repeats)
     others = [
         name for name in grouping_parameters(search.groups) if name not in (*tasks, *commands[0].identifying_labels)
     ]

@@ -8,11 +8,11 @@ import math
 from collections.abc import Hashable
 from dataclasses import replace
 
-from htsweep.planners.search_values import Decision, PairVerdict, RankingEntry, Search, SearchStage
-from htsweep.planners.searches.course import GroupProgress
-from htsweep.results import ranking
-from htsweep.results.ranking import ConfigScores, SeedScores
-from htsweep.units import plural
+from htsweep.analysis import ranking
+from htsweep.analysis.ranking import ConfigScores, SeedScores
+from htsweep.model.units import plural
+from htsweep.planners.search_records import Decision, PairVerdict, RankingEntry, Search, SearchStage
+from htsweep.planners.searches.replay import GroupProgress
 
 Pair = frozenset[Hashable]  # two configuration keys
 
@@ -42,10 +42,10 @@ def _test_pairs(
     progress: GroupProgress, pair_count: int, undecided: set[Pair], blank: Decision, entries: list[SeedScores]
 ) -> Decision:
     """Complete the decision of one look, with a verdict on each undecided pair."""
-    from htsweep.results import sequential  # loads SciPy
+    from htsweep.analysis.stats import estimates  # loads SciPy
 
     search, penalty = progress.search, progress.failure_score(entries, blank.lower)
-    level, results = sequential.pocock_level(search.counts, pair_count), search.results(entries)
+    level, results = estimates.pocock_level(search.counts, pair_count), search.results(entries)
     keys = [search.configuration_key(entry.command) for entry in entries]
     seed_ignored = {key for key, entry in zip(keys, entries) if entry.ignores_seed}
     verdicts = []
@@ -79,21 +79,24 @@ def _test_pair(a: ConfigScores, b: ConfigScores, penalty: float, lower: bool) ->
     """
     import numpy as np
 
-    from htsweep.results import significance, statistics  # both load NumPy
+    from htsweep.analysis.stats import (
+        estimates,  # both load NumPy
+        significance,
+    )
 
     scores_a, scores_b = a.by_repeat(penalty), b.by_repeat(penalty)
     if len(shared := [repeat for repeat in scores_a if repeat in scores_b]) > 1:
         strata = [
-            statistics.Stratum(np.array([np.mean(scores[fold]) for fold in shared]), "paired")
+            estimates.Stratum(np.array([np.mean(scores[fold]) for fold in shared]), "paired")
             for scores in (scores_a, scores_b)
         ]
     else:
         strata = [
-            statistics.Stratum(np.concatenate([scores[fold] for fold in shared or scores]))
+            estimates.Stratum(np.concatenate([scores[fold] for fold in shared or scores]))
             for scores in (scores_a, scores_b)
         ]
-    gap = statistics.difference([strata[:1]], [strata[1:]])
-    p_value = max(np.nan_to_num(gap.p_value(), nan=1), statistics.clean_split_probability(len(a.runs) + len(b.runs)))
+    gap = estimates.difference([strata[:1]], [strata[1:]])
+    p_value = max(np.nan_to_num(gap.p_value(), nan=1), estimates.clean_split_probability(len(a.runs) + len(b.runs)))
     merits = (ranking.rank_key(0, results.failed, len(results.runs), lower) for results in (a, b))
     return significance.make_result(float(p_value), -gap.value if lower else gap.value, *merits)
 

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep.errors import HtsweepError, SchedulerError
+from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.staging.images.registry import ImageName
 
 BUILDERS = ("docker", "podman", "buildah")

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from htsweep.errors import HtsweepError
+from htsweep.model.errors import HtsweepError
 from htsweep.staging.git import Revision
 from htsweep.staging.images.registry import HUB
 from htsweep.staging.recipes import Recipe

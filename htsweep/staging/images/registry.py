@@ -8,7 +8,7 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from htsweep.errors import HtsweepError
+from htsweep.model.errors import HtsweepError
 
 _TIMEOUT_SECONDS = 10
 HUB, _HUB_API = "docker.io", "registry-1.docker.io"

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.config.settings import EnvironmentSettings
-from htsweep.errors import HtsweepError
-from htsweep.staging.recipes.steps import MACHINE_PYTHON, POETRY_LOCK, PYPROJECT, UV_LOCK, InstallSteps
+from htsweep.model.errors import HtsweepError
+from htsweep.staging.recipes.install_steps import MACHINE_PYTHON, POETRY_LOCK, PYPROJECT, UV_LOCK, InstallSteps
 
 FALLBACK_SOURCES = (PYPROJECT, "setup.py")  # used last: they often exist only to configure tools
 # In order of preference.

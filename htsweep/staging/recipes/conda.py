@@ -5,16 +5,16 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from htsweep.config import document
+from htsweep.config import yaml_document
 from htsweep.config.schema import dict_of, text
 from htsweep.config.settings import EnvironmentSettings, variable_name
-from htsweep.errors import HtsweepError
+from htsweep.model.errors import HtsweepError
 from htsweep.staging.recipes import pip
-from htsweep.staging.recipes.steps import CREATE, PREFIX, InstallSteps, quote_path
+from htsweep.staging.recipes.install_steps import CREATE, PREFIX, InstallSteps, quote_path
 
 
 def make_steps(folder: Path, path: Path, environment: EnvironmentSettings) -> InstallSteps:
-    spec = document.load(path, path.name)
+    spec = yaml_document.load(path, path.name)
     if not isinstance(spec.get("dependencies"), list):
         raise HtsweepError(f"{path.name} has no list of `dependencies`", "`conda env export --from-history` writes one")
     files = pip.files_read_by_install(folder, path)

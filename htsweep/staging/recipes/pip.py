@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 from htsweep.config.settings import EnvironmentSettings
-from htsweep.files import read_text
-from htsweep.staging import imports, snapshot
-from htsweep.staging.recipes import python
-from htsweep.staging.recipes.steps import PYTHON, InstallSteps, conda_forge_command, quote_path
+from htsweep.staging import code_snapshot, import_paths
+from htsweep.staging.recipes import python_version
+from htsweep.staging.recipes.install_steps import PYTHON, InstallSteps, conda_forge_command, quote_path
+from htsweep.util.files import read_text
 
 _NAMED = re.compile(r"^\s*(?:-\s+)?(?:(?:-[rc]|--requirement|--constraint)[ =]*)?(\S+)", re.M)
 _PACKAGE = re.compile(r"""^[ \t]*(?:- +)?["']?(-e *|--editable[ =]+)?(?:file:)?((?:\.|[\w-]+/)[\w./-]{0,200})""", re.M)
@@ -30,7 +30,7 @@ def with_referenced_files(folder: Path, first: Path) -> list[Path]:
 
 def packaging_files(folder: Path) -> list[Path]:
     """Return the files that declare a package's dependencies, and the requirements files that they name."""
-    packaging = [file for name in imports.PACKAGING_FILES if (file := folder / name).is_file()]
+    packaging = [file for name in import_paths.PACKAGING_FILES if (file := folder / name).is_file()]
     names = {name for file in packaging for name in re.findall(r"\b[\w./-]{1,200}\.(?:txt|in)\b", read_text(file))}
     lists = [folder / name for name in sorted(names) if (folder / name).is_file()]
     return [*packaging, *(file for first in lists for file in with_referenced_files(folder, first))]
@@ -39,7 +39,7 @@ def packaging_files(folder: Path) -> list[Path]:
 def package_contents(package: Path) -> list[Path]:
     """Return the files of a folder or wheel that is installed as a copy."""
     paths = (
-        [Path(path) for path, _ in snapshot.list_files(package, ("/build", "*.egg-info"))]
+        [Path(path) for path, _ in code_snapshot.list_files(package, ("/build", "*.egg-info"))]
         if package.is_dir()
         else [package]
     )
@@ -68,7 +68,7 @@ def are_self_contained(files: list[Path]) -> bool:
 def make_steps(folder: Path, path: Path, environment: EnvironmentSettings) -> InstallSteps:
     files = files_read_by_install(folder, path)
     return InstallSteps(
-        python=[conda_forge_command(python.python_spec(folder, environment), "pip")],
+        python=[conda_forge_command(python_version.python_spec(folder, environment), "pip")],
         dependencies=[f"{PYTHON} -m pip install --no-cache-dir --requirement {quote_path(folder, path)}"],
         files=files,
         is_self_contained=are_self_contained(files),

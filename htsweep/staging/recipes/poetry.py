@@ -7,9 +7,9 @@ import shlex
 from pathlib import Path
 
 from htsweep.config.settings import EnvironmentSettings
-from htsweep.staging.recipes import pyproject, python
+from htsweep.staging.recipes import pyproject, python_version
+from htsweep.staging.recipes.install_steps import POETRY_LOCK, PYPROJECT, InstallSteps, conda_forge_command, quote_path
 from htsweep.staging.recipes.pyproject import get_table
-from htsweep.staging.recipes.steps import POETRY_LOCK, PYPROJECT, InstallSteps, conda_forge_command, quote_path
 
 _HOME = '"$MAMBA_ROOT_PREFIX/tool"'
 _POETRY = (
@@ -34,7 +34,7 @@ def make_steps(folder: Path, path: Path, environment: EnvironmentSettings) -> In
     )
     install = f"{_POETRY} --directory {quote_path(folder, path.parent)} install --no-interaction"
     return InstallSteps(
-        python=[conda_forge_command(python.python_spec(folder, environment, requires), "pip")],
+        python=[conda_forge_command(python_version.python_spec(folder, environment, requires), "pip")],
         dependencies=[
             conda_forge_command("poetry>=2", into=_HOME),
             f"{install} --no-root --compile {shlex.join(options)}",

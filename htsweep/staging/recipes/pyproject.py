@@ -9,9 +9,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from htsweep.errors import HtsweepError, suggest
-from htsweep.files import read_text
-from htsweep.staging.recipes.steps import PYPROJECT
+from htsweep.model.errors import HtsweepError, suggest
+from htsweep.staging.recipes.install_steps import PYPROJECT
+from htsweep.util.files import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib

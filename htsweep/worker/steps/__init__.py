@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..context import LaunchOptions
-from ..ending import AttemptEnding
+from ..runtime.attempt_state import AttemptEnding
+from ..runtime.context import LaunchOptions
 
 if TYPE_CHECKING:
     from ..spec import Outcome

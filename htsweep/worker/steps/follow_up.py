@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from .. import EXIT_CHECKPOINT, checkpoints
-from ..context import AttemptContext, LaunchOptions
-from ..ending import AttemptEnding, AttemptInterrupted
-from ..made import ChangedFiles
+from .. import EXIT_CHECKPOINT
+from ..outputs import checkpoints
+from ..outputs.select_files import ChangedFiles
+from ..runtime.attempt_state import AttemptEnding, AttemptInterrupted
+from ..runtime.context import AttemptContext, LaunchOptions
 from . import Step
 
 if TYPE_CHECKING:

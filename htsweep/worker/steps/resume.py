@@ -11,13 +11,14 @@ import zlib
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .. import RUN_ROOT, WORK_DIR, checkpoints, folders, stretches
-from ..context import AttemptContext, LaunchOptions
-from ..ending import BadMachineError
-from ..made import ChangedFiles
-from ..metrics.endings import EDGE_BYTES, truncated_row_length
-from ..metrics.formats import guess_format
-from ..sandbox import locate_input
+from .. import RUN_ROOT, WORK_DIR, filesystem
+from ..metrics.file_formats import guess_format
+from ..metrics.parse_text import EDGE_BYTES, truncated_row_length
+from ..outputs import checkpoints, metric_segments
+from ..outputs.select_files import ChangedFiles
+from ..runtime.attempt_state import BadMachineError
+from ..runtime.context import AttemptContext, LaunchOptions
+from ..runtime.sandbox import locate_input
 from . import Step
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class ResumeStep(Step):
         progress.packages = note.get("installed", {})
         progress.begun = {_migrate_path(path): number for path, number in note["begun"].items()}
         progress.saved = sandbox.scan()
-        stretches.save_segment(sandbox.changed_files(progress.saved), progress)
+        metric_segments.save_segment(sandbox.changed_files(progress.saved), progress)
         progress.cut_off = {path: progress.saved[path][0] for path in progress.begun if path in progress.saved}
 
     def _trim_partial_row(self, path: str, killed: bool) -> None:
@@ -75,17 +76,17 @@ class ResumeStep(Step):
             if excess:
                 log.truncate(status.st_size - excess)
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-                name = folders.relative_name(path, folders.WORK_DIR_AND_PARENTS)
+                name = filesystem.relative_name(path, filesystem.WORK_DIR_AND_PARENTS)
                 self.context.outbox.write_message(f"removed an incomplete last row from {name}")
 
     def _destination(self, name: str, earlier: str) -> str | None:
         """Return where to restore a file: its earlier path if that is in the job's folders, or else in results/."""
-        if not name or name in (stretches.CONTINUATIONS_FILE, stretches.RESUMED_FILE):
+        if not name or name in (metric_segments.CONTINUATIONS_FILE, metric_segments.RESUMED_FILE):
             return None
-        roots = (RUN_ROOT, "home", folders.SEGMENTS_DIR, *self.context.sandbox.inputs)
+        roots = (RUN_ROOT, "home", filesystem.SEGMENTS_DIR, *self.context.sandbox.inputs)
         candidates = (path for path in (earlier, f"{WORK_DIR}/results/{name}") if "/" in path)
         return next(
-            (path for path in candidates if folders.resolve_path(os.path.dirname(path)).partition("/")[0] in roots),
+            (path for path in candidates if filesystem.resolve_path(os.path.dirname(path)).partition("/")[0] in roots),
             None,
         )
 
@@ -109,7 +110,7 @@ class ResumeStep(Step):
             self.context.outbox.write_message(
                 f"{os.path.relpath(path, launch.cwd)} is incomplete; using an earlier checkpoint"
             )
-            folders.remove(path)
+            filesystem.remove(path)
         return newest
 
     def _resume_arguments(self, launch: LaunchOptions) -> tuple[str, ...]:
@@ -126,16 +127,16 @@ class ResumeStep(Step):
 
 def _migrate_path(path: str) -> str:
     """Update a path from a tarball of format 3 or earlier, where the project's folder was work/."""
-    return re.sub(rf"^({folders.SEGMENTS_DIR}/\d+/)?work/", rf"\1{WORK_DIR}/", path)
+    return re.sub(rf"^({filesystem.SEGMENTS_DIR}/\d+/)?work/", rf"\1{WORK_DIR}/", path)
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
     os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
     if member.issym():
-        folders.remove(path)
+        filesystem.remove(path)
         os.symlink(member.linkname, path)
     elif member.isfile():
-        folders.remove(path)
+        filesystem.remove(path)
         with open(path, "wb") as target:
             shutil.copyfileobj(archive.extractfile(member), target)  # type: ignore[arg-type]
         os.chmod(path, member.mode)

@@ -1,4 +1,4 @@
-"""Beside the command: start a service that the run needs, such as a policy server."""
+"""Services that a run needs, such as a policy server. One runs beside the command, or in a job of its own."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from ..context import AttemptContext, LaunchOptions
-from ..ending import AttemptInterrupted
-from ..ports import LOOPBACK, find_free_port
-from ..process import ProcessTree
+from ..runtime.attempt_state import AttemptInterrupted
+from ..runtime.context import AttemptContext, LaunchOptions
+from ..runtime.machine import LOOPBACK, bind_address, find_free_port
+from ..runtime.process import ProcessTree
 from . import Step
 
 if TYPE_CHECKING:
-    from ..spec import ServiceSpec
+    from ..spec import ServeSpec, ServiceSpec
 
 
 def _is_ready(host: str, port: int, path: str) -> bool:
@@ -69,3 +69,19 @@ class ServiceStep(Step):
             # this status counts for `retries`
             raise AttemptInterrupted("crash", f"the service {self.name} {problem}", status=1)
         raise AttemptInterrupted("setup", f"the service {self.name} {problem}")
+
+
+class ServeStep(Step):
+    """Runs another job's service on this machine, in place of a command."""
+
+    def __init__(self, context: AttemptContext, spec: ServeSpec) -> None:
+        self.context, self.name, self.address = context, spec["name"], spec["address"]
+
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
+        """Run the service. The scheduler stops this job when the run ends, so any exit is a failure."""
+        context, host = self.context, os.environ[self.address["host_variable"]]
+        launch = launch.with_values({"host": host, "port": self.address["port"], "bind": bind_address(host)})
+        log = context.outbox.log_path(f"{self.name}.log")
+        status = context.wait(context.start(context.run["argv"], launch, (log, log)))
+        context.outbox.quote_log(log, f"the service {self.name}")
+        raise AttemptInterrupted("crash", f"the service {self.name} ended with status {status}")

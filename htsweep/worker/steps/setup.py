@@ -10,8 +10,8 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
-from ..context import AttemptContext, LaunchOptions
-from ..ending import AttemptInterrupted
+from ..runtime.attempt_state import AttemptInterrupted
+from ..runtime.context import AttemptContext, LaunchOptions
 from . import Step
 
 if TYPE_CHECKING:

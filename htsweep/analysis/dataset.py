@@ -1,0 +1,462 @@
+"""`Dataset`: runs with their parameters and one metric. Tables, plots and comparisons are made from it."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from htsweep.analysis import ranking
+from htsweep.analysis.metric_selection import MetricCatalogue, RunCurve
+from htsweep.analysis.run_result import SWEEP, Key, RunResult, are_identical, group_by, still_varying, value_sort_key
+from htsweep.analysis.scores import Scale, Scoring, value_at_best_step
+from htsweep.config.analysis_settings import DisplayNames, Metric
+from htsweep.metrics.curve import Curve, has_trend
+from htsweep.model import parameters
+from htsweep.model.constants import VERSION_PARAMETER
+from htsweep.model.errors import HtsweepError
+from htsweep.worker.metrics import name_heuristics
+
+
+@dataclass
+class Dataset:
+    """The runs to analyse. Curves, scores and the roles of parameters are computed on first use."""
+
+    title: str
+    runs: list[RunResult]
+    scoring: Scoring = Scoring()
+    goal: str | None = None
+    task_option: list[str] | None = None  # from --task
+    scale: Scale | None = None
+    display_names: DisplayNames = field(default_factory=DisplayNames)
+    selection_notes: list[str] = field(default_factory=list)  # on how the runs were selected
+    stale_notes: list[str] = field(default_factory=list)  # on the stale configurations that are left out
+    unfiltered: list[RunResult] = field(default_factory=list)  # the runs before filters were applied
+    best_over: list[str] = field(default_factory=list)  # parameters of which only the best value was kept
+    parent: Dataset | None = None  # the dataset that this one is derived from; its curves are reused
+    score_given: bool = False  # whether the user chose the kind of score
+    superset: Dataset | None = None  # a larger dataset whose worst scores also count for failed runs here
+    selection_metrics: Mapping[str, Metric] | None = None  # set in a `selector`: the metric of each sweep
+
+    def subset(self, kept: Container[RunResult]) -> Dataset:
+        """Return a dataset of the runs in `kept`, with the same metric."""
+        return replace(self, runs=[run for run in self.runs if run in kept], parent=self)
+
+    def normalize(self, scale: Scale | None = None) -> Dataset:
+        """Return the dataset with normalised scores. An existing scale is kept; the default is min-max."""
+        return self if self.scale else replace(self, scale=scale or Scale(), parent=self)
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        return list(dict.fromkeys(name for run in self.runs for name in run.params))
+
+    @cached_property
+    def _param_rows(self) -> list[parameters.Params]:
+        """The runs' parameters, once for each dictionary. The seeds of a configuration share one."""
+        return list({id(run.params): run.params for run in self.runs}.values())
+
+    @cached_property
+    def _varying_or_repeats(self) -> list[str]:
+        return parameters.find_varying(self._param_rows)
+
+    @cached_property
+    def repeats(self) -> list[str]:
+        """The varying parameters, such as `fold`, that repeat a configuration as the seed does."""
+        settings = {run.repeats: None for run in self.runs if not run.is_baseline}
+        tasks = self.task_option or ()
+        per_setting = (
+            parameters.find_repeats(self._param_rows, self._varying_or_repeats, setting, tasks) for setting in settings
+        )
+        return list(dict.fromkeys(name for names in per_setting for name in names))
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The parameters that tell configurations apart."""
+        return [name for name in self._varying_or_repeats if name not in self.repeats]
+
+    @cached_property
+    def never_pooled(self) -> list[str]:
+        """The varying parameters that are never averaged over, such as the code version."""
+        names = {name for run in self.runs for name in run.never_pooled}
+        return [name for name in self.varying if name in names]
+
+    @cached_property
+    def tuned_params(self) -> list[str]:
+        """The parameters that tuning chose, except those that other runs vary within one task."""
+        chosen = {parameters.normalize_name(name) for run in self.runs for name in run.tuned_params}
+        return [
+            name
+            for name in self.param_names
+            if parameters.normalize_name(name) in chosen and not self._is_varied_elsewhere(name)
+        ]
+
+    def _is_varied_elsewhere(self, name: str) -> bool:
+        """Return whether runs that did not tune this parameter have several values of it on one task."""
+        others = [
+            run for run in self.runs if not any(parameters.is_same_name(name, tuned) for tuned in run.tuned_params)
+        ]
+        return bool(still_varying(others, [SWEEP, *self.task_params], [name]))
+
+    @cached_property
+    def task_params(self) -> list[str]:
+        """The parameters that name the environment or data set."""
+        return self.guessed_task_params if self.task_option is None else self.task_option
+
+    @cached_property
+    def guessed_task_params(self) -> list[str]:
+        """The varying parameters that are named like a task, or else the first constant one."""
+        named = [name for name in self.param_names if name_heuristics.is_task_name(name) and name not in self.repeats]
+        varying = [name for name in named if name in self.varying]
+        return varying or named[:1]
+
+    @property
+    def task_param(self) -> str | None:
+        return next(iter(self.task_params), None)
+
+    def param_values(self, name: str) -> set[Any]:
+        return {run.params.get(name) for run in self.runs}
+
+    def group_for_display(self, runs: Iterable[RunResult], names: Sequence[str]) -> dict[Key, list[RunResult]]:
+        """Group runs in display order: by the `labels` setting, then sweeps as given, then by value."""
+        sweeps = self._sweep_order
+
+        def rank(key: Key) -> list[Any]:
+            return [
+                (self.display_names.position(name, value), sweeps.get(value, 0) if name == SWEEP else 0, size)
+                for name, value, size in zip(names, key, value_sort_key(key))
+            ]
+
+        groups = group_by(runs, names)
+        return {key: groups[key] for key in sorted(groups, key=rank)}
+
+    def format_title(self, names: Sequence[str], key: Key) -> str:
+        """Return a title for these parameter values. A number or a switch is shown with its parameter's name."""
+        parts: list[str] = []
+        for name, value in zip(names, key):
+            shown = self.display_names.value_label(name, value)
+            if name == VERSION_PARAMETER and name in self.never_pooled and value is not None:
+                parts.append(f"({name} {shown})" if parts else f"{name} {shown}")
+            elif value is not None:
+                parts.append(
+                    shown
+                    if isinstance(shown, str)
+                    else f"{self.display_names.name_label(name)}={parameters.format_value(shown)}"
+                )
+        return " ".join(parts) or parameters.format_value(None)
+
+    @cached_property
+    def _sweep_order(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(dict.fromkeys(run.sweep for run in self.runs))}
+
+    def resolve_params(self, names: Iterable[str]) -> list[str]:
+        """Return the parameters that the user typed, in the dataset's spelling. Commas separate names."""
+        return [
+            parameters.resolve_name(part, self.param_names)
+            for name in names
+            for part in name.split(",")
+            if part != "none"
+        ]
+
+    @cached_property
+    def catalogues(self) -> list[MetricCatalogue]:
+        """The available metrics, once for each distinct `metric` setting among the runs."""
+        if self.parent:
+            return self.parent.catalogues
+        done = [run for run in self.runs if run.done and (run.tarball or run.files is not None)]
+        # Unfinished runs decide the metric only while no run is done.
+        groups = self._group_by_setting(run for run in self.runs if run.is_included) | self._group_by_setting(done)
+        return [MetricCatalogue(self.title, runs, setting) for setting, runs in groups.items()]
+
+    def _metric_setting(self, run: RunResult) -> Metric:
+        return (self.selection_metrics or {}).get(run.sweep, run.metric_setting)
+
+    def _group_by_setting(self, runs: Iterable[RunResult]) -> dict[Metric, list[RunResult]]:
+        groups: dict[Metric, list[RunResult]] = {}
+        for run in runs:
+            groups.setdefault(self._metric_setting(run), []).append(run)
+        return groups
+
+    @property
+    def skipped(self) -> list[str]:
+        return [reason for catalogue in self.catalogues for reason in catalogue.skipped]
+
+    @property
+    def has_metrics(self) -> bool:
+        return any(catalogue.metrics or catalogue.wanted.pattern for catalogue in self.catalogues)
+
+    @property
+    def metric_error(self) -> HtsweepError | None:
+        """The error that prevents choosing a metric, if any. Some commands can work without a metric."""
+        return next(filter(None, (catalogue.error for catalogue in self.catalogues)), None)
+
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.catalogues) and not self.metric_error
+
+    @cached_property
+    def metric(self) -> str:
+        if not self.catalogues:
+            hint = "`htsweep status` says how far they are, and a plain table or plot takes --include running"
+            raise HtsweepError(f"no run of {self.title} is done yet", hint)
+        return " or ".join(dict.fromkeys(catalogue.chosen for catalogue in self.catalogues))
+
+    @cached_property
+    def direction(self) -> name_heuristics.Direction:
+        """Whether a lower value of the metric is better, and whether that is known or only assumed."""
+        if self._goal and not self._goal_is_for_selector():
+            return name_heuristics.Direction(self._goal == "min", sure=True)
+        return self._direction_by_name
+
+    @cached_property
+    def _goal(self) -> str | None:
+        """The goal from --goal, or from a `metric` setting that names no metric."""
+        goals = {
+            catalogue.wanted.goal
+            for catalogue in self.catalogues
+            if catalogue.wanted.goal and not catalogue.wanted.name
+        }
+        if len(goals) > 1 and not self.goal:
+            raise self._opposite_goals_error()
+        return self.goal or min(goals, default=None)
+
+    @cached_property
+    def _direction_by_name(self) -> name_heuristics.Direction:
+        directions = [catalogue.direction(catalogue.chosen) for catalogue in self.catalogues]
+        likeliest = max(
+            directions, key=lambda direction: direction.sure, default=name_heuristics.Direction(False, False)
+        )
+        if any(direction.sure and direction.lower != likeliest.lower for direction in directions):
+            raise self._opposite_goals_error()
+        return likeliest
+
+    def _opposite_goals_error(self) -> HtsweepError:
+        return HtsweepError(
+            f"the sweeps disagree on whether a higher {self.metric} is better", "pass --goal max or --goal min"
+        )
+
+    def require_direction(self, remedy: str = "pass --goal max or --goal min") -> None:
+        if not self.direction.sure:
+            raise HtsweepError(f"is a higher or a lower {self.metric} better?", remedy)
+
+    @cached_property
+    def _other_selector(self) -> Dataset | None:
+        """The same runs with the selection metric, or None if that is the reported metric."""
+        if self.selection_metrics:
+            return None
+        if self.parent:
+            other = self.parent._other_selector
+            return other and replace(other, runs=self.runs, task_option=self.task_option, parent=other)
+        guessed = {catalogue.wanted: catalogue.selection_metric or catalogue.wanted for catalogue in self.catalogues}
+        examples = {run.sweep: run for run in self.runs if not run.is_baseline}
+        by_sweep = {}
+        for sweep, run in examples.items():
+            named = [metric for metric in (run.select_by, run.tuned_by) if metric.name]
+            by_sweep[sweep] = named[0] if named else guessed.get(run.metric_setting, run.metric_setting)
+        if all(by_sweep[sweep] == run.metric_setting for sweep, run in examples.items()):
+            return None
+        return replace(self, selection_metrics=by_sweep, goal=None, scale=None, superset=None)
+
+    @property
+    def can_select(self) -> bool:
+        """Whether some metric is suitable for selecting configurations and steps."""
+        if self.selection_metrics or self._other_selector:
+            return True
+        return all(catalogue.selection_metric for catalogue in self.catalogues)
+
+    @cached_property
+    def selector(self) -> Dataset:
+        """The same runs with the metric that selects configurations and steps. Often this is `self`."""
+        if not self.can_select:
+            raise HtsweepError(
+                f"{self.metric} is a test metric, and there is no validation metric to choose by",
+                f"name the metric to select by, as in --select-by {self.metric} or `select_by: {self.metric}`",
+            )
+        if not (other := self._other_selector):
+            return self
+        direction = other._direction_by_name
+        shares_goal = self._goal and (not direction.sure or direction == self._direction_by_name)
+        return replace(other, goal=self._goal, parent=other) if shares_goal else other
+
+    def _goal_is_for_selector(self) -> bool:
+        """Whether the goal applies to the selecting metric instead of the reported one.
+
+        If their directions differ, it applies to the one whose direction is unknown, or else to the one the user named.
+        """
+        if not (other := self._other_selector) or not self._direction_by_name.sure:
+            return False
+        direction, is_named = other._direction_by_name, any(catalogue.wanted.name for catalogue in self.catalogues)
+        return direction != self._direction_by_name and not (direction.sure and is_named)
+
+    @property
+    def lower_is_better(self) -> bool:
+        """Whether a lower score is better. This is never so for normalised scores."""
+        return self.direction.lower and not self.scale
+
+    @property
+    def score_name(self) -> str:
+        return self.scoring.format_name(self.metric)
+
+    @property
+    def metric_label(self) -> str:
+        return " or ".join(dict.fromkeys(map(self._find_label, self.metric.split(" or "))))
+
+    def _find_label(self, metric: str) -> str:
+        """Return a metric's label. The label of `return` also serves `eval/return`, unless that has its own."""
+        keys = [key for key in self.display_names.names if name_heuristics.name_matches(metric, key)]
+        return self.display_names.names[max(keys, key=len)] if keys else metric
+
+    def format_label(self, *qualifiers: str) -> str:
+        """Return the metric's label, followed by qualifiers such as "final" or "normalised"."""
+        suffix = ", ".join([*qualifiers, *(["normalised"] if self.scale else [])])
+        return f"{self.metric_label} ({suffix})" if suffix else self.metric_label
+
+    @property
+    def score_label(self) -> str:
+        is_plain = self.metric_label == self.metric and not self.scale
+        return self.score_name if is_plain else self.format_label(self.scoring.label)
+
+    @cached_property
+    def metric_locations(self) -> dict[RunResult, RunCurve]:
+        """Where the metric is in the files of each done run."""
+        locations: dict[RunResult, RunCurve] = {}
+        for catalogue in self.catalogues:
+            locations |= catalogue.curves_by_run(catalogue.chosen)
+        return {run: locations[run] for run in self.runs if run.done and run in locations}
+
+    @cached_property
+    def unfinished_curves(self) -> dict[RunResult, Curve]:
+        """The curves so far of the included unfinished runs. They count in no score."""
+        included = self._group_by_setting(run for run in self.runs if run.is_included)
+        curves = {}
+        for catalogue in self.catalogues:
+            if catalogue.wanted in included:
+                for run, location in catalogue.find_in_runs(included[catalogue.wanted]).items():
+                    curves[run] = run.read_metrics().curve(location.index)
+        return curves
+
+    @cached_property
+    def logged_curves(self) -> dict[RunResult, Curve]:
+        """Each run's curve as it was read."""
+        if self.parent:
+            kept = set(self.runs)
+            return {run: curve for run, curve in self.parent.logged_curves.items() if run in kept}
+        locations = self.metric_locations if self.metric else {}  # `metric` raises an error if no run is done
+        curves = {run: run.read_metrics(self._metric_setting(run)).curve(at.index) for run, at in locations.items()}
+        return curves | {run: run.baseline_curve for run in self.runs if run.baseline_curve}
+
+    @cached_property
+    def episodic_runs(self) -> list[RunResult]:
+        """The runs whose points are episodes of one evaluation. One decision is made for all runs."""
+        candidates = [run for run, location in self.metric_locations.items() if location.source.episodic]
+        return [] if has_trend([self.logged_curves[run][1] for run in candidates]) else candidates
+
+    @cached_property
+    def curves(self) -> dict[RunResult, Curve]:
+        """Each run's curve. The episodes of one evaluation become a single point, their mean."""
+        logged = self.logged_curves
+        return logged | {run: (np.zeros(1), logged[run][1].mean(keepdims=True)) for run in self.episodic_runs}
+
+    @cached_property
+    def baseline_scores(self) -> dict[RunResult, float]:
+        return {run: run.baseline_score for run in self.runs if run.baseline_score is not None}
+
+    @cached_property
+    def _raw_scores(self) -> dict[RunResult, float]:
+        scores = self.compute_scores(self.scoring) | self.baseline_scores
+        return {run: value for run, value in scores.items() if np.isfinite(value)}
+
+    @cached_property
+    def scores(self) -> dict[RunResult, float]:
+        """The score of each run that has one, normalised if the dataset has a scale."""
+        if not self.scale:
+            return self._raw_scores
+        return {run: score for run, score in self.penalized_scores().items() if run in self._raw_scores}
+
+    def compute_scores(self, scoring: Scoring) -> dict[RunResult, float]:
+        """Return each curve's score, or NaN. `best` is read at the step where the selection metric is best."""
+        scores = {run: scoring.score_curve(curve, self.direction.lower) for run, curve in self.curves.items()}
+        with_several_steps = [run for run, (steps, _) in self.curves.items() if len(steps) > 1 and not run.is_baseline]
+        if scoring.kind == "best" and with_several_steps and self.selector is not self:
+            scores |= {run: self._score_at_selected_step(run) for run in with_several_steps}
+        return scores
+
+    def _score_at_selected_step(self, run: RunResult) -> float:
+        selector = self.selector
+        if run not in selector.curves:
+            return np.nan
+        shown, selecting = self.metric_locations[run].source, selector.metric_locations[run].source
+        if not (
+            name_heuristics.name_matches(shown.axis, selecting.axis)
+            or name_heuristics.name_matches(selecting.axis, shown.axis)
+        ):
+            problem = f"{self.metric} runs over {shown.axis} and {selector.metric} over {selecting.axis}"
+            raise HtsweepError(f"{problem}, so the best step of one is not known in the other", "name one with --step")
+        return value_at_best_step(self.curves[run], selector.curves[run], selector.direction.lower)
+
+    @cached_property
+    def failed(self) -> set[RunResult]:
+        """The runs that count against their configuration: they crashed, diverged, or lack a score that others have."""
+        failed = {run for run in self.runs if run.facts.get("failure") in ranking.COUNTED_FAILURES}
+        unscored = [run for run in self.runs if run.done and run not in self._raw_scores]
+        scored = {run.key(self.varying) for run in self._raw_scores} if unscored else ()
+        for run in unscored:
+            has_diverged = run in self.curves and not np.isfinite(self.curves[run][1]).all()
+            if not run.is_baseline and (has_diverged or run.key(self.varying) in scored):
+                failed.add(run)
+        return failed
+
+    def penalized_scores(self, tasks: Sequence[str] | None = None) -> dict[RunResult, float]:
+        """Return the scores for ranking and tests, in which a failed run has the worst score of its task."""
+        scores, tasks, lower = self._raw_scores, self.task_params if tasks is None else tasks, self.direction.lower
+        if self.failed:
+            known = self.superset._raw_scores | scores if self.superset else scores
+            worst = worst_by_task(known, tasks, lower)
+            failed = (run for run in self.runs if run in self.failed and run.key(tasks) in worst)
+            scores = scores | {run: worst[run.key(tasks)] for run in failed}
+        return self.scale.apply(scores, self.task_params, lower) if self.scale else scores
+
+    @cached_property
+    def worst_scores(self) -> dict[Key, float]:
+        """The score that a failed run takes on each task."""
+        return worst_by_task(self.penalized_scores(), self.task_params, self.lower_is_better)
+
+    def collect_scores(self, runs: Iterable[RunResult]) -> ranking.ConfigScores:
+        """Return the scores of these runs for ranking. Runs that neither scored nor failed are ignored."""
+        judged = (run for run in runs if run in self.scores or run in self.failed)
+        return ranking.ConfigScores([(run.key(self.repeats[:1]), self.scores.get(run, np.nan)) for run in judged])
+
+    def format_survivors(self, runs: Iterable[RunResult]) -> str:
+        """Return text such as "5 of 10" if some of these runs failed, and otherwise ""."""
+        return self.collect_scores(runs).survivors if self.failed else ""
+
+    def are_identical(self, runs: Sequence[RunResult]) -> bool:
+        return are_identical([run for run in runs if run.done and not run.is_baseline], self.curves)
+
+    @cached_property
+    def identical_runs(self) -> set[RunResult]:
+        """The runs of configurations in which all runs are identical, whatever their seed or fold."""
+        identical: set[RunResult] = set()
+        for runs in group_by(self.runs, self.varying).values():
+            if self.are_identical(runs) and not self.failed.issuperset(runs):
+                identical.update(runs)
+        return identical
+
+    def iter_curves(self) -> Iterator[tuple[RunResult, dict[str, Curve]]]:
+        """Yield each run with all its curves as they were logged. Only one run's curves are in memory at a time."""
+        for run in self.runs:
+            metrics = run.read_metrics()
+            curves = {}
+            for catalogue in self.catalogues:
+                for name, locations in catalogue.metrics.items():
+                    if run in locations:
+                        curves[name] = metrics.curve(locations[run].index)
+            yield run, curves
+
+
+def worst_by_task(scores: dict[RunResult, float], tasks: Sequence[str], lower: bool) -> dict[Key, float]:
+    return {
+        key: ranking.worst_score(map(scores.__getitem__, runs), lower) for key, runs in group_by(scores, tasks).items()
+    }

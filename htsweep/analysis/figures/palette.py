@@ -1,0 +1,142 @@
+"""Choose a colour and a marker for each line.
+
+A colour comes from the `colors` setting, or else from the line's position: first the values under `labels`, then the
+other values in the named sweeps, then baselines. Filters do not change positions, so they change no colour.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_rgb
+
+from htsweep.analysis import methods_and_tasks
+from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.figures.elements import GREY, Pen
+from htsweep.analysis.ranking import RankKey
+from htsweep.analysis.run_result import SWEEP, Key, RunResult
+from htsweep.analysis.stats.significance import SignificanceTester
+from htsweep.config.analysis_settings import matches_value
+
+# Okabe and Ito's palette for colour-blind readers, ordered so that neighbours also differ in lightness.
+COLOURS = ("#0072b2", "#e69f00", "#000000", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8a800")
+MARKERS = "os^DvPX*"
+_MIN_COLOUR_DISTANCE = 0.2  # two colours look alike if their distance in RGB is less than this
+
+Lines = Mapping[Key, Sequence[RunResult]]
+
+
+def choose_pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, Pen]:
+    """Return a pen for each line. `names` tell the lines apart. If the palette runs out, the worst lines are grey."""
+    stated = _configured_colours(data, names, lines)
+    rest = [key for key in lines if key not in stated]
+    coloured = {*stated, *_best_lines(data, lines, rest, max(len(COLOURS) - len(stated), 0))}
+    labels, order = _palette_order(data, names, lines)
+    unstated = [label for label in order if label not in data.display_names.colours]
+    free = [
+        colour
+        for colour in COLOURS
+        if not any(_are_alike(colour, used) for used in data.display_names.colours.values())
+    ]
+    chosen: dict[Key, Pen] = {}
+    for key in sorted((key for key in lines if key in coloured), key=lambda key: order.index(labels[key])):
+        place = unstated.index(labels[key]) if labels[key] in unstated else 0
+        taken = [*stated.values(), *(pen.colour for pen in chosen.values())]
+        colour = stated.get(key) or _first_free([*_rotate(free, place), *COLOURS], taken)
+        markers = _rotate(MARKERS, order.index(labels[key]))
+        chosen[key] = Pen(colour, _first_free(markers, [pen.marker for pen in chosen.values()]))
+    return {key: chosen.get(key, GREY) for key in lines}
+
+
+def _rotate(items: Sequence[str], place: int) -> list[str]:
+    return [items[(place + index) % len(items)] for index in range(len(items))]
+
+
+def _first_free(items: list[str], taken: list[str]) -> str:
+    return next((item for item in items if item not in taken), items[0])
+
+
+def _are_alike(colour: str, other: str) -> bool:
+    return math.dist(to_rgb(colour), to_rgb(other)) < _MIN_COLOUR_DISTANCE
+
+
+def _param_value(run: RunResult, name: str) -> Any:
+    return run.sweep if name == SWEEP and name not in run.params else run.params.get(name)
+
+
+def _configured_colours(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, str]:
+    """Return the colours that `colors` sets: by a line's label, or by the label or value of one of its parameters."""
+    display_names = data.display_names
+    if not display_names.colours:
+        return {}
+    others = [name for name in dict.fromkeys([*data.param_names, SWEEP]) if name not in data.task_params]
+    unique = {name: _unique_values(name, lines) for name in others}
+    chosen = {}
+    for key in lines:
+        values = [*zip(names, key), *((name, unique[name][key]) for name in others if key in unique[name])]
+        spellings = [
+            display_names.join_labels(names, key),
+            *(spelling for pair in values for spelling in (display_names.value_label(*pair), pair[1])),
+        ]
+        colours = [
+            colour
+            for spelling in spellings
+            for typed, colour in display_names.colours.items()
+            if matches_value(typed, spelling)
+        ]
+        if colours:
+            chosen[key] = colours[0]
+    return chosen
+
+
+def _unique_values(name: str, lines: Lines) -> dict[Key, Any]:
+    """Return the parameter's value for each line that has only one value, which no other line has."""
+    values = {key: {_param_value(run, name) for run in runs} for key, runs in lines.items()}
+    counts = Counter(value for line_values in values.values() for value in line_values)
+    return {key: value for key, (value, *more) in values.items() if not more and counts[value] == 1}
+
+
+def _best_lines(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]:
+    """Return the `count` lines with the best normalised scores."""
+    if len(keys) <= count:
+        return keys
+    scaled = data.normalize()
+    tester = SignificanceTester(scaled, data.task_params)
+
+    def merit(key: Key) -> RankKey:
+        runs = list(filter(tester.scores.__contains__, lines[key]))
+        return (
+            tester.rank_key(runs, float(np.mean([tester.scores[run] for run in runs])))
+            if runs
+            else RankKey(False, 0, 0)
+        )
+
+    return sorted(keys, key=merit, reverse=True)[:count]
+
+
+def _palette_order(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
+    """Return each line's label, and the labels of all lines, drawn or filtered out, in the order of the palette."""
+    display_names, unfiltered = data.display_names, replace(data, runs=data.unfiltered or data.runs)
+    labelled = [
+        name
+        for name in data.param_names
+        if methods_and_tasks.is_method_name(data, name) and display_names.value_labels(name)
+    ]
+    by = [name for name in labelled if len(_unique_values(name, lines)) == len(lines)][:1] or list(names)
+    if not by:  # a single line is told apart from the lines that were filtered out, or else from other sweeps
+        by = [name for name in methods_and_tasks.guess_method_params(unfiltered) if name not in data.tuned_params] or [
+            SWEEP
+        ]
+
+    def label(run: RunResult) -> str:
+        return display_names.join_labels(by, [_param_value(run, name) for name in by])
+
+    examples = [runs[0] for runs in unfiltered.group_for_display(unfiltered.runs, by).values()]
+    order = list(display_names.value_labels(by[0]).values()) if len(by) == 1 else []
+    order += map(label, sorted(examples, key=lambda run: run.is_baseline))
+    return {key: label(runs[0]) for key, runs in lines.items()}, list(dict.fromkeys(order))

@@ -1,0 +1,171 @@
+"""One run as analysis sees it, and functions that group runs by their parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from htsweep.config.analysis_settings import Metric
+from htsweep.metrics import load
+from htsweep.metrics.curve import Curve
+from htsweep.metrics.load import RunMetrics, load_cached
+from htsweep.model import parameters
+from htsweep.model.constants import ROLE_CHOOSING, SEED_ROLE
+from htsweep.model.values import Command
+from htsweep.store.batch import Batch
+from htsweep.store.merge_ledger import MergeLedger
+from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.spec import ProgressCurve
+
+Key = tuple[Any, ...]
+SWEEP = "sweep"  # the parameter that is added when several sweeps are combined
+
+
+@dataclass(eq=False)
+class RunResult:
+    """One run for analysis: its parameters, its state and where to read its metrics."""
+
+    sweep: str
+    number: int
+    seed: int
+    state: str
+    params: parameters.Params
+    tarball: str | None = None  # set only if the run is done or included
+    cache: Path | None = None
+    facts: dict[str, Any] = field(default_factory=dict)  # resource use, provenance and similar columns
+    files: dict[str, str] | None = None  # name -> path in merged/, if the tarball was deleted
+    labels: dict[str, str] = field(default_factory=dict)  # extra columns that are not parameters
+    never_pooled: tuple[str, ...] = ()  # runs that differ in these parameters are never averaged together
+    tuned_params: Sequence[str] = ()  # for a winner of tuning: the parameters that tuning chose
+    metric_setting: Metric = Metric()  # the sweep's `metric` setting
+    outside_results: Sequence[str] = ()  # patterns for metric files that it wrote outside results/
+    logs: dict[str, Path] = field(default_factory=dict)  # "stdout" and "stderr"
+    batch: Batch | None = None  # the batch of its current attempt
+    stale: Sequence[str] = ()  # the dependencies that have changed since it ran
+    version_differences: Sequence[str] = ()  # if it has the parameter `code`: what the versions differ in
+    baseline_curve: Curve | None = None  # a baseline has no files, but a curve
+    baseline_score: float | None = None  # or a single score
+    is_included: bool = False  # unfinished, but shown because of --include
+    killed: bool = False  # ended by a signal, so its last row may be incomplete
+    reported_curves: list[ProgressCurve] | None = None  # from its progress report, if its files are not copied back yet
+    is_sequential: bool = False  # its sweep added seeds until a sequential test decided
+    search_score: str = ""  # the kind of score that its sweep's search used, if the user set one
+    select_by: Metric = Metric()  # the sweep's `select_by` setting
+    tuned_by: Metric = Metric()  # the metric that tuning used; it selects if `select_by` is not set
+    repeats: Sequence[str] | None = None  # the sweep's `repeats` setting
+    off_by_default: Sequence[str] = ()  # switches for which the user confirmed that no flag means false
+    command: Command | None = None
+    winning_score: tuple[str, bool] | None = (
+        None  # for a winner of tuning: the score's name, and whether lower is better
+    )
+    is_placeholder: bool = False  # stands for an evaluation that never ran because its training failed
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.baseline_curve is not None or self.baseline_score is not None
+
+    @property
+    def name(self) -> str:
+        if self.is_placeholder:
+            return f"run {self.labels['training_run']}"
+        return f"run {self.number} of {self.sweep}" if SWEEP in self.params else f"run {self.number}"
+
+    @property
+    def done(self) -> bool:
+        return self.state == "done"
+
+    @property
+    def role(self) -> str:
+        """The seed's role in tuning. In a sweep that was not tuned, every seed is a choosing seed."""
+        return self.params.get(SEED_ROLE, ROLE_CHOOSING)
+
+    def locate_files(self, ledger: MergeLedger, only_merged: bool) -> None:
+        """Set the paths of the run's logs, tarball, merged files and metric cache."""
+        store = ledger.store
+        self.logs = {f"std{stream}": store.log_path(self.number, stream) for stream in ("out", "err")}
+        self.tarball, self.cache = store.tarball(self.number), store.cache_path(f"metrics/{self.number}")
+        self.files = ledger.existing_files(self.number, copies=False) if only_merged else None
+
+    def read_metrics(self, setting: Metric | None = None) -> RunMetrics:
+        """Read the run's metrics, from the cache if possible."""
+        setting = setting or self.metric_setting
+        if self.reported_curves is not None:
+            return load.load_progress_report(self.reported_curves, setting)
+        logs = {name: str(path) for name, path in self.logs.items() if setting.pattern and path.is_file()}
+        if self.files is not None:
+            files = {name: path for name, path in self.files.items() if load.choose_reader(name, setting)}
+            read, paths = partial(load.load_files, files, setting, logs), list(files.values())
+        elif self.tarball:
+            read, paths = partial(load.load_tarball, self.tarball, setting, logs, self.killed), [self.tarball]
+        else:
+            return RunMetrics.from_curves()
+        return load_cached(read, [*paths, *logs.values()], self.cache, setting) if self.cache else read()
+
+    def key(self, names: Iterable[str]) -> Key:
+        """Return the run's values of the named parameters."""
+        return tuple([self.params.get(name) for name in names])
+
+
+def are_identical(runs: Sequence[RunResult], shown: Mapping[RunResult, Curve]) -> bool:
+    """Return whether several runs agree in the shown metric, and in all other metrics except timings."""
+    if len(runs) < 2 or not all(run in shown and _curves_agree([shown[runs[0]]], [shown[run]]) for run in runs):
+        return False
+    first = _deterministic_curves(runs[0])
+    return all(_curves_agree(first, _deterministic_curves(run)) for run in runs[1:])
+
+
+def _deterministic_curves(run: RunResult) -> list[Curve]:
+    """Return the run's curves, without timings and other metrics that vary between identical runs."""
+    run_metrics = run.read_metrics()
+    names = {index: source.column or source.file for index, source in enumerate(run_metrics.sources)}
+    kept = [
+        index
+        for index in sorted(names, key=names.__getitem__)
+        if not name_heuristics.varies_between_copies(names[index])
+    ]
+    return list(map(run_metrics.curve, kept))
+
+
+def _curves_agree(first: list[Curve], second: list[Curve]) -> bool:
+    """Return whether two lists of curves are equal, apart from rounding errors."""
+    return len(first) == len(second) and all(
+        len(values) == len(other_values) and np.allclose(values, other_values, rtol=1e-12, atol=0, equal_nan=True)
+        for (_, values), (_, other_values) in zip(first, second)
+    )
+
+
+def value_sort_key(key: Key) -> list[tuple[bool, Any]]:
+    """Return a sort key for parameter values: numbers by size, then text."""
+    return [
+        (False, value) if isinstance(value, (int, float)) else (True, parameters.format_value(value)) for value in key
+    ]
+
+
+def group_by(runs: Iterable[RunResult], names: Sequence[str]) -> dict[Key, list[RunResult]]:
+    """Group runs by their values of the named parameters, in sorted order."""
+    groups: dict[Key, list[RunResult]] = {}
+    for run in runs:
+        groups.setdefault(run.key(names), []).append(run)
+    return {key: groups[key] for key in sorted(groups, key=value_sort_key)}
+
+
+def varying_within(groups: Iterable[Sequence[RunResult]], names: Iterable[str]) -> list[str]:
+    """Return the named parameters that have several values within at least one group."""
+    groups = list(groups)
+    return [name for name in names if any(len({run.params.get(name) for run in runs}) > 1 for runs in groups)]
+
+
+def still_varying(runs: Iterable[RunResult], same: Sequence[str], names: Iterable[str]) -> list[str]:
+    """Return the named parameters that vary among runs that agree in the parameters `same`."""
+    return varying_within(group_by(runs, same).values(), names)
+
+
+def describe_runs(runs: Sequence[RunResult]) -> str:
+    """Name the first run and count the others, as in "run 3 and 4 more"."""
+    more = f" and {len(runs) - 1:,} more" if len(runs) > 1 else ""
+    return runs[0].name + more

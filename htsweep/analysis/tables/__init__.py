@@ -1,0 +1,1 @@
+"""Tables of scores, and their output as text, CSV, JSON, Markdown and LaTeX."""

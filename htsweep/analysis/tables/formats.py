@@ -1,0 +1,214 @@
+"""Format a table as CSV, JSON, Markdown or LaTeX, with the user's text escaped.
+
+The LaTeX compiles with pdfLaTeX and needs only the booktabs package.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from htsweep.analysis.stats.estimates import Estimate
+from htsweep.analysis.tables.table import ScoreCell, Table
+from htsweep.model import parameters
+
+_LATEX_COMMANDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
+_LATEX_COMMANDS |= {"<": "textless", ">": "textgreater", "|": "textbar"}
+_LATEX_SYMBOLS = {
+    "\u2212": "-",
+    "≤": r"\leq",
+    "≥": r"\geq",
+    "≠": r"\neq",
+    "≈": r"\approx",
+    "∞": r"\infty",
+    "∆": r"\Delta",
+}
+_LATEX_SYMBOLS |= {"ϵ": r"\epsilon", "ϕ": r"\phi", "\u2113": r"\ell", "∇": r"\nabla", "\u03bf": "o", "ς": r"\varsigma"}
+_GREEK_CAPITALS = "ΓΔΘΛΞΠΣΦΨΩ"  # the other Greek capitals look like Latin ones, and have no command
+
+
+def escape_latex(text: str) -> str:
+    text = "".join(map(_escape_latex_char, " ".join(text.split())))
+    text = re.sub(r"-(?=-)", "-{}", text)
+    if text.startswith(("[", "*")):  # a preceding \\ would read these as its argument
+        return "{}" + text
+    return text
+
+
+def _escape_latex_char(char: str) -> str:
+    if char in _LATEX_COMMANDS:
+        return f"\\{_LATEX_COMMANDS[char]}{{}}"
+    if char in "&%$#_{}":
+        return f"\\{char}"
+    if char in _LATEX_SYMBOLS:
+        return f"${_LATEX_SYMBOLS[char]}$"
+    if "\u03b1" <= char <= "ω" or char in _GREEK_CAPITALS:
+        letter = unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda")
+        return f"$\\{letter.title() if char.isupper() else letter}$"
+    return char
+
+
+def format_latex_score(text: str, bold: bool) -> str:
+    """Format a score for LaTeX, with its interval in smaller type."""
+    value, _, interval = re.sub(r"(?<!e)-", "$-$", text).partition(" ")
+    value = rf"\textbf{{{value}}}" if bold else value
+    return rf"{value} {{\scriptsize {interval}}}" if interval else value
+
+
+def format_tabular(rows: list[list[str]], labels: int, comments: Iterable[str]) -> str:
+    """Return a LaTeX `tabular`. The first row is the header, and the first `labels` columns are left-aligned."""
+    header, *body = (" & ".join(row) + r" \\" for row in rows)
+    alignment = "l" * labels + "r" * (len(rows[0]) - labels)
+    lines = [f"% {escape_latex(line)}" for line in (*comments, "Needs the booktabs package.")]
+    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def format_number(value: float, scale: float | None = None) -> str:
+    """Format a number with the decimals of three significant digits of `scale`. The integer part is kept whole."""
+    scale = abs(scale or value)
+    if not math.isfinite(value) or (scale and not 1e-4 <= scale < 1e9):
+        return f"{value:.3g}"
+    decimals = max(0, 2 - math.floor(math.log10(scale))) if scale else 0
+    return f"{round(value, decimals) + 0.0:.{decimals}f}"  # adding 0.0 avoids "-0.0"
+
+
+def format_cell(value: Any) -> str:
+    if isinstance(value, ScoreCell):
+        text = "-" if math.isnan(value.estimate.value) else _format_estimate(value.estimate, value.scale)
+        return f"{text} ({value.survivors})" if value.survivors else text
+    if isinstance(value, Estimate):
+        return _format_estimate(value)
+    if not isinstance(value, float):
+        return parameters.format_value(value)
+    if value.is_integer() and abs(value) < 1e15:
+        return f"{value:.0f}"
+    return format_number(value)
+
+
+def _format_estimate(estimate: Estimate, scale: float | None = None) -> str:
+    """Format "value [low, high]". A narrow interval gets more digits, so that its ends differ."""
+    if math.isnan(estimate.low):
+        return format_number(
+            estimate.value, scale and min(scale, 10 * abs(estimate.value) or scale)
+        )  # two digits at least
+    size, width = max(map(abs, estimate)), estimate.high - estimate.low
+    if scale is None:
+        scale = max(min(size, 10 * width), size / 1000) if width > 0 else size
+    value, low, high = (format_number(part, scale) for part in estimate)
+    return f"{value} [{low}, {high}]"
+
+
+def to_text_rows(
+    table: Table, as_text: Callable[[str], str] = str, marked: Callable[[Any, str], str] | None = None
+) -> list[list[str]]:
+    """Return the header and the rows as text. `marked` decorates a cell, given its value and its text."""
+    count = len(table.labels)
+    lines = [list(map(as_text, table.headings))]
+    for row in table.labelled_rows():
+        labels = [as_text(parameters.format_value(value)) for value in row[:count]]
+        numbers = [
+            marked(value, as_text(format_cell(value))) if marked else as_text(format_cell(value))
+            for value in row[count:]
+        ]
+        lines.append(labels + numbers)
+    return lines
+
+
+def is_best(value: Any) -> bool:
+    return isinstance(value, ScoreCell) and bool(value.best)
+
+
+def star_if_best(value: Any, text: str) -> str:
+    """Put a star before the best score, for plain text that has no bold."""
+    return f"*{text}" if is_best(value) else text
+
+
+def to_value_rows(table: Table) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows at full precision, with a separate column for each part of a cell."""
+    rows = [list(map(_split_cell, row)) for row in table.labelled_rows()]
+    names = [*table.labels, *table.columns]
+    column_suffixes = [list(max((row[index] for row in rows), key=len, default=[""])) for index in range(len(names))]
+    header = [name + suffix for name, suffixes in zip(names, column_suffixes) for suffix in suffixes]
+    for index in range(len(table.labels)):
+        if header[index] in header[index + 1 :]:  # a parameter that is named like one of our columns
+            header[index] = f"--{header[index]}"
+    return header, [
+        [parts.get(suffix) for parts, suffixes in zip(row, column_suffixes) for suffix in suffixes] for row in rows
+    ]
+
+
+def _split_cell(value: Any) -> dict[str, Any]:
+    """Return the parts of a cell, keyed by the suffix that each adds to the column's name."""
+    if isinstance(value, ScoreCell):
+        parts = _split_cell(value.estimate) | ({} if value.best is None else {"_best": value.best})
+        return parts | ({"_survivors": value.survivors} if value.survivors else {})
+    parts = dict(zip(("", "_low", "_high"), value)) if isinstance(value, Estimate) else {"": value}
+    return {end: None if isinstance(part, float) and not math.isfinite(part) else part for end, part in parts.items()}
+
+
+def to_safe_csv(rows: Iterable[Sequence[Any]]) -> str:
+    """Return CSV text. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def safe(value: Any) -> Any:
+        text = parameters.format_value(value) if isinstance(value, (tuple, bool)) else value
+        return "'" + text if isinstance(text, str) and re.match(r"\s*[=+@-]|[\t\r]", text) else text
+
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n").writerows(map(safe, row) for row in rows)
+    return stream.getvalue()
+
+
+def _to_csv(table: Table) -> str:
+    header, rows = to_value_rows(table)
+    return to_safe_csv([header, *rows])
+
+
+def _to_json(table: Table) -> str:
+    header, rows = to_value_rows(table)
+    document = {
+        "caption": table.caption,
+        "read": table.read_line,
+        "notes": table.notes,
+        "rows": [dict(zip(header, row)) for row in rows],
+    }
+    return json.dumps(document | ({"provenance": table.provenance} if table.provenance else {})) + "\n"
+
+
+def _to_markdown(table: Table) -> str:
+    def escape(text: str) -> str:
+        text = " ".join(text.split())
+        text = re.sub(r"[\\`*_|~$!#]|\](?=\()", r"\\\g<0>", text)
+        return text.replace("&", "&amp;").replace("<", "&lt;")
+
+    def bold(value: Any, text: str) -> str:
+        return f"**{text}**" if is_best(value) else text
+
+    header, *rows = (["", *row, ""] for row in to_text_rows(table, escape, bold))
+    rule = ["", *["---"] * len(table.labels), *["---:"] * len(table.columns), ""]
+    body = "\n".join(" | ".join(row).strip() for row in (header, rule, *rows))
+    comment = [f"<!-- {table.provenance} -->"] if table.provenance else []
+    return "\n\n".join([escape(table.caption), body, *map(escape, table.footer), *comment]) + "\n"
+
+
+def _to_latex(table: Table) -> str:
+    def marked(value: Any, text: str) -> str:
+        return format_latex_score(text, is_best(value)) if isinstance(value, (ScoreCell, Estimate, float)) else text
+
+    comments = [table.caption, *table.footer]
+    text = format_tabular(to_text_rows(table, escape_latex, marked), len(table.labels), comments)
+    return f"% {table.provenance}\n{text}" if table.provenance else text
+
+
+FORMATTERS: dict[str, Callable[[Table], str]] = {
+    "csv": _to_csv,
+    "json": _to_json,
+    "markdown": _to_markdown,
+    "latex": _to_latex,
+}

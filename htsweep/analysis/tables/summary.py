@@ -1,0 +1,165 @@
+"""Tables with a row for each configuration, run or metric."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from htsweep.analysis import methods_and_tasks, notes, ranking
+from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.run_result import RunResult, varying_within
+from htsweep.analysis.stats import estimates, samples
+from htsweep.analysis.stats.estimates import Estimate, Sample, Statistic
+from htsweep.analysis.tables.table import ScoreCell, Table
+from htsweep.metrics.curve import Curve
+from htsweep.model.constants import VERSION_PARAMETER
+from htsweep.model.errors import HtsweepError
+
+
+def configuration_table(data: Dataset, by: Sequence[str] = ()) -> Table:
+    names = methods_and_tasks.choose_method_params(data, by) if by else data.varying
+    groups = data.group_for_display(data.runs, names)
+    pooled = varying_within(groups.values(), data.varying)
+    columns = ["runs" if pooled or varying_within(groups.values(), data.repeats) else "seeds", "mean", "iqm"]
+    penalized = samples.ranking_scores(data)
+    scores = {key: samples.make_sample(data, runs, data.scores) for key, runs in groups.items()}
+    rows = []
+    for key, runs in groups.items():
+        cells = [
+            score_cell(data, runs, scores[key], penalized, statistic) for statistic in (estimates.mean, estimates.iqm)
+        ]
+        rows.append([*key, sum(run in data.scores for run in runs), *cells])
+
+    baselines = [_common_baseline(data, runs) for runs in groups.values()]
+    if not data.scale and any(baseline is not None for baseline in baselines):
+        columns.append("baseline")
+        for row, baseline in zip(rows, baselines):
+            row.append(baseline)
+
+    if data.unfinished_curves:
+        columns += ["unfinished", "at_step", "latest"]
+        for row, runs in zip(rows, groups.values()):
+            row += _unfinished_cells([data.unfinished_curves[run] for run in runs if run in data.unfinished_curves])
+
+    method = "t and bootstrap" if pooled else "t"
+    caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% {method} intervals"
+    table_notes = [
+        *notes.collect_notes(data, unfinished=data.unfinished_curves),
+        *_configuration_notes(pooled, scores.values()),
+    ]
+    return Table(
+        caption,
+        list(names),
+        columns,
+        rows,
+        table_notes,
+        notes.format_read_line(data),
+        data.display_names if by else data.display_names.as_configured,
+    )
+
+
+def score_cell(
+    data: Dataset, runs: list[RunResult], sample: Sample, penalized: Mapping[RunResult, float], statistic: Statistic
+) -> ScoreCell | None:
+    """Return a cell with a statistic of `sample`, the surviving runs. Its rank also counts the failed runs."""
+    failed = len(data.failed.intersection(runs))
+    if not (sample or failed):
+        return None
+    estimate = estimates.estimate([sample], statistic) if sample else Estimate(np.nan, np.nan, np.nan)
+    value = estimate.value
+    if failed or data.repeats:
+        ranking_sample = samples.make_sample(data, runs, penalized)
+        value = (
+            estimates.point_estimate([ranking_sample], statistic)
+            if ranking_sample
+            else (np.inf if data.lower_is_better else -np.inf)
+        )
+    merit = ranking.rank_key(value, failed, failed + sum(run in data.scores for run in runs), data.lower_is_better)
+    return ScoreCell(estimate, data.format_survivors(runs), merit)
+
+
+def _unfinished_cells(curves: list[Curve]) -> list[Any]:
+    """Return the number of unfinished runs, their mean last step and their mean last value."""
+    if not curves:
+        return [0, None, None]
+    step, value = np.mean([(steps[-1], values[-1]) for steps, values in curves], axis=0)
+    return [len(curves), float(step), float(value)]
+
+
+def _common_baseline(data: Dataset, runs: Sequence[RunResult]) -> Any:
+    """Return the recorded baseline for this score, if it is the same for all the runs."""
+    values = set()
+    for run in runs:
+        known = run.facts.get("baseline", {})
+        values.add(known.get(data.score_name, known.get("")))
+    return values.pop() if len(values) == 1 else None
+
+
+def _configuration_notes(pooled: list[str], scores: Iterable[Sample]) -> Iterator[str]:
+    if pooled:
+        yield f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run"
+    yield from notes.few_seeds_notes(stratum for row in scores for stratum in row)
+
+
+def run_table(data: Dataset) -> Table:
+    label_names = list(dict.fromkeys(name for run in data.runs for name in run.labels))
+    shown = [
+        name for name in (*data.varying, *data.repeats) if not (name == VERSION_PARAMETER and name in data.never_pooled)
+    ]
+    codes = {} if VERSION_PARAMETER in shown else _version_ids(data)
+    code_column = [VERSION_PARAMETER] if codes else []
+    rows = []
+    for run in (run for run in data.runs if not run.is_placeholder):
+        names = [run.number, *run.key(shown), run.seed, *map(run.labels.get, label_names), run.state]
+        names += [codes.get(run) for _ in code_column]
+        curve = data.curves.get(run) or data.unfinished_curves.get(run)
+        rows.append([*names, float(curve[0][-1]) if curve else None, data.scores.get(run)])
+        if data.unfinished_curves:
+            rows[-1].append(float(curve[1][-1]) if curve and run.is_included else None)
+    labels = ["run", *shown, "seed", *label_names, "state", *code_column]
+    caption = f"{data.title}: {data.score_label} of each run"
+    columns = ["last_step", "score", *(["latest"] if data.unfinished_curves else [])]
+    table_notes = notes.collect_notes(data, unfinished=data.unfinished_curves)
+    return Table(
+        caption, labels, columns, rows, table_notes, notes.format_read_line(data), data.display_names.as_configured
+    )
+
+
+def _version_ids(data: Dataset) -> dict[RunResult, str]:
+    """Return each run's own version ID, if the IDs differ for a reason other than the `side` label."""
+    codes = {run: run.batch.version_id[:8] for run in data.runs if run.batch}
+    shown = {run: str(run.params[VERSION_PARAMETER]) for run in codes if VERSION_PARAMETER in run.never_pooled}
+    codes |= {run: code for run, code in shown.items() if code.startswith(f"{codes[run]}-")}
+    return (
+        codes
+        if len(set(codes.values())) > 1 and (VERSION_PARAMETER in data.never_pooled or not data.never_pooled)
+        else {}
+    )
+
+
+def metric_table(data: Dataset) -> Table:
+    """Return a table of every metric, with its source and its range of values."""
+    default = None if data.has_metrics and data.metric_error else data.metric
+    if data.catalogues[1:]:
+        raise HtsweepError(f"{data.title} each have their own `metric` setting", "list their metrics one at a time")
+    (catalogue,) = data.catalogues
+    ranges = dict.fromkeys(catalogue.metrics, (np.nan, np.nan))
+    for _, curves in data.iter_curves():
+        for name, (_, values) in curves.items():
+            low, high = ranges[name]
+            ranges[name] = float(np.fmin.reduce(values, initial=low)), float(np.fmax.reduce(values, initial=high))
+    rows = []
+    for name, locations in sorted(catalogue.metrics.items(), key=lambda item: item[0] != default):
+        file, column, axis = notes.describe_sources(location.source for location in locations.values())
+        direction = data.direction if name == default else catalogue.direction(name)
+        shown = f"{name} (default)" if name == default else name
+        rows.append(
+            [shown, file, column or None, axis, notes.format_direction(direction), len(locations), *ranges[name]]
+        )
+    labels = ["metric", "file", "column", "step", "better"]
+    table_notes = [f"skipped in {reason}" for reason in data.skipped] + (
+        [str(data.metric_error)] if data.metric_error else []
+    )
+    return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, table_notes)

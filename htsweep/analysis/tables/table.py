@@ -1,0 +1,73 @@
+"""`Table`: the rows of plain values that every output format is made from."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from htsweep.analysis.ranking import ConfigScores, RankKey
+from htsweep.analysis.run_result import value_sort_key
+from htsweep.analysis.stats.estimates import Estimate
+from htsweep.config.analysis_settings import DisplayNames
+from htsweep.model import parameters
+
+
+class ScoreCell(NamedTuple):
+    """A table cell with an estimate that is compared with other cells."""
+
+    estimate: Estimate
+    survivors: str = ""  # such as "5 of 10", if some of its runs failed
+    rank_key: RankKey | None = None  # for sorting and for finding the best cell
+    best: bool | None = None  # whether no other is significantly better; None where cells are not marked
+    scale: float | None = None  # show as many decimals as three significant digits of this number need
+
+
+def mean_cell(results: ConfigScores) -> float | ScoreCell:
+    """Return a cell with the mean of the surviving runs, and their number if some runs failed."""
+    return ScoreCell(Estimate(results.mean, math.nan, math.nan), results.survivors) if results.failed else results.mean
+
+
+@dataclass
+class Table:
+    caption: str
+    labels: list[str]  # the leading columns, which identify a row
+    columns: list[str]
+    rows: list[list[Any]]  # a cell is a parameter's value, a number, an Estimate or a Score
+    notes: list[str] = field(default_factory=list)
+    read_line: str = ""  # the "read:" line
+    display_names: DisplayNames = field(default_factory=DisplayNames)
+    titles: dict[str, str] = field(default_factory=dict)  # headings for columns whose names are not for display
+    provenance: str = ""  # one line, for formats that can hold it as a comment or key
+
+    @property
+    def footer(self) -> list[str]:
+        """The lines below the table."""
+        return [*self.notes, self.read_line] if self.read_line else self.notes
+
+    @property
+    def headings(self) -> list[str]:
+        return [
+            *map(self.display_names.name_label, self.labels),
+            *(self.titles.get(name, name) for name in self.columns),
+        ]
+
+    def labelled_rows(self) -> list[list[Any]]:
+        """Return the rows with parameter values replaced by their labels."""
+        count = len(self.labels)
+        return [[*map(self.display_names.value_label, self.labels, row), *row[count:]] for row in self.rows]
+
+    def sort(self, typed: str, lower: bool) -> None:
+        """Sort by a column: scores best first, and other values in the order of their labels or ascending."""
+        names = [*self.labels, *self.columns]
+        index = names.index(name := parameters.resolve_name(typed, names))
+        filled = [row for row in self.rows if row[index] is not None]
+        empty = [row for row in self.rows if row[index] is None]
+        is_ranked = all(isinstance(row[index], ScoreCell) and row[index].rank_key for row in filled)
+
+        def rank(row: list[Any]) -> Any:
+            cell = row[index]
+            return cell.rank_key if is_ranked else (self.display_names.position(name, cell), value_sort_key((cell,)))
+
+        descending = is_ranked or (name == "score" and not lower)
+        self.rows = sorted(filled, key=rank, reverse=descending) + empty

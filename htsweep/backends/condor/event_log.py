@@ -1,0 +1,303 @@
+"""Parsing a batch's event log (text, or XML if `log_xml` was set), and replaying it into job states.
+
+HTCondor's Python bindings can read these logs too, but an access point may lack them, and they stop at any event
+type that is newer than they are. The tests check that both readers agree.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+from htsweep.backends.base import JobState
+from htsweep.backends.condor import retry_policy
+from htsweep.model.values import ACTIVE_STATES, Failure
+from htsweep.store import records
+from htsweep.worker import RUN_STARTED_PREFIX
+
+_BLOCK_BYTES = 1024**2
+_FINGERPRINT_BYTES = 256
+_EVENT_END = re.compile(rb"\n(?:\.\.\.|</c>)\n")
+_HEADER = re.compile(r"(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\d[\d/-]+[ T][\d:.]+Z?) ?")
+_HEADER_AFTER_TYPE = re.compile(r" \(\d+\.-?\d+\.-?\d+\) \d")  # the part of a header that is fast to search for
+# How to find each attribute in the text of an event. The event's type decides which attributes it has.
+_ATTRIBUTE_PATTERNS = {
+    name: re.compile(pattern, re.M)
+    for name, pattern in {
+        "Info": r"\A(.*)",
+        "Reason": r"\A.*\n\t(.*)",
+        "HoldReason": r"\A.*\n\t(.*)",
+        "HoldReasonCode": r"^\tCode (-?\d+) ",
+        "HoldReasonSubCode": r"^\tCode \S+ Subcode (-?\d+)",
+        "SlotName": r"^\tSlotName: (.*)",
+        "Memory": r"^\tMemory = (\d+)",
+        "ReturnValue": r"^\t\(1\) Normal termination \(return value (-?\d+)\)",
+        "TerminatedBySignal": r"^\t\(0\) Abnormal termination \(signal (\d+)\)",
+    }.items()
+}
+
+
+class Event(NamedTuple):
+    kind: int
+    cluster: int
+    process: int
+    time: str
+    body: str | dict[str, str]
+
+    def get(self, name: str) -> str:
+        """Return an attribute of the event by its HTCondor name, or "" if the event lacks it."""
+        if isinstance(self.body, dict):
+            return self.body.get(name, "").strip()
+        match = _ATTRIBUTE_PATTERNS[name].search(self.body)
+        return match[1].strip() if match else ""
+
+    def get_int(self, name: str) -> int:
+        return int(self.get(name) or 0)
+
+    @property
+    def timestamp(self) -> float:
+        """The event's Unix time. The log's time is local unless it ends in Z, and old pools omit the year."""
+        numbers = [int(part) for part in re.findall(r"\d+", self.time.partition(".")[0])]
+        if "/" in self.time:
+            now = time.localtime()
+            numbers.insert(0, now.tm_year - (numbers[0] > now.tm_mon))
+        stamp = "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*numbers)
+        return datetime.fromisoformat(stamp + "+00:00" * self.time.endswith("Z")).timestamp()
+
+
+def _parse_xml(text: str) -> Event | None:
+    from xml.etree import ElementTree
+
+    try:
+        element = ElementTree.fromstring(text[text.index("<c>") :] + "</c>")
+        attributes = {node.attrib["n"]: "".join(node.itertext()) for node in element.iter("a")}
+        kind, cluster, process = (int(attributes.get(name, -1)) for name in ("EventTypeNumber", "Cluster", "Proc"))
+        return Event(kind, cluster, process, attributes["EventTime"], attributes)
+    except (ValueError, KeyError, ElementTree.ParseError):
+        return None
+
+
+def _last_event(text: str) -> str:
+    """Return the last event in `text`, dropping any truncated events before it.
+
+    A full disk truncates an event, and the next one follows directly. HTCondor logs a job's end again in that case.
+    """
+    if not text[:1].isdigit() or "\0" in text:  # a different kind of damage, which must be reported
+        return text
+    while later := _HEADER_AFTER_TYPE.search(text, 4):
+        text = text[later.start() - 3 :]
+    return text
+
+
+def _parse_event(text: str) -> Event | None:
+    if header := _HEADER.match(text):
+        return Event(int(header[1]), int(header[2]), int(header[3]), header[4], text[header.end() :])
+    return _parse_xml(text)
+
+
+class EventReader:
+    """An incremental reader of events. An event that is only partly written is left for the next read."""
+
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self.path, self.offset = path, offset
+
+    def fingerprint(self) -> bytes:
+        """Return the bytes just before the offset, which show later whether the file is still the same."""
+        start = max(self.offset - _FINGERPRINT_BYTES, 0)
+        with suppress(OSError), self.path.open("rb") as stream:
+            stream.seek(start)
+            return stream.read(self.offset - start)
+        return b""
+
+    def new_events(self) -> Iterator[Event | None]:
+        """Yield the events written since the last read, and None wherever the log is damaged."""
+        try:
+            stream = self.path.open("rb")
+        except OSError:
+            return
+        with stream:
+            if stream.seek(0, 2) < self.offset:
+                yield None
+            stream.seek(self.offset)
+            rest = b""
+            while block := stream.read(max(_BLOCK_BYTES, len(rest))):
+                *complete, rest = _EVENT_END.split(rest + block)
+                self.offset = stream.tell() - len(rest)
+                yield from (_parse_event(_last_event(text.decode(errors="replace"))) for text in complete)
+
+
+# HTCondor's numbers for the event types that matter here. All other events are ignored.
+SUBMIT = 0
+EXECUTE = 1
+EVICTED = 4
+TERMINATED = 5
+SHADOW_EXCEPTION = 7
+GENERIC = 8
+ABORTED = 9
+HELD = 12
+RELEASED = 13
+NODE_EXECUTE = 14
+RECONNECT_FAILED = 24
+CLUSTER_REMOVE = 36
+FACTORY_PAUSED = 37
+FACTORY_RESUMED = 38
+
+_START_EVENTS = {EXECUTE, NODE_EXECUTE}
+_INTERRUPTION_EVENTS = {EVICTED, SHADOW_EXCEPTION, RECONNECT_FAILED}
+_JOB_EVENTS = {SUBMIT, TERMINATED, ABORTED, HELD, RELEASED, *_START_EVENTS, *_INTERRUPTION_EVENTS}
+# The cost of a bookmark, and of each job in it, as the number of log bytes that take as long to read
+_BOOKMARK_COST, _BOOKMARK_COST_PER_JOB = 32768, 16
+QUEUED = JobState("queued")
+
+
+def read_job_starts(path: Path) -> Iterator[tuple[int, str, float, float]]:
+    """Yield (job, machine, start time, end time) for each finished job start."""
+    running: dict[int, Event] = {}
+    for event in filter(None, EventReader(path, 0).new_events()):
+        if event.kind in _START_EVENTS:
+            running.setdefault(event.process, event)
+        elif event.kind in _JOB_EVENTS and (start := running.pop(event.process, None)):
+            yield event.process, start.get("SlotName").rpartition("@")[2], start.timestamp, event.timestamp
+
+
+@dataclass
+class EventLogState:
+    """The state that results from the events read so far."""
+
+    jobs: dict[int, JobState] = field(default_factory=dict)  # by ProcId
+    cluster: Optional[int] = None
+    removed: bool = False  # the scheduler will materialize no more jobs of this batch
+    paused: str = ""
+    damaged: bool = False
+    # For each job's last hold: the failure that it stands for, and the run of a packed job that caused it
+    holds: dict[int, tuple[Failure, Optional[int]]] = field(default_factory=dict)
+    under_way: dict[int, int] = field(default_factory=dict)  # the run that each packed job started last
+
+
+@dataclass
+class EventLogBookmark:
+    """A cached position in an event log, with the state at that position."""
+
+    offset: int
+    last_read: bytes
+    replayed: EventLogState
+
+
+class EventLog(EventLogState):
+    """An event log, read incrementally. With a `bookmark` file, it continues where an earlier command stopped."""
+
+    def __init__(self, path: Path, bookmark: Path | None = None) -> None:
+        saved = records.read_cache(bookmark, EventLogBookmark) if bookmark else None
+        if not (saved and EventReader(path, saved.offset).fingerprint() == saved.last_read):
+            saved = EventLogBookmark(0, b"", EventLogState())
+        super().__init__(**vars(saved.replayed))
+        self.path, self._bookmark, self._bookmark_offset = path, bookmark, saved.offset
+        self._reader = EventReader(path, saved.offset)
+
+    def save_bookmark(self) -> None:
+        """Save the bookmark if it is worth the cost. Never save past damage, which on NFS may be temporary."""
+        offset = self._reader.offset
+        is_worth_it = offset - self._bookmark_offset > max(_BOOKMARK_COST, _BOOKMARK_COST_PER_JOB * len(self.jobs))
+        if self._bookmark and is_worth_it and not self.damaged:
+            replayed = EventLogState(**{entry.name: getattr(self, entry.name) for entry in fields(EventLogState)})
+            records.write_cache(self._bookmark, EventLogBookmark(offset, self._reader.fingerprint(), replayed))
+            self._bookmark_offset = offset
+
+    def read_new_events(self) -> None:
+        for event in self._reader.new_events():
+            if event:
+                self._apply(event, event.kind)
+            else:
+                self.damaged = True
+
+    def _apply(self, event: Event, kind: int) -> None:
+        if self.cluster is None:
+            self.cluster = event.cluster
+        if kind in _JOB_EVENTS:
+            job = self.jobs.get(event.process, QUEUED)
+            if job.state in ACTIVE_STATES:
+                self.jobs[event.process] = self._after_event(job, event, kind)
+        elif kind == GENERIC:
+            self._record_current_run(event)
+        elif kind == CLUSTER_REMOVE:
+            self.removed = True
+        elif kind == FACTORY_PAUSED:
+            self.paused = event.get("Reason") or "paused"
+        elif kind == FACTORY_RESUMED:
+            self.paused = ""
+
+    def _record_current_run(self, event: Event) -> None:
+        if began := re.fullmatch(rf"{RUN_STARTED_PREFIX}(\d+)", event.get("Info")):
+            self.under_way[event.process] = int(began[1])
+
+    def _after_event(self, job: JobState, event: Event, kind: int) -> JobState:
+        """Return the state of an active job after one of its events."""
+        if kind in (EVICTED, TERMINATED) and job.state == "queued":  # a quick restart may lack its execute event
+            job = job._replace(starts=job.starts + 1)
+        if kind in _START_EVENTS:
+            return self._after_start(job, event)
+        if kind == TERMINATED:
+            return _after_termination(job, event)
+        if kind == HELD:
+            return self._after_hold(job, event)
+        if kind == ABORTED:
+            return self._after_abort(job, event)
+        if kind == RELEASED:
+            return _as_queued(job)
+        if (
+            kind in _INTERRUPTION_EVENTS and job.state != "held"
+        ):  # the eviction that a hold causes may be logged after it
+            return _as_queued(job)
+        return job
+
+    def _after_start(self, job: JobState, event: Event) -> JobState:
+        if job.state == "running":  # restarting in place after a checkpoint is not a new attempt
+            return job
+        self.under_way.pop(event.process, None)
+        return JobState(
+            "running",
+            starts=job.starts + 1,
+            machine=event.get("SlotName").rpartition("@")[2],
+            since=event.timestamp,
+            memory_gb=event.get_int("Memory") / 1024,
+        )
+
+    def _after_hold(self, job: JobState, event: Event) -> JobState:
+        reason = event.get("HoldReason")
+        failure, resource = retry_policy.classify_hold(
+            event.get_int("HoldReasonCode"), event.get_int("HoldReasonSubCode"), reason
+        )
+        exceeded_limit = resource or failure == "timeout"
+        culprit = self.under_way.get(event.process) if exceeded_limit else None
+        self.holds[event.process] = failure, culprit
+        return job._replace(state="held", detail=f"out of {resource}: {reason}" if resource else reason)
+
+    def _after_abort(self, job: JobState, event: Event) -> JobState:
+        reason = event.get("Reason")
+        if "PeriodicRemove" not in reason:
+            return _as_lost(job, f"removed {reason}")
+        if job.state != "held":  # the policy's only reason to remove a job that is not held
+            return _as_lost(job, "started recovery.max_starts times")
+        failure, culprit = self.holds[event.process]
+        return job._replace(state="failed", failure=failure, culprit=culprit)
+
+
+def _after_termination(job: JobState, event: Event) -> JobState:
+    code = event.get("ReturnValue")
+    if not code:
+        return _as_lost(job, f"the job was killed by signal {event.get('TerminatedBySignal')}")
+    return job._replace(state="done", exit_code=int(code), detail="")
+
+
+def _as_queued(job: JobState) -> JobState:
+    return job._replace(state="queued", detail="")
+
+
+def _as_lost(job: JobState, detail: str) -> JobState:
+    return job._replace(state="failed", failure="infrastructure", detail=detail)

@@ -1,0 +1,91 @@
+"""Shared code for backends whose jobs see the project's files (local and Slurm): a sandbox made of symlinks."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from htsweep.backends import job_files
+from htsweep.model.constants import DOCKER_PREFIX, UNPUSHED_PREFIX
+from htsweep.model.errors import CheckResult
+from htsweep.staging.images import builders
+from htsweep.store.batch import Batch
+
+
+def sandbox_links(batch: Batch) -> dict[str, Path]:
+    """Return the symlinks, by name, that make a folder a job's sandbox. Its outbox is the sweep's folder."""
+    shared = (*_staged_paths(batch), batch.token_folder / "../cancelled.json", batch.token_folder / "../jobs")
+    url_inputs = {job_files.url_file_name(url): Path(url.removeprefix("file://")) for url in batch.urls}
+    return {path.name: path for path in shared} | {"out": batch.results_path_for_jobs} | url_inputs
+
+
+def create_sandbox(batch: Batch, sandbox: Path, terminal: bool = False) -> list[str]:
+    """Create the sandbox with its symlinks, and return the command that starts the worker there."""
+    sandbox.mkdir(exist_ok=True)
+    for name, path in sandbox_links(batch).items():
+        (sandbox / name).symlink_to(path)
+    return worker_command(
+        batch, str(sandbox), container_image(batch) and find_container_runtime(container_image(batch)), terminal
+    )
+
+
+def worker_command(batch: Batch, sandbox: str, runtime: str | None, terminal: bool = False) -> list[str]:
+    """Return the command that starts the worker, inside the batch's container if it has one."""
+    start = ["bash", batch.payload.launcher]
+    if not (runtime and (container := container_image(batch))):
+        return start
+    own_files = (path for job in range(len(batch.jobs)) for path in batch.per_job_files(job))
+    job_inputs = [path for path in own_files if path.parent != batch.folder]
+    url_inputs = [Path(url.removeprefix("file://")) for url in batch.urls]
+    mounts = [sandbox, *map(str, sorted({batch.results, *job_inputs, *_staged_paths(batch), *url_inputs}))]
+    gpus = any(run.command.resources.gpus for run in batch.runs)
+    if runtime in builders.RUNNERS:
+        options = _docker_options(runtime, gpus)
+        if terminal:
+            options.append("--tty")
+        options += [f"-v{path}:{path}" for path in mounts]
+        name = container.removeprefix(DOCKER_PREFIX).removeprefix(UNPUSHED_PREFIX)
+        return [runtime, "run", *options, f"--workdir={sandbox}", "--entrypoint=bash", name, batch.payload.launcher]
+    options = [argument for path in mounts for argument in ("--bind", path)]
+    if gpus:
+        options.append("--nv")
+    return [runtime, "-q", "exec", "--contain", "--pwd", sandbox, *options, container, *start]
+
+
+def check_input_urls(batch: Batch) -> Iterator[CheckResult]:
+    """Yield an error for each input URL that cannot be linked, since no scheduler downloads URLs for these jobs."""
+    for url in batch.urls:
+        if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
+            yield CheckResult(
+                "error", f"the input {url} is not available on this backend", "name a local copy: -s 'inputs=[PATH]'"
+            )
+    if len(set(map(job_files.url_file_name, batch.urls))) < len(batch.urls):
+        fix = "name them as paths, without file://"
+        yield CheckResult("error", "two URLs under `inputs` end in the same file name", fix)
+
+
+def _staged_paths(batch: Batch) -> list[Path]:
+    return [batch.project.root / file.path for file in batch.payload.files]
+
+
+def _docker_options(runtime: str, gpus: bool) -> list[str]:
+    """Return options for docker or podman that make the user own the outputs. Podman maps its root to the user."""
+    options = ["--rm", "--interactive", "--init", "--ipc=host", "--security-opt=label=disable"]
+    if runtime == "docker":
+        return [*options, f"--user={os.getuid()}:{os.getgid()}", *["--gpus=all"] * gpus]
+    return [*options, "--user=0", *["--device=nvidia.com/gpu=all"] * gpus]
+
+
+def find_container_runtime(container: str) -> str | None:
+    """Return the program that can run this image on this machine, if there is one."""
+    if shutil.which("apptainer") and not container.startswith(UNPUSHED_PREFIX):
+        return "apptainer"
+    return builders.first_working(builders.RUNNERS) if container.startswith((DOCKER_PREFIX, UNPUSHED_PREFIX)) else None
+
+
+def container_image(batch: Batch) -> str:
+    """Return the path or URL of the batch's container image, or "" if it has none."""
+    staged = batch.payload.file("container")
+    return str(batch.project.root / staged.path) if staged else batch.payload.image.removeprefix("file://")

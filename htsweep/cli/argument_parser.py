@@ -1,0 +1,161 @@
+"""The argument parser, and the arguments that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from htsweep.model import units
+from htsweep.model.constants import BACKENDS
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """The parser of one command. Positional arguments may follow flags, as in `submit train --wait 10`."""
+
+    _has_subcommands = False
+    _is_parsing = False  # parse_known_intermixed_args calls parse_known_args again
+
+    def add_subparsers(self, **options: Any) -> Any:
+        self._has_subcommands = True
+        return super().add_subparsers(**options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        # Intermixed parsing supports neither subcommands nor shell completion.
+        if self._has_subcommands or self._is_parsing or "_ARGCOMPLETE" in os.environ:
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        try:
+            namespace, unknown = self.parse_known_intermixed_args(_escape_negative_limits(args), namespace)
+        finally:
+            self._is_parsing = False
+        for argument in unknown:
+            if argument.startswith("--") and argument != "--":
+                self.error(f"{argument.partition('=')[0]} is not a flag of this command")
+        return namespace, unknown
+
+
+def _escape_negative_limits(argv: list[str]) -> list[str]:
+    """Put a space before an axis limit such as -2k or -1e3, which argparse would otherwise read as a flag."""
+    escaped = list(argv)
+    for index, argument in enumerate(argv):
+        previous_two = argv[max(index - 2, 0) : index]
+        if re.match(r"-\.?\d", argument) and ("--xlim" in previous_two or "--ylim" in previous_two):
+            escaped[index] = " " + argument
+    return escaped
+
+
+class GroupHelp:
+    """The handler that prints a group's help when no command is named, as in `htsweep db`."""
+
+    def __init__(self, group: argparse.ArgumentParser) -> None:
+        self.group = group
+
+    def __call__(self, _: argparse.Namespace) -> int:
+        self.group.print_help()
+        return 2
+
+
+class Subcommands:
+    """The subcommands of a parser."""
+
+    def __init__(self, parent: argparse.ArgumentParser) -> None:
+        parent.set_defaults(handler=GroupHelp(parent))
+        self._subparsers = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_CommandParser)
+
+    def add(self, name: str, handler: Callable[[Any], int | None] | None, summary: str, *examples: str) -> Any:
+        """Add a command, and return its parser. A group of subcommands has no `handler`."""
+        command = self._subparsers.add_parser(
+            name,
+            help=summary,
+            description=summary[0].upper() + summary[1:] + ".",
+            epilog="\n  ".join(["example:", *(f"htsweep {example}" for example in examples)]),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        command.set_defaults(handler=handler)
+        add_host(command)
+        return command
+
+
+def add_host(command: Any) -> None:
+    command.add_argument(
+        "--host", metavar="NAME", default=argparse.SUPPRESS, help="run on this access point (its ssh name), or `none`"
+    )
+
+
+def argument_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Wrap a parsing function as an argparse type, so that argparse prints the text of its ValueError."""
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _parse_assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"must be KEY=VALUE, got {text!r}")
+    return name, value
+
+
+def complete_sweep_names(**_: Any) -> list[str]:
+    """Return the project's sweep names, for shell completion."""
+    from htsweep.config.project import Project
+    from htsweep.store.sweep_folder import Store
+    from htsweep.sweeps import loader
+
+    project = Project.find()
+    return [*loader.list_sweep_files(project), *(store.name for store in Store.all_sweeps(project))]
+
+
+def add_sweep(command: Any, **options: Any) -> None:
+    command.add_argument(
+        "sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options
+    ).completer = complete_sweep_names
+
+
+def add_manifest(command: Any) -> None:
+    command.add_argument("--manifest", help="only this batch's runs: SWEEP/N, or the path of its manifest.json")
+
+
+def add_set(command: Any) -> None:
+    command.add_argument(
+        "-s",
+        "--set",
+        type=_parse_assignment,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a setting",
+    )
+
+
+def add_backend(command: Any) -> None:
+    command.add_argument(
+        "--backend", choices=BACKENDS, help="default: the setting, else condor if installed, else local"
+    )
+
+
+def add_where(command: Any) -> None:
+    command.add_argument(
+        "-w", "--where", action="append", default=[], metavar="KEY=VALUE", help="only runs with this parameter value"
+    )
+
+
+def add_selection(command: Any) -> None:
+    """Add `--run` and `--where`."""
+    command.add_argument(
+        "--run",
+        type=argument_type(units.parse_number_list),
+        action="extend",
+        metavar="N",
+        help="only these runs, such as 3,8,10-12",
+    )
+    add_where(command)

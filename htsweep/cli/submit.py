@@ -1,0 +1,429 @@
+"""The commands that create, list and submit sweeps: init, show, submit, retry, list and export."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from htsweep.cli import argument_parser, status
+from htsweep.model import units
+from htsweep.model.constants import FAILURE_KINDS
+
+if TYPE_CHECKING:
+    from htsweep.config.project import Project
+    from htsweep.engine.submit.dispatch import Sent
+    from htsweep.engine.submit.version_check import VersionConflict
+
+
+PREVIEW = 20
+
+
+def add_submit_commands(commands: argument_parser.Subcommands) -> None:
+    command = commands.add(
+        "init",
+        init,
+        "make a folder a project",
+        "init",
+        "init my-project --example",
+        "init again --from train.bundle.tar.gz",
+    )
+    command.add_argument("folder", metavar="DIR", nargs="?", default=".", help="default: the current folder")
+    command.add_argument("--example", action="store_true", help="write the RL example, as in an empty folder")
+    command.add_argument(
+        "--from", dest="bundle", metavar="BUNDLE", help="restore the code, settings and runs of a bundle"
+    )
+
+    command = commands.add("show", show, "list a sweep's runs and total resources; changes nothing", "show train 10")
+    _add_sweep_and_seeds(command)
+    command.add_argument("--all", action="store_true", help=f"list every run, not the first {PREVIEW}")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+    command = commands.add(
+        "submit",
+        submit,
+        "submit every run that is not done or active, with the current code",
+        "submit train 10 --limit 5 --wait",
+        "submit train 10",
+        "submit train --run 7 --rerun",
+        "submit train --rerun-stale",
+        "submit train 15 --like train/1",
+        "submit final 100-109",
+        "submit train -s tune.for_each=env-id",
+        "submit train 5 --until-decided algo --max-seeds 30",
+    )
+    _add_sweep_and_seeds(command)
+    _add_submission_flags(command)
+    argument_parser.add_selection(command)
+    command.add_argument(
+        "--limit",
+        type=argument_parser.argument_type(units.parse_positive),
+        metavar="N",
+        help="submit only N runs, spread over the sweep",
+    )
+    command.add_argument(
+        "--commit",
+        action="append",
+        default=[],
+        metavar="REV",
+        help="use this revision's code; give two for an A/B test",
+    )
+    command.add_argument("--image", action="append", default=[], help="run in this container; give two for an A/B test")
+    command.add_argument(
+        "--rerun", action="store_true", help="also repeat done and active runs; results move to attempts/"
+    )
+    command.add_argument("--rerun-stale", action="store_true", help="as --rerun, but only for stale runs")
+    command.add_argument("--accept-changes", action="store_true", help="record that the changes affect no result")
+    command.add_argument("--like", metavar="VERSION", help="use the code and settings of this version, or of SWEEP/N")
+
+    command = commands.add(
+        "retry",
+        retry,
+        "repeat failed runs with the code that they ran with",
+        "retry train",
+        "retry train --kind out_of_memory --memory 16",
+        "retry train --run 17 --backend local",
+        "retry train --resume",
+    )
+    argument_parser.add_sweep(command)
+    argument_parser.add_selection(command)
+    command.add_argument(
+        "--resume", action="store_true", help="continue from the last attempt's files; includes cancelled runs"
+    )
+    command.add_argument(
+        "--kind", choices=FAILURE_KINDS, action="append", metavar="KIND", help="only this kind of failure: %(choices)s"
+    )
+    command.add_argument(
+        "--memory",
+        type=argument_parser.argument_type(units.parse_gigabytes),
+        metavar="GB",
+        help="the new memory request",
+    )
+    command.add_argument(
+        "--disk", type=argument_parser.argument_type(units.parse_gigabytes), metavar="GB", help="the new disk request"
+    )
+    argument_parser.add_set(command)
+    _add_submission_flags(command)
+
+
+def _add_sweep_and_seeds(command: Any) -> None:
+    argument_parser.add_sweep(command)
+    command.add_argument(
+        "seeds",
+        metavar="SEEDS",
+        nargs="?",
+        type=argument_parser.argument_type(units.parse_seeds),
+        help="a count, or seeds such as 100-109 or 3,8,11; default: as last time, at first 1",
+    )
+    command.add_argument(
+        "--until-decided",
+        metavar="PARAM",
+        help="add SEEDS more seeds to each task until PARAM's values differ significantly",
+    )
+    command.add_argument(
+        "--max-seeds",
+        type=argument_parser.argument_type(units.parse_positive),
+        metavar="N",
+        help="the limit for --until-decided; default: 30",
+    )
+    argument_parser.add_set(command)
+
+
+def _add_submission_flags(command: Any) -> None:
+    """Add the flags that submit and retry share."""
+    argument_parser.add_backend(command)
+    command.add_argument("--dry-run", action="store_true", help="print what would be submitted, and change nothing")
+    command.add_argument(
+        "--runs-per-job",
+        type=argument_parser.argument_type(units.parse_positive),
+        metavar="K",
+        help="pack K short runs into a job",
+    )
+    command.add_argument("--wait", action="store_true", help="wait for the runs, then collect them")
+    command.add_argument(
+        "-p",
+        "--max-parallel",
+        type=argument_parser.argument_type(units.parse_positive),
+        metavar="N",
+        help="run at most N at a time",
+    )
+
+
+def _version_overrides(commits: list[str], images: list[str]) -> dict[str, str]:
+    """Return the overrides for `--commit` and `--image`.
+
+    One revision or image applies to all runs. Several become `sides`, named after the revisions or else the images.
+    """
+    from htsweep.model.errors import HtsweepError
+
+    overrides, several = {}, {}
+    for key, setting, values in (("commit", "commit", commits), ("image", "environment.container", images)):
+        if len(values) == 1:
+            overrides[setting] = values[0]
+        elif values:
+            several[key] = values
+    first = several.get("commit") or several.get("image", [])
+    names = [re.sub(r"\W+", "-", value.rpartition("/")[2]).strip("-") for value in first]
+    for key, values in several.items():
+        if len(set(names)) != len(values):
+            hint = "name them under `sides` in YAML"
+            raise HtsweepError("these revisions and images do not make distinct sides", hint)
+        overrides |= {f"sides.{name}.{key}": value for name, value in zip(names, values)}
+    return overrides
+
+
+def overrides_from_flags(arguments: Namespace) -> dict[str, object]:
+    """Return the settings that `-s` and the other flags override."""
+    flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
+    flags["until_decided.between"] = getattr(arguments, "until_decided", None)
+    flags["until_decided.max_seeds"] = getattr(arguments, "max_seeds", None)
+    flags |= _version_overrides(getattr(arguments, "commit", []), getattr(arguments, "image", []))
+    return dict(arguments.set) | {f"settings.{name}": value for name, value in flags.items() if value}
+
+
+def init(arguments: Namespace) -> None:
+
+    from htsweep.ops.init import init, init_from_bundle
+
+    steps = [] if arguments.folder == "." else [f"cd {shlex.quote(arguments.folder)}"]
+    if arguments.bundle:
+        sweep, run = init_from_bundle(arguments.bundle, arguments.folder)
+        name = shlex.quote(sweep)
+        steps += [f"htsweep table {name}", f"htsweep submit {name} --run {run} --rerun   # or more seeds"]
+        return print("\n  ".join([f"made a project of {arguments.bundle} in {arguments.folder}\nnext:", *steps]))
+    written, kept = init(arguments.folder, arguments.example)
+    names = " and ".join(written) if 0 < len(written) < 3 else f"{len(written)} files"
+    print(f"wrote {names} to {arguments.folder}" + (f"; kept your {', '.join(kept)}" if kept else ""))
+    if "generate_commands.py" in written:
+        steps += [
+            "htsweep env build   # what the example train.py needs; or, on a laptop, pip install -r requirements.txt"
+        ]
+        steps += ["python generate_commands.py", "./submit.sh demo 2 --wait"]
+    else:
+        steps += ["htsweep doctor", "htsweep submit NAME SEEDS   # for commands/NAME.txt"]
+    print("\n  ".join(["next:", *steps]))
+
+
+def show(arguments: Namespace) -> None:
+    from htsweep.cli import status_screen, terminal
+    from htsweep.model.command_line import join
+    from htsweep.ops.show import show
+
+    status = show(arguments.sweep, arguments.seeds, overrides=overrides_from_flags(arguments))
+    if arguments.json:
+        return status_screen.print_status_json(status)
+    listed = status.runs if arguments.all else status.runs[:PREVIEW]
+    rows = [(run_status.run.number, run_status.state, join(status.argv(run_status), " ")) for run_status in listed]
+    terminal.print_lines(terminal.format_table([("run", "state", "command"), *rows], 3, fit=False))
+    for note in status.notes:
+        terminal.print_lines(terminal.format_note(note))
+    if len(listed) < len(status.runs):
+        print(f"... and {len(status.runs) - len(listed):,} more; --all lists them")
+    requests = [run_status.run.command.resources for run_status in status.runs]
+    print(f"\n{status_screen.headline(status)} in {units.plural(len(status.params), 'configuration')}")
+    memory = units.format_size(sum(request.memory_gb for request in requests))
+    disk = units.format_size(sum(request.disk_gb for request in requests))
+    cpus = units.plural(sum(request.cpus for request in requests), "CPU")
+    gpus = units.plural(sum(request.gpus for request in requests), "GPU")
+    print(f"in total: {memory} memory, {disk} disk, {cpus}, {gpus}")
+    if status.search:
+        from htsweep.cli import search_screen
+
+        terminal.print_lines(["", *search_screen.render_plan(status, status.search)])
+
+
+def submit(arguments: Namespace) -> int:
+    from htsweep.engine.submit.version_check import VersionConflict
+    from htsweep.ops.submit import submit
+
+    names = ("backend", "dry_run", "limit", "rerun", "rerun_stale", "accept_changes", "like", "where")
+    options: dict[str, Any] = {name: getattr(arguments, name) for name in names} | {
+        "overrides": overrides_from_flags(arguments)
+    }
+    while True:
+        try:
+            sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, **options)
+            break
+        except VersionConflict as error:
+            options |= _ask_about_changes(error, arguments.dry_run)
+    empty_message = "nothing to submit: every run is done or active"
+    if (arguments.run or arguments.where) and not sent.asked:
+        empty_message = "nothing to submit: no run is selected"
+    elif arguments.run or arguments.where:
+        empty_message = "nothing to submit: these runs are done or active; --rerun repeats done ones"
+    elif len(arguments.commit) == 1:
+        empty_message += "; name two revisions to compare them, or use --rerun"
+    return _report_submission(sent, arguments, empty_message)
+
+
+def _ask_about_changes(error: VersionConflict, dry_run: bool) -> dict[str, object]:
+    """Ask the user how to handle a changed experiment, and return the chosen keyword argument of `submit`.
+
+    Raise an error if there is no terminal, or if the user chooses nothing.
+    """
+    from htsweep.cli import terminal
+    from htsweep.model.errors import HtsweepError
+
+    if dry_run or not (sys.stdin.isatty() and terminal.is_terminal()):
+        raise error
+    terminal.print_lines(terminal.wrap(str(error)))
+    answers: dict[str, dict[str, object]] = {}
+    for number, (flag, (name, value, effect)) in enumerate(zip(error.flags, error.choices), 1):
+        print(f"  {number}  {effect} ({flag})")
+        flag_name = flag.split()[0]
+        for spelling in (str(number), name[0], flag_name, flag_name.removeprefix("--")):
+            answers[spelling] = {name: value}
+    print("which? [nothing] ", end="", flush=True)
+    if answer := answers.get(sys.stdin.readline().strip().lower()):
+        return answer
+    raise HtsweepError("nothing was submitted", error.extra_hint)
+
+
+def retry(arguments: Namespace) -> int:
+    from htsweep.ops.retry import retry
+
+    sent = retry(
+        arguments.sweep,
+        runs=arguments.run,
+        where=arguments.where,
+        kinds=arguments.kind,
+        memory_gb=arguments.memory,
+        disk_gb=arguments.disk,
+        backend=arguments.backend,
+        dry_run=arguments.dry_run,
+        overrides=overrides_from_flags(arguments),
+        resume=arguments.resume,
+    )
+    empty_message = "nothing to retry: none of these runs has failed (use `submit` for cancelled and new runs)"
+    if arguments.resume:
+        empty_message = "nothing to resume: none of these runs is failed or cancelled"
+    return _report_submission(sent, arguments, empty_message)
+
+
+def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> int:
+    """Print what was submitted, and return the exit status.
+
+    With `--wait`, or if the runs have already finished, wait for them and collect them.
+    """
+    from htsweep.cli import terminal
+
+    for note in sent.survey.notes:
+        terminal.print_lines(terminal.format_note(note))
+    if arguments.dry_run:
+        _print_dry_run_files(sent)
+    _print_summary(sent, arguments.dry_run, empty_message)
+    if arguments.dry_run:
+        return 0
+    search_has_ended = sent.searches and sent.count and not sent.survey.searching
+    if sent.finished or arguments.wait or search_has_ended:
+        from htsweep.cli.status_screen import StatusPrinter
+        from htsweep.engine.wait import Waiter
+
+        run_keys = None if sent.searches else {(command.key, seed) for command, seed in sent.asked}
+        return status.wait_and_collect(Waiter(sent.tracker, run_keys), StatusPrinter())
+    if sent.searches and sent.survey.searching:
+        print("the search continues automatically, even after you log out")
+    if sent.count or sent.searches:
+        print(f"next: htsweep status {shlex.quote(sent.survey.store.name)}")
+    return 0
+
+
+def _print_dry_run_files(sent: Sent) -> None:
+    """Print the first files that each batch of a dry run would write."""
+    from htsweep.cli import terminal
+
+    for files in sent.files:
+        for file, text in list(files.items())[:3]:
+            lines = text.splitlines()
+            if len(lines) > 100:
+                lines[PREVIEW:] = [f"... {len(lines) - PREVIEW:,} more lines"]
+            terminal.print_lines([f"# ---- {file}", *lines, ""])
+
+
+def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
+
+    runs = f"{units.plural(sent.count, 'run')} of {sent.survey.store.name}"
+    skipped = len(sent.asked) - sent.count - sent.refused
+    if not sent.count:
+        print(
+            f"nothing to submit: {units.plural(sent.refused, 'run')} cannot be evaluated"
+            if sent.refused
+            else empty_message
+        )
+    elif dry_run:
+        print(f"would submit {runs} to {sent.batches[0].backend}; nothing was changed")
+    elif not sent.finished and (sent.survey.searching or not sent.searches):
+        print(f"queued {runs} (and {skipped:,} already done or active)" if skipped > 0 else f"queued {runs}")
+    if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
+        print(f"{waiting:,} of them will follow their training runs automatically")
+
+
+def add_list_commands(commands: argument_parser.Subcommands) -> None:
+    command = commands.add("list", list_command, "list experiments, templates or manifests", "list", "list manifests")
+    kinds = ("experiments", "templates", "manifests")
+    command.add_argument("what", nargs="?", choices=kinds, default="experiments", help="default: experiments")
+
+    command = commands.add("export", export, "write a sweep as a command file", "export tune -o commands/fixed.txt")
+    argument_parser.add_sweep(command)
+    argument_parser.add_set(command)
+    command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
+
+
+def _experiment_rows(project: Project) -> Iterator[tuple[object, ...]]:
+    from htsweep.model.errors import HtsweepError
+    from htsweep.sweeps import loader
+
+    yield "name", "file", "configurations", "tags"
+    for name, path in loader.list_sweep_files(project).items():
+        try:
+            sweep = loader.load_sweep(project, str(path))
+            copies = len(sweep.settings.sides) or 1
+            yield name, project.display_path(path), copies * len(sweep.commands), ", ".join(sweep.tags)
+        except HtsweepError as error:
+            yield name, project.display_path(path), "-", f"error: {error}"
+
+
+def _template_rows(project: Project) -> Iterator[tuple[object, ...]]:
+    from htsweep.config import yaml_document
+    from htsweep.sweeps.yaml_sweep import list_presets
+
+    yield "name", "description"
+    for name, path in list_presets(project).items():
+        yield name, yaml_document.load(path, f"templates/{path.name}").get("description") or ""
+
+
+def _manifest_rows(project: Project) -> Iterator[tuple[object, ...]]:
+
+    from htsweep.store.sweep_folder import Store
+
+    yield "manifest", "submitted", "backend", "runs", "code", "tags"
+    batches = [batch for store in Store.all_sweeps(project) for batch in store.batches()]
+    for batch in sorted(batches, key=lambda batch: batch.created):
+        created = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
+        tags = ", ".join(batch.request.tags) if batch.request else ""
+        runs = "search" if batch.is_search else len(batch.runs)
+        yield f"{batch.sweep}/{batch.number}", created, batch.backend, runs, batch.version_id[:8], tags
+
+
+def list_command(arguments: Namespace) -> None:
+    from htsweep.cli import terminal
+    from htsweep.config.project import Project
+
+    make_rows = {"experiments": _experiment_rows, "templates": _template_rows, "manifests": _manifest_rows}[
+        arguments.what
+    ]
+    rows = list(make_rows(Project.find()))
+    terminal.print_lines(
+        terminal.format_table(rows, len(rows[0]), fit=False) if rows[1:] else [f"there are no {arguments.what}"]
+    )
+
+
+def export(arguments: Namespace) -> None:
+    from htsweep.cli import terminal
+    from htsweep.ops.export import export
+
+    terminal.write_output(export(arguments.sweep, dict(arguments.set)), arguments.output)

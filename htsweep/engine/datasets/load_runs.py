@@ -1,0 +1,397 @@
+"""Load the runs of a sweep for analysis, each with its parameters and, where versions differ, its version."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from htsweep.analysis import seed_roles
+from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.run_result import RunResult, group_by
+from htsweep.config import host_settings
+from htsweep.config.analysis_settings import Metric
+from htsweep.config.project import Project
+from htsweep.config.settings import Settings
+from htsweep.engine import poll_progress
+from htsweep.engine.advance import catch_up
+from htsweep.engine.datasets.query import Query
+from htsweep.engine.files import read_bundle
+from htsweep.engine.resolve_sweep import resolve
+from htsweep.engine.state import search_state
+from htsweep.engine.state.status import Status, submitted_status
+from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.submit import load_sweep
+from htsweep.engine.versions.stale_runs import label_versions
+from htsweep.metrics import naming
+from htsweep.model import parameters
+from htsweep.model.constants import ROLE_CONFIRMING, ROLE_OTHER, VERSION_PARAMETER
+from htsweep.model.errors import HtsweepError
+from htsweep.model.units import plural
+from htsweep.model.values import Command, Input, Key, TuningInfo, check_run_count
+from htsweep.planners.search_records import grouping_parameters
+from htsweep.planners.searches import build_search
+from htsweep.run_status import RunStatus
+from htsweep.store import harvest, progress_reports
+from htsweep.store.merge_ledger import MergeLedger
+from htsweep.store.sweep_folder import Store
+from htsweep.sweeps import loader
+from htsweep.sweeps.command_file import read_numbered_commands
+from htsweep.util.console import log
+from htsweep.worker.spec import ProgressCurve
+
+_RunsWithStatus = Sequence[tuple[RunResult, Status]]  # each run with the status of its sweep
+
+
+def add_version_param(runs: _RunsWithStatus) -> None:
+    """Add the parameter `code` to every run, unless all runs have the same version.
+
+    An evaluation's `code` includes the version of its training run. A run without results gets the `code` of the other
+    seeds of its configuration.
+    """
+    shown = [(run, status) for run, status in runs if run.batch and (run.done or run.is_included)]
+    codes, differing = _version_ids(shown)
+    if inherited := _training_version_ids(shown):
+        codes |= {run: "+".join(filter(None, [code, codes.get(run)])) for run, code in inherited.items()}
+        differing = (*differing, "the training runs' code")
+    if not codes:
+        return
+    siblings = {id(run.params): code for run, code in codes.items()}
+    rows: dict[object, parameters.Params] = {}
+    for run, before in [(run, run.params) for run, _ in runs]:  # a list, so that no id() is reused
+        code = codes.get(run) or siblings.get(id(before)) or next(iter(codes.values()))
+        row = {f"param.{name}" if name == VERSION_PARAMETER else name: value for name, value in before.items()}
+        run.params = rows.setdefault((id(before), code), row | {VERSION_PARAMETER: code})
+        run.never_pooled, run.version_differences = (*run.never_pooled, VERSION_PARAMETER), differing
+
+
+def _version_ids(runs: _RunsWithStatus) -> tuple[dict[RunResult, str], tuple[str, ...]]:
+    """Return each run's version ID and what the versions differ in, if there are several versions."""
+    sweeps = {id(status): status for _, status in runs}
+    if len({key for status in sweeps.values() for key in status.version_keys}) < 2:
+        return {}, ()
+    dependencies = {run: status.dependencies[run.number] for run, status in runs}
+    ids, differing = label_versions(dependencies.values())
+    return {run: ids[run_dependencies] for run, run_dependencies in dependencies.items() if ids}, differing
+
+
+def _training_version_ids(runs: _RunsWithStatus) -> dict[RunResult, str]:
+    """Return the version ID of each evaluation's training run, where those differ."""
+    sources = ((run, status, run.command.source) for run, status in runs if run.command)
+    codes = {run: status.source_versions.get(source.name) for run, status, source in sources if source}
+    return {run: code for run, code in codes.items() if code}
+
+
+PLAIN_CACHE = ".htsweep-cache"  # the metric cache of a folder that has no records
+
+
+def read_stored_status(store: Store) -> Status:
+    """Return a sweep's status from its records, without querying the scheduler or submitting anything."""
+    return load_sweep.mark_stale(submitted_status(catch_up(Tracker([store]), ask=False)[0]))
+
+
+def load_status(sweep: str, query: Query) -> Status:
+    """Return the status of a local sweep, a sweep on the host, or a bundle.
+
+    Jobs are polled only if the query includes running runs.
+    """
+    if read_bundle.is_bundle(sweep):
+        return read_bundle.open_bundle(sweep)
+    project = Project.find(query.project)
+    if remote_host := host_settings.load_host(project):
+        from htsweep.remote import download
+
+        return download.connect_and_update(project, remote_host, sweep, running="running" in query.include)
+    store = resolve(project, sweep).store
+    if "running" not in query.include:
+        return read_stored_status(store)
+    tracker = Tracker([store])
+    survey = poll_progress.poll_silent_jobs(tracker, catch_up(tracker, ask=False)[0])
+    for note in survey.notes:
+        log.warning(note)
+    return load_sweep.mark_stale(submitted_status(survey))
+
+
+def is_plain_folder(sweep: str) -> bool:
+    """Return whether this is a folder of result tarballs that htsweep did not submit."""
+    folder = Path(sweep)
+    return not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
+
+
+class LoadedRuns(NamedTuple):
+    """The runs of one sweep. A plain folder of tarballs has no status."""
+
+    runs: list[RunResult]
+    status: Status | None = None
+    stale_note: str = ""  # a note on the stale configurations that are left out
+
+
+def load_sweep_runs(sweep: str, query: Query) -> LoadedRuns:
+    """Load all runs of a sweep, with the metric options of the query."""
+    if query.commands and query.seeds:
+        settings = loader.load_analysis_settings(Project.find(query.project))
+        runs = _load_plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], settings)
+        return LoadedRuns(apply_metric_options(sweep, runs, query))
+    if query.commands or query.seeds or is_plain_folder(sweep):
+        hint = "give both its command file and its seed count: --commands FILE --seeds N"
+        raise HtsweepError(f"{sweep} has no htsweep records, so the run of each tarball is unknown", hint)
+    return load_current_runs(sweep, load_status(sweep, query), query)
+
+
+def load_current_runs(sweep: str, status: Status, query: Query) -> LoadedRuns:
+    """Load the runs of a status. Without --all, omit stale configurations that the sweep's file no longer has."""
+    superseded, hidden = [] if query.all else [run_status for run_status in status.runs if run_status.superseded], ""
+    if superseded:
+        count = plural(
+            len({status.versions.configuration_hash(run_status.run.command) for run_status in superseded}),
+            "stale configuration",
+        )
+        hidden = f"left out: {count} ({plural(len(superseded), 'run')}) that {status.request.file} no longer has"
+        status = status.without(superseded)
+        if not any(run_status.state in ("done", *query.include) for run_status in status.runs):
+            raise HtsweepError(f"no current run of {sweep} is done; {hidden}", "submit it, or add --all")
+        hidden += "; --all includes them"
+    return LoadedRuns(
+        apply_metric_options(sweep, runs_with_failed_training(status, query.include), query), status, hidden
+    )
+
+
+def apply_metric_options(sweep: str, runs: list[RunResult], query: Query) -> list[RunResult]:
+    """Return the runs with the query's metrics and step in place of those in the settings."""
+    if not (runs and (query.metric or query.step or query.select_by or query.score)):
+        return runs
+    first = runs[0]
+    wanted, select_by, tuned_by = first.metric_setting, first.select_by, first.tuned_by
+    if query.metric and not _matches_setting(query.metric, wanted, Dataset(sweep, runs)):
+        wanted = _find_metric(query.metric, select_by, tuned_by)
+    if query.metric and (query.score or first.search_score.lower() != "best"):  # then the metric of -m selects
+        tuned_by = Metric()
+    if query.select_by:
+        select_by = _find_metric(query.select_by, select_by, first.tuned_by, first.metric_setting)
+    if query.step:
+        wanted, select_by, tuned_by = (
+            replace(metric, step=query.step, place="") for metric in (wanted, select_by, tuned_by)
+        )
+    return [replace(run, metric_setting=wanted, select_by=select_by, tuned_by=tuned_by) for run in runs]
+
+
+def _find_metric(typed: str, *settings: Metric) -> Metric:
+    """Return the setting that names this metric, or else a new one with only the name."""
+    folder_name, name = naming.split_segment_folder(typed)
+    return next((setting for setting in settings if setting.name == typed), Metric(name, file=folder_name))
+
+
+def _matches_setting(name: str, setting: Metric, data: Dataset) -> bool:
+    """Return whether the name refers to the metric that the setting chooses, so that the setting applies."""
+    if name == setting.name:
+        return True
+    if setting == Metric() or not data.is_scored:
+        return False
+    (catalogue,) = data.catalogues
+    return catalogue.match_name(name, catalogue.metrics) == [catalogue.chosen]
+
+
+def dataset_from_status(status: Status) -> Dataset:
+    """Return the dataset of a status. A missing metric is only a warning, for commands that can do without scores."""
+    data = Dataset(status.sweep, runs_from_status(status))
+    add_version_param([(run, status) for run in data.runs])
+    if data.has_metrics and data.metric_error:
+        log.warning(f"{status.sweep} has no scores: {data.metric_error}")
+    return data
+
+
+def load_metric_setting(store: Store) -> Metric:
+    return load_analysis_settings(store).metric
+
+
+def load_analysis_settings(store: Store) -> Settings:
+    """Return a sweep's settings for analysis. If they name no metric, the metric of its search is used."""
+    settings = loader.load_analysis_settings(store.project, () if read_bundle.is_in_bundle(store) else store.batches())
+    search = search_state.read_last_search(store)
+    searched = search.rules.effective_metric(settings.metric) if search else settings.metric
+    return replace(settings, metric=searched) if settings.metric.name in ("", searched.name) else settings
+
+
+def runs_with_failed_training(status: Status, include: Container[str] = ()) -> list[RunResult]:
+    """Return a sweep's runs, with an evaluation counted as failed if its training run failed.
+
+    An evaluation that was never submitted gets a placeholder, if another configuration was evaluated on that seed.
+    """
+    runs = runs_from_status(status, include)
+    failed: dict[Key, list[Input]] = defaultdict(list)
+    for source in status.failed_sources:
+        failed[source.sweep, source.argv].append(source)
+    if not failed:
+        return runs
+    inputs = {run: run.command.inputs[0] for run in runs if run.command and run.command.inputs}
+    seeds = {(run.seed, run.role) for run in inputs}
+    for evaluations in group_by(inputs, list({name for run in inputs for name in run.params})).values():
+        first, by_seed = evaluations[0], {run.seed: run for run in evaluations}
+        for source in failed[inputs[first].sweep, inputs[first].argv]:
+            if not _inherits_labels(first, source):
+                continue
+            if source.seed in by_seed and not by_seed[source.seed].done:
+                by_seed[source.seed].facts["failure"] = "crash"
+            elif source.seed not in by_seed and (source.seed, first.role) in seeds:
+                absent = replace(first, seed=source.seed, state="failed", tarball=None, files=None, is_included=False)
+                absent.facts, absent.labels = {"failure": "crash"}, {"training_run": source.name}
+                runs.append(replace(absent, is_placeholder=True))
+    return runs
+
+
+def _inherits_labels(evaluation: RunResult, training: Input) -> bool:
+    """Return whether an evaluation has inherited the labels of this training run."""
+    values = evaluation.params
+    return all(values.get(f"train.{label.name}", values.get(label.name)) == label.value for label in training.shadowed)
+
+
+def runs_from_status(status: Status, include: Container[str] = ()) -> list[RunResult]:
+    """Return a `RunResult` for each run. `include` has the unfinished states whose curves are shown."""
+    store, duplicates = status.store, _find_duplicates(status)
+    search, settings = search_state.read_last_search(store), load_analysis_settings(store)
+    measured, ledger, runs = harvest.read(store.project), MergeLedger(store), []
+    for run_status in status.runs:
+        number, command, seed = run_status.run
+        state: str = run_status.state
+        if run_status.outdated:
+            state = "outdated"
+        elif number in duplicates:
+            state = "duplicate"
+        run = RunResult(
+            store.name, number, seed, state, status.params[command], facts=_collect_facts(run_status, measured)
+        )
+        run.labels, run.never_pooled = command.annotations, tuple(parameters.identifying_labels(command))
+        _apply_settings(settings, run)
+        run.command, run.batch, run.stale = command, run_status.batch, run_status.stale
+        run.outside_results = run_status.outcome.get("outside_results", ()) if run_status.outcome else ()
+        if state in include:
+            run.reported_curves = _reported_curves(run_status)
+            run.killed = (
+                not run_status.outcome or run_status.exit_code is None or bool(run_status.outcome.get("signal"))
+            )
+            run.is_included = run.reported_curves is not None or (
+                state != "running" and os.path.exists(store.tarball(number))
+            )
+        if run.done or (run.is_included and run.reported_curves is None):
+            run.locate_files(ledger, run_status.only_merged)
+        runs.append(run)
+    store.require_present()
+    if search:
+        for run in runs:
+            run.is_sequential, run.search_score = bool(search.until_decided), search.rules.explicit_score
+            run.tuned_by = search.metric if search.tune and search.metric.name != settings.metric.name else Metric()
+    seed_roles.assign_roles(runs, _mark_tuning_winners(status, runs, settings))
+    return runs
+
+
+def _apply_settings(settings: Settings, run: RunResult) -> None:
+    run.metric_setting, run.select_by = settings.metric, settings.select_by
+    run.repeats, run.off_by_default = settings.repeats, settings.off_by_default
+
+
+def _mark_tuning_winners(status: Status, runs: list[RunResult], settings: Settings) -> TuningInfo:
+    """Mark the runs of each winner of tuning, and return the seed roles.
+
+    Earlier releases let folds compete in tuning. Such a search has no winner and no confirming seeds.
+    """
+    tuning, search_status = status.tuning, search_state.last_search_status(status.store, status.runs, status.searching)
+    if not (search_status and search_status.search.tune):
+        return tuning
+    search = search_status.search
+    if not search.repeats and build_search.repeat_parameters(
+        list(status.params), settings.repeats, grouping_parameters(search.groups)
+    ):
+        return TuningInfo(
+            {number: ROLE_OTHER if role == ROLE_CONFIRMING else role for number, role in tuning.roles.items()}, []
+        )
+    last = {
+        search.configuration_key(course.winner): course.decisions[-1]
+        for course in search_status.groups
+        if course.winner
+    }
+    won = {command: last.get(search.configuration_key(command)) for command in status.params}
+    for run in runs:
+        if decision := run.command and won[run.command]:
+            run.winning_score = decision.score, decision.lower
+    return tuning
+
+
+def _reported_curves(run_status: RunStatus) -> list[ProgressCurve] | None:
+    """Return an unfinished run's curves from its last progress report, unless its files were copied back since."""
+    assert run_status.batch
+    if run_status.state == "running":
+        report = progress_reports.read_current(run_status.batch, run_status.job, run_status.seen.since)
+    else:
+        report = progress_reports.read_last(run_status.batch, run_status.job, run_status.run.number, run_status.outcome)
+    return report.details()["curves"] if report and report.summary["run"] == run_status.run.number else None
+
+
+def _collect_facts(run_status: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
+    """Return the run's failure, resource use and provenance, keyed by column name."""
+    outcome, batch = run_status.outcome, run_status.batch
+    facts: dict[str, Any] = {
+        "failure": run_status.failure,
+        "attempts": run_status.attempts,
+        "machine": run_status.machine or None,
+    }
+    columns = {"seconds": "seconds", "ended": "ended", "used_memory_gb": "memory_gb", "used_disk_gb": "disk_gb"}
+    facts |= {column: outcome.get(name) if outcome else None for column, name in columns.items()}
+    facts["baseline"] = measured.lookup(run_status.run.command).get("baseline", {})
+    if batch:
+        commit = f"{batch.payload.commit}-edited" if batch.payload.dirty else batch.payload.commit
+        facts |= {"code": batch.version_id, "commit": commit, "edited": batch.payload.dirty, "batch": batch.number}
+        facts["stale"] = bool(run_status.stale)
+        if batch.settings.baseline is not None:
+            facts["baseline"] = {"": batch.settings.baseline}
+    return facts
+
+
+def _find_duplicates(status: Status) -> set[int]:
+    """Return the done runs that have the same parameters and seed as a later run. They are not extra seeds."""
+    defaults = status.versions.defaults
+    configurations = {command: _configuration_key(command, defaults) for command in status.params}
+    if len(set(configurations.values())) == len(configurations):
+        return set()
+    done = [run_status.run for run_status in status.runs if run_status.state == "done"]
+    latest = {(configurations[run.command], run.seed): run.number for run in done}
+    duplicates = {run.number for run in done} - set(latest.values())
+    if duplicates:
+        example = f"{plural(len(duplicates), 'run')} of {status.sweep}, such as run {min(duplicates)}"
+        reason = "Another run has the same seed and the same parameters; to compare the two, make them two sweeps"
+        log.warning(f"left out as duplicates: {example}. {reason}")
+    return duplicates
+
+
+def _configuration_key(command: Command, defaults: Mapping[str, str]) -> Key:
+    values = parameters.parse_command(command)
+    return *parameters.configuration_key(command, defaults, ()), *map(values.get, sorted(parameters.PER_RUN))
+
+
+def _load_plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) -> list[RunResult]:
+    """Return the runs of a hand-written `queue N ... from FILE`, where $(Process) is line * seeds + seed."""
+    lines = [command for _, command in read_numbered_commands(commands)]  # a repeated line also used up run numbers
+    check_run_count(len(lines) * seeds, f"{commands} with {seeds:,} seeds")
+    tarballs: dict[int, str] = {}
+    for name in sorted(os.listdir(folder)):
+        if match := re.fullmatch(r"results_(?:.*\D)?(\d+)\.(?:tar\.gz|tgz)", name):
+            if int(match[1]) in tarballs or int(match[1]) >= len(lines) * seeds:
+                problem = f"{folder / name} does not fit one submission of {len(lines)} lines, times {seeds}"
+                raise HtsweepError(problem, "give the command file and the seed count that it was submitted with")
+            tarballs[int(match[1])] = str(folder / name)
+    if tarballs and max(tarballs) < (len(lines) - 1) * seeds:
+        log.warning(f"the last line of {commands} has no tarball at all; is {seeds} the right seed count?")
+    configurations, title, runs = parameters.parse_configurations(lines, settings.defaults), folder.resolve().name, []
+    for number in range(len(lines) * seeds):
+        line, seed = divmod(number, seeds)
+        state = "done" if number in tarballs else "missing"
+        cache = folder / PLAIN_CACHE / f"{number}.json"
+        run = RunResult(
+            title, number, seed, state, configurations[lines[line]], tarballs.get(number), cache, command=lines[line]
+        )
+        _apply_settings(settings, run)
+        runs.append(run)
+    return runs

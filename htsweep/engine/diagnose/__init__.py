@@ -1,0 +1,1 @@
+"""Explain failures, resource usage and large outputs, and say what to do next."""

@@ -1,0 +1,1 @@
+"""A sweep's files: collecting, pruning, renaming, resuming from them, and bundles."""

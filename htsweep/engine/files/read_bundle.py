@@ -1,0 +1,201 @@
+"""The bundle format, and how to read it.
+
+A bundle is one file that holds a small project with one sweep: its records, the state of each run when the bundle was
+made, and of the results only the metric files.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, NamedTuple, Optional
+
+from htsweep.config.project import Project
+from htsweep.engine.state.status import Status
+from htsweep.model.errors import HtsweepError
+from htsweep.model.units import GB
+from htsweep.model.values import Failure, Input, JobState, Run, State, TuningInfo
+from htsweep.run_status import RunStatus
+from htsweep.store import records
+from htsweep.store.batch import Batch
+from htsweep.store.read_tarball import UnreadableTarball, open_tarball
+from htsweep.store.sweep_folder import Store
+from htsweep.worker.spec import Outcome
+
+INDEX_FILE = "htsweep-bundle.json"
+MAX_UNPACKED_BYTES = 50 * GB  # the limit on a bundle's unpacked size
+_READ_ERRORS = (UnreadableTarball, zipfile.BadZipFile, zlib.error, EOFError)
+_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+
+
+class RunSnapshot(NamedTuple):
+    """A `RunStatus` as plain values, with numbers in place of its run and batch."""
+
+    run: int
+    batch: int
+    job: int
+    state: State
+    failure: Optional[Failure]
+    detail: str
+    exit_code: Optional[int]
+    attempts: int
+    seen: JobState
+    outcome: Optional[Outcome]
+    outdated: bool
+    stale: tuple[str, ...] = ()
+    superseded: bool = False
+
+
+@dataclass
+class BundleIndex:
+    """The content of htsweep-bundle.json."""
+
+    sweep: str
+    runs: list[RunSnapshot]
+    roles: dict[int, str] = field(default_factory=dict)  # for an evaluation, from a sweep that is not bundled
+    tuned: list[str] = field(default_factory=list)  # likewise
+    failed_sources: list[Input] = field(default_factory=list)
+    source_versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class MirrorRequest:
+    """A request to a host for the changes in a mirrored sweep."""
+
+    sweep: str  # as the user typed it
+    running: bool  # whether to poll running jobs for their curves
+    held: dict[str, dict[int, str]]  # by sweep: the stamps of the runs that the mirror already has
+
+
+@dataclass
+class MirrorIndex:
+    """The index of a mirrored sweep, which the host returns with the changed files."""
+
+    sweep: str = ""
+    stamps: dict[int, str] = field(default_factory=dict)  # of finished runs; a stamp changes with the run's files
+    order: list[str] = field(default_factory=list)  # all the project's sweeps, by first submission
+
+
+def to_snapshot(run_status: RunStatus) -> RunSnapshot:
+    assert run_status.batch
+    shared = [getattr(run_status, name) for name in RunSnapshot._fields[2:]]
+    return RunSnapshot(run_status.run.number, run_status.batch.number, *shared)
+
+
+def _magic_bytes(path: str) -> bytes:
+    with open(path, "rb") as stream:
+        return stream.read(4)
+
+
+def is_bundle(path: str) -> bool:
+    """Return whether a path looks like a bundle, packed or unpacked. A sweep file is text, and so never does."""
+    if os.path.isdir(path):
+        return os.path.isfile(f"{path}/{INDEX_FILE}")
+    return os.path.isfile(path) and _magic_bytes(path).startswith((_GZIP, _ZIP))
+
+
+def refuse_to_overwrite(path: Path) -> None:
+    """Raise an error if the path exists and is not a bundle."""
+    if path.exists() and not _has_index(str(path)):
+        raise HtsweepError(f"{path} already exists and is not a bundle", "choose another name with -o")
+
+
+def _has_index(path: str) -> bool:
+    with suppress(*_READ_ERRORS):
+        return (
+            os.path.isfile(path)
+            and is_bundle(path)
+            and any(os.path.normpath(name) == INDEX_FILE for name, _, _ in _read_members(path))
+        )
+    return False
+
+
+def open_bundle(path: str) -> Status:
+    """Return the status of the sweep in a bundle. A packed bundle is unpacked into a temporary folder."""
+    if os.path.isdir(path):
+        return _read(Path(path).resolve(), path)
+    stat = os.stat(path)
+    return _open_packed(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+
+
+@functools.cache
+def _open_packed(path: str, _version: object) -> Status:
+    """Unpack a bundle into a folder that lasts until this process ends. `_version` is only part of the cache key."""
+    root = Path(tempfile.mkdtemp(prefix="htsweep-bundle-"))
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    unpack(path, root)
+    return _read(root, path)
+
+
+def _read(root: Path, path: str) -> Status:
+    bundle = records.read(root / INDEX_FILE, BundleIndex)
+    if not bundle:
+        raise HtsweepError(f"{path} is not a bundle made by htsweep", "`htsweep bundle SWEEP -o FILE` makes one")
+    store = Store.for_sweep(Project(root), os.path.basename(bundle.sweep))
+    try:
+        status = Status(store, from_snapshots(store, bundle.runs), [], may_write=False)
+    except KeyError:
+        raise HtsweepError(f"{path} lacks some of its records", "make the bundle again") from None
+    status.tuning, status.failed_sources = TuningInfo(bundle.roles, bundle.tuned), bundle.failed_sources
+    status.source_versions = bundle.source_versions
+    return status
+
+
+def from_snapshots(store: Store, runs: list[RunSnapshot]) -> list[RunStatus]:
+    """Rebuild the status of runs from their snapshots and the store's batches."""
+    by_number = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
+    return [_from_snapshot(snapshot, *by_number[snapshot.batch, snapshot.run]) for snapshot in runs]
+
+
+def _from_snapshot(snapshot: RunSnapshot, batch: Batch, run: Run) -> RunStatus:
+    return RunStatus(run, batch=batch, **{name: getattr(snapshot, name) for name in RunSnapshot._fields[2:]})
+
+
+def is_in_bundle(store: Store) -> bool:
+    """Return whether a sweep's folder is inside an unpacked bundle."""
+    return (store.project.root / INDEX_FILE).exists()
+
+
+def unpack(path: str, root: Path) -> None:
+    try:
+        _unpack(path, root)
+    except _READ_ERRORS as error:
+        reason = str(error).removeprefix("its tarball is damaged: ")
+        raise HtsweepError(f"{path} cannot be opened: {reason}", "copy the bundle again, or make a new one") from None
+
+
+def _unpack(path: str, root: Path) -> None:
+    bytes_left = MAX_UNPACKED_BYTES
+    for name, size, content in _read_members(path):
+        bytes_left -= size
+        target = Path(os.path.normpath(root / name))
+        if bytes_left < 0:
+            raise UnreadableTarball(f"it is larger than the limit of {MAX_UNPACKED_BYTES // GB} GB")
+        if root not in target.parents:
+            raise UnreadableTarball(f"{name} points outside it")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb") as copy:
+            shutil.copyfileobj(content, copy)
+
+
+def _read_members(path: str) -> Iterator[tuple[str, int, IO[bytes]]]:
+    """Yield the name, size and content of each file in a zip file or tarball."""
+    if _magic_bytes(path) == _ZIP:
+        with zipfile.ZipFile(path) as archive:
+            yield from (
+                (info.filename, info.file_size, archive.open(info)) for info in archive.infolist() if not info.is_dir()
+            )
+        return
+    with open_tarball(path) as tarball:
+        for member in tarball:
+            if member.isfile() and (content := tarball.extractfile(member)):
+                yield member.name, member.size, content

@@ -1,0 +1,136 @@
+"""Starting a search, or updating a running one with the current description and code."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from htsweep import backends
+from htsweep.engine import cancel
+from htsweep.engine.advance import advance
+from htsweep.engine.state import search_state
+from htsweep.engine.state.search_state import SearchSpec, VariantSpec
+from htsweep.engine.state.tracker import SweepState, Tracker
+from htsweep.engine.submit import select_runs
+from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
+from htsweep.engine.tuning import driver
+from htsweep.model.errors import HtsweepError, SchedulerNoAnswer
+from htsweep.model.values import RunRequest, unique_commands
+from htsweep.planners.base import Plan
+from htsweep.store import input_placeholders
+from htsweep.store.batch import Batch, SearchEnd, SubmitRequest
+
+
+def start_search(
+    tracker: Tracker,
+    state: SweepState,
+    sweep_plan: Plan,
+    due: list[RunRequest],
+    stage: Callable[[list[RunRequest]], list[BatchSpec]],
+    request: SubmitRequest,
+    rerun: bool,
+) -> Sent:
+    """Start a search and submit its first runs. If the backend has no controller jobs, drive it here until it ends."""
+    if rerun and search_state.has_ranking_decision(state.store):
+        problem = f"the decisions of {sweep_plan.sweep.name} depend on its runs, so not all runs can be repeated"
+        raise HtsweepError(problem, "choose some with -w or --run, or start a new search with -s name=NAME")
+    if not due and search_state.search_has_finished(state, sweep_plan.search):
+        return Sent(tracker, state)
+    if sweep_plan.search and not rerun and any(status.state == "done" for status in state.runs.values()):
+        from htsweep.engine.tuning import scoring  # loads NumPy
+
+        scoring.require_goal(state, sweep_plan.search)
+    specs = stage(_runs_to_stage(sweep_plan))
+    if not tracker.write:
+        return dispatch(tracker, state, [_with_due_runs(spec, due) for spec in specs])
+    state = cancel.cancel_active(tracker, state, due) if rerun else state
+    previous = state.search
+    batch = _submit_controller(tracker, state, sweep_plan, specs, request)
+    due = select_runs.runs_to_submit(
+        due, state, rerun=rerun
+    )  # without the runs that another command has submitted meanwhile
+    if tracker.backend(specs[0].backend).has_controller_job:
+        return _first_step(tracker, state, batch, due, is_new=batch is not previous)
+    try:
+        return _drive_in_foreground(_first_step(tracker, state, batch, due, is_new=True), batch)
+    finally:
+        if batch.token_folder.exists():
+            driver.end_search(tracker, batch, SearchEnd("interrupted"))
+
+
+def _runs_to_stage(sweep_plan: Plan) -> list[RunRequest]:
+    """Return the runs to stage for. If runs have inputs of their own, that is every run the search may ever need."""
+    assert sweep_plan.search
+    if not input_placeholders.per_run_patterns(sweep_plan.sweep.settings.inputs):
+        return list(sweep_plan.runs)
+    commands = unique_commands(command for command, _ in sweep_plan.runs)
+    return [(command, seed) for command in commands for seed in (*sweep_plan.search.seeds, *sweep_plan.search.fresh)]
+
+
+def _with_due_runs(spec: BatchSpec, due: Sequence[RunRequest]) -> BatchSpec:
+    return replace(
+        spec, runs=[(command, seed) for command, seed in due if command.identifying_labels == _variant(spec)]
+    )
+
+
+def _variant(spec: BatchSpec) -> dict[str, str]:
+    """Return the identifying labels that all runs of a batch share."""
+    command, _ = spec.runs[0]
+    return command.identifying_labels
+
+
+def _submit_controller(
+    tracker: Tracker, state: SweepState, sweep_plan: Plan, specs: list[BatchSpec], request: SubmitRequest
+) -> Batch:
+    """Submit the search's own batch, replacing any earlier search. An identical one with a controller job is kept."""
+    assert sweep_plan.search
+    first, backend = specs[0], tracker.backend(specs[0].backend)
+    variants = [
+        VariantSpec(_variant(spec), spec.payload, backend.resolve_settings(state.store.project, spec.settings).raw)
+        for spec in specs
+    ]
+    search_spec = SearchSpec(sweep_plan.search, first.backend, tuple(variants))
+    previous = state.search if state.searching else None
+    if previous and backend.has_controller_job and search_state.read_search_spec(previous) == search_spec:
+        return previous
+    controller_backend = first.backend if backend.has_controller_job else backends.FOREGROUND_DRIVER
+    spec = BatchSpec((), first.payload, first.settings, controller_backend, request, waits=True, search=search_spec)
+    (batch,) = dispatch(tracker, state, [spec]).batches
+    if previous:
+        driver.end_search(tracker, previous, SearchEnd("replaced"))
+    return batch
+
+
+def _first_step(tracker: Tracker, state: SweepState, batch: Batch, due: list[RunRequest], is_new: bool) -> Sent:
+    """Submit the first runs. If the scheduler refuses them, end a new search, so that it does not keep retrying."""
+    try:
+        sent = driver.step_search(tracker, state, initial_runs=due)
+    except HtsweepError as error:
+        if is_new and not isinstance(error, SchedulerNoAnswer):
+            driver.end_search(tracker, batch, SearchEnd("stopped", str(error), error.hint))
+        raise
+    if not state.searching:
+        driver.cancel_controller(tracker, batch)
+        _raise_if_stopped(batch)
+    return sent
+
+
+def _drive_in_foreground(sent: Sent, batch: Batch) -> Sent:
+    tracker = sent.tracker
+    while not batch.read_search_end():
+        (state,) = advance(tracker)
+        if state.search is not batch:
+            break
+        step = driver.step_search(tracker, state, read_seconds=math.inf)
+        sent = replace(sent, survey=state, batches=sent.batches + step.batches, files=sent.files + step.files)
+        if state.searching and not step.count:
+            time.sleep(tracker.poll_interval([state]))
+    _raise_if_stopped(batch)
+    return sent
+
+
+def _raise_if_stopped(batch: Batch) -> None:
+    if (ending := batch.read_search_end()) and ending.how == "stopped":
+        raise HtsweepError(f"the search has stopped: {ending.problem}", ending.hint)

@@ -1,0 +1,1 @@
+"""The state of every run, derived from the stored records and the scheduler."""

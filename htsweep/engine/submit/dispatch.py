@@ -1,0 +1,218 @@
+"""Submitting batches so that neither a crash nor a concurrent command loses a run or queues it twice."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from htsweep.backends.base import Backend
+from htsweep.config.settings import Settings
+from htsweep.engine.state.tracker import SweepState, Tracker
+from htsweep.engine.submit import preflight, select_runs
+from htsweep.model.errors import BatchPartlyRefused, HtsweepError, SchedulerNoAnswer
+from htsweep.model.units import plural
+from htsweep.model.values import Key, RunRequest
+from htsweep.run_status import RunStatus
+from htsweep.staging import file_hashes
+from htsweep.store import lease
+from htsweep.store.batch import Batch, Payload, Receipt, SubmitRequest, current_batch_by_run
+from htsweep.store.merge_ledger import MergeLedger
+from htsweep.store.merger import Merger
+from htsweep.util.console import log
+from htsweep.util.files import FORMAT
+
+
+@dataclass(frozen=True)
+class BatchSpec:
+    """A batch to submit, which has no number yet."""
+
+    runs: Sequence[RunRequest]
+    payload: Payload
+    settings: Settings
+    backend: str
+    request: SubmitRequest | None = None
+    waits: bool = False
+    numbers: Mapping[Key, int] = field(default_factory=dict)  # the numbers of new runs that were selected by number
+    resumed: Mapping[Key, str] = field(default_factory=dict)  # the tarball that each run resumes from, in attempts/
+    search: object = None  # the `SearchSpec`, for a search's batch, which has no runs
+
+
+@dataclass
+class Sent:
+    """The result of `submit` or `retry`: the batches that were submitted, or in a dry run would be.
+
+    `files` has the files that the backend rendered for each batch.
+    """
+
+    tracker: Tracker
+    survey: SweepState
+    batches: list[Batch] = field(default_factory=list)
+    files: list[dict[str, str]] = field(default_factory=list)
+    asked: list[RunRequest] = field(default_factory=list)  # all requested runs, including those already done or active
+    refused: int = 0  # the number of runs not submitted because their inputs are unavailable
+    searches: bool = False  # whether later runs depend on the results of these
+
+    def __repr__(self) -> str:
+        return f"<Sent: {plural(self.count, 'run')} of {self.survey.store.name}>"
+
+    @property
+    def count(self) -> int:
+        """The number of runs that were submitted, or in a dry run would be."""
+        return sum(len(batch.runs) for batch in self.batches)
+
+    @property
+    def finished(self) -> bool:
+        """Whether the runs ran on this machine, in the foreground, and so have already finished."""
+        return any(self.tracker.backend(batch.backend).runs_in_foreground for batch in self.batches)
+
+
+def write_files(batch: Batch, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        (batch.folder / name).parent.mkdir(exist_ok=True)
+        (batch.folder / name).write_text(text, encoding="utf-8")
+
+
+def new_batch(spec: BatchSpec, state: SweepState) -> Batch:
+    """Number the runs, pack them into jobs, and return the batch. Nothing is written."""
+    store, token = state.store, os.urandom(8).hex()
+    runs = select_runs.number_runs(spec.runs, state, spec.numbers)
+    return Batch(
+        project=store.project,
+        results=store.folder,
+        number=state.last_batch_number + 1,
+        token=token,
+        stamp=token,
+        backend=spec.backend,
+        created=time.time(),
+        host=lease.host(),
+        origin=os.path.realpath(store.folder),
+        root=str(store.project.root),
+        first_format=FORMAT,
+        runs=tuple(runs),
+        jobs=[()] if spec.search else select_runs.pack_jobs(runs, spec.settings, state, spec.resumed),
+        payload=spec.payload,
+        settings=spec.settings,
+        request=spec.request,
+        waits=spec.waits,
+        resumed={run.number: spec.resumed[run.key] for run in runs if run.key in spec.resumed},
+    )
+
+
+def dispatch(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpec]) -> Sent:
+    """Submit batches, and add them to `state`. With a read-only tracker, this is a dry run."""
+    sent = Sent(tracker, state)
+    try:
+        for spec in specs:
+            for part in _split_for_backend(spec, state, tracker.backend(spec.backend)):
+                _dispatch_one(part, sent)
+    except HtsweepError as error:
+        if sent.count and tracker.write:
+            error.hint += f"; submitted {plural(sent.count, 'other run')}, so the same command submits only the rest"
+        raise
+    return sent
+
+
+def _split_for_backend(spec: BatchSpec, state: SweepState, backend: Backend) -> list[BatchSpec]:
+    """Split a batch as the backend requires. The parts are numbered as one batch, and share its `max_parallel`."""
+    project, limit = state.store.project, spec.settings.max_parallel
+    if not (spec.runs or spec.search):
+        return []
+    spec = replace(spec, settings=backend.resolve_settings(project, spec.settings))
+    groups = [spec.runs] if spec.waits else backend.split_runs(project, spec.settings, spec.runs)
+    if len(groups) == 1:
+        return [spec]
+    spec = replace(
+        spec, numbers={run.key: run.number for run in select_runs.number_runs(spec.runs, state, spec.numbers)}
+    )
+    if 0 < limit < len(groups):
+        log.warning(
+            f"these runs need {len(groups)} batches, and each runs at least one job, which exceeds max_parallel"
+        )
+    shares = select_runs.split_limit(limit, [len(runs) for runs in groups])
+    return [
+        replace(spec, runs=runs, settings=spec.settings.with_overrides({"max_parallel": str(share)} if limit else {}))
+        for runs, share in zip(groups, shares)
+    ]
+
+
+def _dispatch_one(spec: BatchSpec, sent: Sent) -> None:
+    tracker, state, backend = sent.tracker, sent.survey, sent.tracker.backend(spec.backend)
+    while spec.runs or spec.search:
+        batch = new_batch(spec, state)
+        files = backend.render(batch)
+        if tracker.write:
+            if not state.batches:
+                preflight.report(backend.handle_orphaned_jobs(batch))
+            if not state.store.claim(batch, spec.search):
+                spec = _without_taken_runs(spec, state)
+                continue
+            _submit_claimed(backend, state, batch, files)
+        _add_to_state(state, batch)
+        sent.batches.append(batch)
+        sent.files.append(files)
+        return
+
+
+def _without_taken_runs(spec: BatchSpec, state: SweepState) -> BatchSpec:
+    """Catch up with another command that took the next batch number, and drop the runs that it submitted."""
+    new_batches = [batch for batch in state.store.batches() if batch.number > state.last_batch_number]
+    for batch in new_batches:
+        _add_to_state(state, batch)
+    state.last_batch_number = state.store.last_batch_number
+    taken = {run.key for batch in new_batches for run in batch.runs}
+    return replace(spec, runs=[(command, seed) for command, seed in spec.runs if (command.key, seed) not in taken])
+
+
+def _add_to_state(state: SweepState, batch: Batch) -> None:
+    state.runs.update((run.key, RunStatus(run, "queued", batch=batch)) for run in batch.runs)
+    state.batches.append(batch)
+    state.last_batch_number = batch.number
+    if batch.is_search:
+        state.search, state.searching = batch, True
+
+
+def _submit_claimed(backend: Backend, state: SweepState, batch: Batch, files: dict[str, str]) -> None:
+    """Write a claimed batch's files, submit it, and record the receipt. A batch that was refused is made void."""
+    store = state.store
+    try:
+        try:
+            store.move_to_attempts(batch, current_batch_by_run(state.batches))
+            write_files(batch, files)
+            staged = (*batch.payload.files, *batch.payload.own.values())
+            file_hashes.copy_indexes(
+                store.project, store.records, (file for file in staged if file.role in ("code", "inputs"))
+            )
+        except OSError:
+            store.mark_void(batch)
+            raise
+        if backend.runs_in_foreground:
+            log.info(f"running {plural(len(batch.runs), 'run')} of {batch.sweep}")
+        try:
+            receipt = backend.submit(batch)
+        except SchedulerNoAnswer as error:
+            error.hint = "the batch may have been queued; submit again later, which queues only the missing runs"
+            raise
+        except BatchPartlyRefused:
+            batch.write_receipt(Receipt())
+            raise
+        except HtsweepError:
+            if (
+                batch.token_folder.exists()
+            ):  # otherwise the folder was deleted, and any new one belongs to another batch
+                store.mark_void(batch)
+            raise
+        batch.write_receipt(receipt)
+        _clear_merged(state, batch)
+    finally:
+        if batch.token_folder.exists():
+            lease.release(batch.folder)
+
+
+def _clear_merged(state: SweepState, batch: Batch) -> None:
+    """Remove earlier attempts of these runs from merged/. If this is interrupted, `collect` finishes it."""
+    if repeated := [run.number for run in batch.runs if run.key in state.runs]:
+        with MergeLedger.locked(state.store) as ledger:
+            if stale := [run for run in repeated if run in ledger.entries and ledger.entries[run].batch < batch.number]:
+                Merger(ledger).remove_old_attempts(stale)

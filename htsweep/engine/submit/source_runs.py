@@ -1,0 +1,151 @@
+"""Runs that take another run's files as input: which of them are ready, and which attempt's files they get."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from htsweep.config.settings import Settings
+from htsweep.engine.state import unsaved_outputs
+from htsweep.model.errors import HtsweepError
+from htsweep.model.units import plural
+from htsweep.model.values import ACTIVE_STATES, Input, RunRequest
+from htsweep.run_status import RunStatus
+from htsweep.store import read_tarball
+from htsweep.store.merge_ledger import MergeLedger
+from htsweep.store.sweep_folder import Store
+from htsweep.util.console import log
+from htsweep.worker import CHECKPOINT_PATTERNS
+from htsweep.worker.outputs.checkpoints import (
+    ambiguity_message,
+    ambiguous_candidates,
+    find_newest,
+    is_part_of,
+    narrow_patterns,
+    uses_checkpoint,
+)
+from htsweep.worker.tarball import read_note
+
+SourceRuns = Mapping[str, RunStatus]  # the runs that provide inputs, by `Input.name`
+
+
+def count_active(sources: SourceRuns) -> int:
+    return sum(status.state in ACTIVE_STATES for status in sources.values())
+
+
+def waiting_runs(runs: Sequence[RunRequest], sources: SourceRuns) -> list[RunRequest]:
+    return [run for run in runs if any(sources[run_input.name].state in ACTIVE_STATES for run_input in run[0].inputs)]
+
+
+def refuse_unclear_checkpoint(runs: Sequence[RunRequest], sources: SourceRuns, settings: Settings) -> None:
+    """Raise if it is unclear which file `{checkpoint}` means.
+
+    Only one done source run is checked here, since reading its files takes time. Each job checks its own.
+    """
+    inputs = (run_input for command, _ in runs if uses_checkpoint(command.argv) for run_input in command.inputs)
+    source_runs = (sources[run_input.name] for run_input in inputs)
+    status = next((status for status in source_runs if status.state == "done"), None)
+    if not (status and status.batch) or status.only_merged or settings.checkpoint != CHECKPOINT_PATTERNS:
+        return
+    tarball = Store(status.batch.project, status.batch.results).tarball(status.run.number)
+    with suppress(read_tarball.UnreadableTarball):  # the job reports this error
+        times = read_tarball.write_times(tarball)
+        elsewhere = read_note(tarball).get("places", {})
+        results = [name for name in times if name not in elsewhere]
+        chosen = find_newest(times, narrow_patterns(results, CHECKPOINT_PATTERNS)) or ""
+        if candidates := ambiguous_candidates(chosen, times, results, CHECKPOINT_PATTERNS):
+            cause, hint = ambiguity_message(candidates)
+            raise HtsweepError(f"in run {status.run.number} of {status.batch.results.name}, {cause}", hint)
+
+
+def prepare_ready_runs(
+    runs: Sequence[RunRequest], sources: SourceRuns, settings: Settings, write: bool
+) -> list[RunRequest]:
+    """Return the runs whose inputs are available, each pinned to its source's attempt. Warn about the others.
+
+    With `write`, a deleted tarball is packed again from merged/.
+    """
+    unusable = Counter(status.state for status in sources.values() if status.state not in {"done", *ACTIVE_STATES})
+    for state, count in unusable.items():
+        log.warning(f"nothing is submitted for the files of {plural(count, state + ' run')}")
+    tarballs = _SourceTarballs(settings.checkpoint, write)
+    attempts = {name: tarballs.prepare(name, status) for name, status in sources.items() if status.state == "done"}
+    tarballs.report()
+    return [
+        (replace(command, inputs=tuple(_with_attempt(run_input, attempts) for run_input in command.inputs)), seed)
+        for command, seed in runs
+        if all(attempts.get(run_input.name) for run_input in command.inputs)
+    ]
+
+
+def _with_attempt(run_input: Input, attempts: Mapping[str, str]) -> Input:
+    return replace(run_input, attempt=attempts[run_input.name])
+
+
+@dataclass
+class _SourceTarballs:
+    """Checks the tarballs of source runs, packs missing ones again, and collects messages about them."""
+
+    patterns: Sequence[str]  # match checkpoint files
+    write: bool
+    ledgers: dict[Path, MergeLedger] = field(default_factory=dict)
+    repacked: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def prepare(self, name: str, status: RunStatus) -> str:
+        """Make sure that a done run has a tarball. Return its attempt's token, or "" if its checkpoint is missing."""
+        batch = status.batch
+        assert batch
+        if batch.results not in self.ledgers:
+            self.ledgers[batch.results] = MergeLedger(Store(batch.project, batch.results))
+        ledger = self.ledgers[batch.results]
+        if missing := _missing_checkpoint(status, ledger, self.patterns):
+            hint = "if only another file is needed, set `checkpoint` to its name"
+            log.warning(f"nothing is submitted for {name}, whose {missing}; {hint}")
+            return ""
+        # Files that `outputs` did not list have no recorded time, so any of them may be newer than the saved ones.
+        if unsaved := find_newest(dict.fromkeys(unsaved_outputs.unlisted_names(status), 0.0), self.patterns):
+            self.warnings.append(f"{name} did not save {unsaved}")
+        if self.write:
+            self._pack(status, ledger)
+        return batch.token
+
+    def _pack(self, status: RunStatus, ledger: MergeLedger) -> None:
+        path = ledger.store.repacked_tarball(status.run.number)
+        if not status.only_merged:
+            path.unlink(missing_ok=True)  # the run's own tarball is back
+        elif not path.exists():
+            self.repacked.append(ledger.repack(status.run.number))
+
+    def report(self) -> None:
+        if self.warnings:
+            first, *more = self.warnings
+            if more:
+                first += f" (and {plural(len(more), 'more run')} likewise)"
+            log.warning(f"{first}, which may be its last checkpoint; the newest saved one is used")
+        if self.repacked:
+            count, folder = plural(len(self.repacked), "run"), self.repacked[0].parent
+            log.info(f"packed {count} from merged/; delete {folder} once the runs that need them are done")
+
+
+def _missing_checkpoint(status: RunStatus, ledger: MergeLedger, patterns: Sequence[str]) -> str | None:
+    """Describe what is missing of a run's last checkpoint, if anything. A job would silently use an older one."""
+    assert status.batch and status.outcome
+    number, lost = status.run.number, status.outcome.get("lost", {})
+    pruned = ledger.pruned(number, status.batch.number)
+    absent = dict.fromkeys(lost, "was too large for the release that ran it to save")
+    absent |= dict.fromkeys(pruned, "has been pruned")
+    if status.only_merged:
+        absent |= {file.name: "has been deleted" for file in ledger.missing_files(number)}
+    if not find_newest(dict.fromkeys(absent, 0.0), patterns):
+        return None
+    collected = ledger.can_replace_tarball(number, status.batch.number)
+    try:
+        times = ledger.write_times(number) if collected else read_tarball.write_times(ledger.store.tarball(number))
+    except read_tarball.UnreadableTarball as error:
+        return f"files cannot be read, as {error}"
+    chosen = find_newest(times | lost | pruned, patterns) or ""
+    return next((f"{name} {why}" for name, why in absent.items() if is_part_of(name, chosen)), None)

@@ -1,0 +1,92 @@
+"""Waiting for sweeps until their runs have ended."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from htsweep.engine.advance import advance, catch_up
+from htsweep.engine.diagnose import failures
+from htsweep.engine.files.collect import Collected, merge_results
+from htsweep.engine.state.status import Status
+from htsweep.engine.state.tracker import SweepState, Tracker
+from htsweep.engine.submit import disk_space, load_sweep
+from htsweep.model.values import ACTIVE_STATES, Key, State
+from htsweep.run_status import RunStatus
+from htsweep.util.console import log
+
+RECHECK_AFTER = 600  # seconds without a change after which a wait asks the queue whether its jobs still exist
+MIN_PAUSE_FACTOR = 4  # the pause after a poll lasts at least this many times as long as the poll
+
+
+@dataclass
+class Waiter:
+    """A wait for all runs of some sweeps, or for selected runs."""
+
+    tracker: Tracker
+    only: Collection[Key] | None = None  # the runs to wait for, if not all
+
+    def states(self, runs: Iterable[RunStatus]) -> list[State]:
+        """Return the states of the awaited runs."""
+        return [item.state for item in runs if self.only is None or item.run.key in self.only]
+
+    def follow(self, *, recheck: bool, refresh_every: float = math.inf) -> Iterator[list[SweepState]]:
+        """Yield the sweeps' states whenever a run changes state, until no awaited run is active or pending.
+
+        The first poll queries the queue. Later polls do so only with `recheck`, after a long time without changes. The
+        states are also yielded after `beat` seconds without a change. Anything that could block the wait for ever is
+        logged when it is first seen.
+        """
+        ask, previous = True, None
+        logged: set[tuple[str, str]] = set()
+        changed_at = yielded_at = time.monotonic()
+        while True:
+            began = time.monotonic()
+            sweep_states = advance(self.tracker, ask)
+            runs = [item for sweep_state in sweep_states for item in sweep_state.runs.values()]
+            searching = self.only is None and any(sweep_state.searching for sweep_state in sweep_states)
+            current = [searching, *((item.state, item.attempts) for item in runs)]
+            if current != previous or began - yielded_at > refresh_every:
+                yielded_at = began
+                yield sweep_states
+            if not searching and ACTIVE_STATES.isdisjoint(self.states(runs)):
+                return
+            for sweep_state in sweep_states:
+                _log_blockers(sweep_state, logged)
+            if ask or current != previous:
+                previous, changed_at = current, time.monotonic()
+            min_pause = 0 if ask else MIN_PAUSE_FACTOR * (time.monotonic() - began)
+            time.sleep(max(min_pause, self.tracker.poll_interval(sweep_states)))
+            ask = recheck and time.monotonic() - changed_at > RECHECK_AFTER
+
+    def collect(self, sweep_states: list[SweepState]) -> tuple[list[Status], list[Collected]]:
+        """Merge the done runs if there is disk space, and return the statuses and the results of merging.
+
+        The statuses are read again if merging finds a damaged tarball.
+        """
+        statuses = list(map(load_sweep.full_status, sweep_states))
+        merged = [
+            merge_results(status) for state, status in zip(sweep_states, statuses) if _check_disk_space(state, status)
+        ]
+        if any(result.problems for result in merged):
+            statuses = list(map(load_sweep.full_status, catch_up(Tracker(self.tracker.stores))))
+        return statuses, merged
+
+
+def _check_disk_space(sweep_state: SweepState, status: Status) -> bool:
+    """Return whether there is disk space to collect a sweep. If not, add a note to its status."""
+    if shortage := disk_space.why_not_collect(sweep_state, status.settings):
+        status.notes.append(shortage)
+    return not shortage
+
+
+def _log_blockers(sweep_state: SweepState, logged: set[tuple[str, str]]) -> None:
+    """Log why runs are held, and the sweep's notes. Each cause is logged only once."""
+    sweep = sweep_state.store.name
+    reasons = dict.fromkeys(item.detail for item in sweep_state.runs.values() if item.state == "held")
+    for note in sweep_state.notes + [f"a run is held: {reason}" for reason in reasons]:
+        if (cause := (sweep, failures.generalize_message(note))) not in logged:
+            logged.add(cause)
+            log.info(f"{sweep}: {note}")

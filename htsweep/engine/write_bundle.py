@@ -1,0 +1,232 @@
+"""Writing a sweep's bundle into a folder, with all credentials masked or left out."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+
+from htsweep.backends import job_files
+from htsweep.config.analysis_settings import DISPLAY_KEYS, Metric
+from htsweep.config.project import SETTINGS_FILE, Project
+from htsweep.config.schema import key_readers
+from htsweep.config.settings import Settings
+from htsweep.engine.datasets import load_runs
+from htsweep.engine.datasets.query import Query
+from htsweep.engine.diagnose import failures
+from htsweep.engine.files import read_bundle, redact_secrets, run_files
+from htsweep.engine.files.read_bundle import MirrorIndex, MirrorRequest
+from htsweep.engine.state import unsaved_outputs
+from htsweep.engine.state.status import Status
+from htsweep.engine.versions import changes
+from htsweep.engine.versions.changes import NORMALIZED_CACHE
+from htsweep.metrics.load import choose_reader, holds_metrics
+from htsweep.run_status import RunStatus
+from htsweep.staging import file_hashes
+from htsweep.store import harvest, progress_reports, records
+from htsweep.store.batch import SEARCH_END_FILE, SEARCH_FILE
+from htsweep.store.merge_ledger import MergeLedger
+from htsweep.store.read_tarball import UnreadableTarball, open_tarball
+from htsweep.store.sweep_folder import Store
+from htsweep.sweeps import loader
+from htsweep.util import credentials
+from htsweep.util.console import log, progress_bar
+from htsweep.util.credentials import Masker
+from htsweep.util.files import write_text
+
+_FINAL_STATES = ("done", "failed", "cancelled")
+# In source files, only quoted text can be a secret. Anything else is an expression.
+_SOURCE_SUFFIXES = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc", ".cpp", ".h", ".rs", ".go", ".java")
+
+
+def write_contents(root: Path, status: Status) -> list[Path]:
+    """Write a bundle's files into `root`, and return the paths of the code snapshots that were included."""
+    masker, included = redact_secrets.make_masker([status.store]), []
+    _write_records_and_results(root, status, masker, spared=())
+    for code in filter(None, {item.payload.file("code") for item in status.runs if item.payload}):
+        if (source := status.store.project.root / code.path).exists():
+            _copy_code(source, Project(root).staging / code.name, masker)
+            included.append(source)
+        else:
+            log.warning(f"the code snapshot {code.path} is gone, and so is not in the bundle")
+    return included
+
+
+def _copy_code(source: Path, target: Path, masker: Masker) -> None:
+    """Copy a snapshot without its credential files and private files, and with secrets in the others masked."""
+    target.parent.mkdir(exist_ok=True)
+    left_out: list[str] = []
+    with open_tarball(str(source)) as old, tarfile.open(target, "w:gz", compresslevel=6) as new:
+        for member in old:
+            if any(member.name.startswith(f"{name}/") for name in left_out):
+                continue
+            content = old.extractfile(member) if member.isfile() else None
+            is_private = not member.mode & 0o044 or (content and credentials.is_credential_file(member.name))
+            data = None if is_private else _mask_secrets(member.name, content.read() if content else b"", masker)
+            if data is None:
+                left_out.append(member.name)
+            else:
+                member.size = len(data)
+                new.addfile(member, io.BytesIO(data))
+    if left_out:
+        log.info(f"left out of the bundle's code, as private: {unsaved_outputs.format_names(left_out)}")
+
+
+def _mask_secrets(name: str, data: bytes, masker: Masker) -> bytes | None:
+    """Return a file's content with secrets masked, or None if it is binary and contains a secret."""
+    if b"\0" in data:
+        return None if masker.is_in_binary(data) else data
+    return masker.mask_bytes(data, quoted_only=name.endswith(_SOURCE_SUFFIXES))
+
+
+def write_mirror_update(request: MirrorRequest, root: Path) -> MirrorIndex:
+    """On a host, write a bundle without the code and without the runs that the mirror already has."""
+    status = load_runs.load_status(request.sweep, Query(include=["running"] if request.running else []))
+    store, metric = status.store, load_runs.load_metric_setting(status.store)
+    stamps = {item.run.number: _run_stamp(store, item, metric) for item in status.runs if item.state in _FINAL_STATES}
+    mirrored = request.held.get(status.sweep, {})
+    spared = {run for run, stamp in stamps.items() if mirrored.get(run) == stamp}
+    _write_records_and_results(root, status, redact_secrets.make_masker([status.store]), spared)
+    return MirrorIndex(status.sweep, stamps, [other.name for other in Store.all_sweeps(store.project, by=min)])
+
+
+def _run_stamp(store: Store, run_status: RunStatus, metric: Metric) -> str:
+    """Return a hash that changes whenever the bundled files of a finished run would change."""
+    assert run_status.batch
+    facts = [run_status.batch.token, run_status.state, metric.file, metric.pattern, run_status.only_merged]
+    with suppress(FileNotFoundError):
+        tarball = os.stat(store.tarball(run_status.run.number))
+        facts += [tarball.st_size, tarball.st_mtime_ns]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+
+
+def _write_records_and_results(root: Path, status: Status, masker: Masker, spared: Container[int]) -> None:
+    """Write everything but the code. The results of the runs in `spared` are skipped."""
+    store, copy = status.store, Store.for_sweep(Project(root), status.sweep)
+    settings, ledger = load_runs.load_analysis_settings(store), MergeLedger(store)
+    metric, runs = settings.metric, list(map(read_bundle.to_snapshot, status.runs))
+    index = read_bundle.BundleIndex(store.name, runs, status.tuning.roles, status.tuning.tuned, status.failed_sources)
+    index.source_versions = status.source_versions
+    write_text(root / read_bundle.INDEX_FILE, masker.mask_text(records.to_json(index)))
+    _write_settings(root / SETTINGS_FILE, store.project, settings)
+    _copy_masked(store.project.root / harvest.FILE, root / harvest.FILE, masker)
+    if sweep_file := loader.find_sweep_file(store.project, status.request.file):
+        _copy_masked(
+            sweep_file, root / "described" / sweep_file.name, masker
+        )  # for people; htsweep never reads it here
+    batch_records = [
+        batch.folder / name for batch in store.batches() for name in ("manifest.json", SEARCH_FILE, SEARCH_END_FILE)
+    ]
+    for path in [*batch_records, *store.decision_paths()]:
+        _copy_masked(path, copy.records / path.relative_to(store.records), masker)
+    _copy_versions(status, copy)
+    for run_status in progress_bar(status.runs, description="bundling"):
+        if run_status.run.number not in spared:
+            _copy_metrics(ledger, run_status, metric, copy.tarball(run_status.run.number), masker)
+        if run_status.run.number not in spared or run_status.state != "done":
+            _copy_logs(status, run_status, copy, masker, whole_logs=bool(metric.pattern))
+
+
+def _copy_versions(status: Status, copy: Store) -> None:
+    """Copy the records that tell versions apart, without the snapshots and environments themselves."""
+    project = status.store.project
+    runs = {(dependencies.version, dependencies.read) for dependencies in status.dependencies.values()}
+    for version in {version for version, _ in runs}:
+        if version.external:
+            version.external.save(copy)
+        for file in (*version.payload.files, *version.payload.own.values()):
+            if file.role not in file_hashes.INDEXED_ROLES:
+                continue
+            index = file_hashes.load_index(project, status.store.records, file, True)
+            if index is not None:
+                file_hashes.write_index(copy.records, file.name, index)
+    records.write_cache(copy.cache_path(NORMALIZED_CACHE), status.versions.comparer.normalized_for_bundle(runs))
+    for path in changes.acceptance_files(project):
+        write_text(copy.project.root / changes.ACCEPTED_FOLDER / path.name, path.read_text())
+
+
+def _write_settings(path: Path, project: Project, settings: Settings) -> None:
+    """Write only the settings that say how results are read and shown, as JSON, which is valid YAML."""
+    values = {name: value for name, value in project.raw_settings().items() if name in DISPLAY_KEYS}
+    for setting, choice in (("metric", settings.metric), ("select_by", settings.select_by)):
+        values[setting] = {name: getattr(choice, name) for name in key_readers(Metric) if getattr(choice, name)}
+    values |= {"repeats": settings.repeats, "false_flag": settings.false_flag}
+    values |= {"defaults": settings.defaults, "version_ignore": settings.version_ignore}
+    write_text(path, json.dumps(values, indent=2, ensure_ascii=False) + "\n")
+
+
+def _copy_masked(source: Path, target: Path, masker: Masker) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):
+        target.write_bytes(masker.mask_bytes(source.read_bytes()))
+
+
+def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, target: str, masker: Masker) -> None:
+    """Write a tarball with only the metric files of a run."""
+    number = run_status.run.number
+    if run_status.only_merged:
+        files = run_files.read_from_merged(ledger, number, ledger.existing_files(number, copies=False))
+    elif run_status.state in _FINAL_STATES and os.path.exists(ledger.store.tarball(number)):
+        files = run_files.read_from_tarball(ledger.store.tarball(number))
+    else:
+        return
+    try:
+        with tarfile.open(target, "w:gz", compresslevel=6) as archive:
+            for file in files:
+                if choose_reader(file.name, metric) and not credentials.is_credential_file(file.name):
+                    _add_if_metrics(archive, file, metric, masker)
+    except UnreadableTarball as error:
+        log.warning(f"the metrics of run {number} are not in the bundle: {error}")
+        os.unlink(target)
+
+
+def _add_if_metrics(archive: tarfile.TarFile, file: run_files.RunFile, metric: Metric, masker: Masker) -> None:
+    with tempfile.SpooledTemporaryFile(1024**2) as original:
+        shutil.copyfileobj(file.content, original)
+        original.seek(0)
+        if not holds_metrics(file.name, file.size, original, metric):
+            return
+        original.seek(0)
+        with tempfile.SpooledTemporaryFile(1024**2) as masked:
+            for lines in iter(lambda: original.readlines(1024**2), []):
+                if (data := _mask_secrets(file.name, b"".join(lines), masker)) is None:
+                    log.warning(f"{file.name} holds a secret, and so is not in the bundle")
+                    return
+                masked.write(data)
+            member = tarfile.TarInfo(f"results/{file.name}")
+            member.size, member.mtime = masked.tell(), int(file.written)
+            masked.seek(0)
+            archive.addfile(member, masked)
+
+
+def _copy_logs(status: Status, run_status: RunStatus, copy: Store, masker: Masker, whole_logs: bool) -> None:
+    """Copy a run's progress reports, and the ends of its logs if it failed.
+
+    With `whole_logs`, logs are copied in full, because the metric is read from what the program prints.
+    """
+    assert run_status.batch
+    store = status.store
+    logs = [store.log_path(run_status.run.number, stream) for stream in ("out", "err")]
+    reports = [
+        Path(progress_reports.report_path(run_status.batch, run_status.job) + suffix)
+        for suffix in ("", progress_reports.POLLED_SUFFIX)
+    ]
+    is_final = run_status.state in _FINAL_STATES  # until the run ends, its logs may hold secrets
+    in_full = list(logs) if whole_logs and is_final else []
+    if run_status.state != "done":
+        in_full += reports
+    for path in in_full:
+        _copy_masked(path, copy.folder / path.relative_to(store.folder), masker)
+    if run_status.state != "failed":
+        return
+    for path in [*logs, job_files.job_log_path(run_status.batch, run_status.job, "err")]:
+        target = copy.folder / path.relative_to(store.folder)
+        if not target.exists() and (lines := failures.read_log_tail(path)):
+            write_text(target, masker.mask_text("\n".join(lines) + "\n"))

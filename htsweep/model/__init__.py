@@ -1,0 +1,1 @@
+"""Frozen values, errors, units and constants that every layer shares."""

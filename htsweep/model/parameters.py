@@ -1,0 +1,370 @@
+"""Parse parameters from a command's arguments, so that the runs of any command file can be labelled and analysed."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from htsweep.model.errors import HtsweepError, suggest
+from htsweep.model.values import Command
+
+Params = dict[str, Any]
+NormalForm = tuple[tuple[str, ...], tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, int], ...]]
+PER_RUN = frozenset({"seed", "run-id", "run_id"})  # these identify a run, not a configuration
+_NO_DEFAULTS: Mapping[str, str] = MappingProxyType({})
+_FLAG = re.compile(r"--?([^\W\d][\w.\-/:]*)(?:=(.*))?", re.S)
+_ASSIGNMENT = re.compile(r"\+{0,2}([^\W\d][\w.\-/@:]*)=(.*)", re.S)
+_PAIR = re.compile(r"([^\W\d][\w.\-]*):(?![/\\])(.+)", re.S)
+_HOLDS_PAIRS = re.compile(r"(params?|args|opts|options?|overrides?|config|cfg|set|settings|\bhps?|^program)$", re.I)
+_ADDRESS = re.compile(r"cuda|cpu|gpu|mps|xla|xpu|localhost|.*\..*", re.I)  # as in cuda:0
+_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
+_FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d\d?)?", re.I)
+_REPEAT = re.compile(r"(.*\.)?(fold(-(id|idx|index))?|(?!n-|num-)[^.]*seed)")
+_PYTHON = re.compile(r"(.*/)?python[\d.]*")
+
+
+def parse_value(text: str) -> Any:
+    """Return text as an int, float or bool if it is one, or else unchanged."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def is_python(word: str) -> bool:
+    return bool(_PYTHON.fullmatch(word))
+
+
+def find_arguments_start(argv: Sequence[str]) -> int:
+    """Return the index of the program's first argument: after `python -u train.py`, `python -m pkg` or `./run`."""
+    if not is_python(argv[0]):
+        return 1
+    index = 1
+    while index < len(argv) and argv[index].startswith("-"):
+        index += 2 if argv[index] in ("-W", "-X") else 1
+    return index + 1
+
+
+def parse_arguments(argv: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Return each parameter's arguments as typed. Arguments that belong to no flag are listed under "program"."""
+    start = find_arguments_start(argv)
+    arguments: dict[str, tuple[str, ...]] = {"program": tuple(argv[start - 1 : start])}
+    current = "program"
+    for word in argv[start:]:
+        needs_value = current != "program" and not arguments[current]
+        match = _FLAG.fullmatch(word)
+        if not match and not needs_value:
+            match = _ASSIGNMENT.fullmatch(word)
+        if not match:
+            arguments[current] += (word,)
+            continue
+        name, value = match.groups()
+        arguments.setdefault(name, ())
+        if value is None:
+            current = name
+        else:
+            arguments[name] += (value,)
+            current = "program"
+    return arguments
+
+
+def _expand_pairs(arguments: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """Add a parameter for each key:value, as in `--hyperparams lr:0.001`. A name in use gets the flag as prefix."""
+    extended = dict(arguments)
+    for flag, values in arguments.items():
+        pairs = [match.groups() for word in values if ":" in word and (match := _PAIR.fullmatch(word))]
+        for name, value in pairs:
+            numeric = not isinstance(parse_value(value), str) and not _ADDRESS.fullmatch(name)
+            if numeric or _HOLDS_PAIRS.search(flag):
+                extended[f"{flag}.{name}" if name in extended else name] = (value,)
+    return extended
+
+
+def normal_form(argv: Sequence[str], defaults: Mapping[str, str]) -> NormalForm:
+    """Return a key that is equal for commands that differ only in `--a=b` for `--a b`, or in writing out a default.
+
+    It holds the interpreter's options, the parameters in order, and each flag as typed with its number of words.
+    """
+    start = find_arguments_start(argv)
+    split = [part for word in argv[start:] for part in _split_flag(word)]
+    arguments = parse_arguments([*argv[:start], *split])
+    kept = {name: values for name, values in arguments.items() if not _is_default(name, values, defaults)}
+    flag_starts = [index for index, word in enumerate(split) if word.partition("=")[0].lstrip("-+") in arguments]
+    flags = []
+    for index, end in zip(flag_starts, [*flag_starts[1:], len(split)]):
+        flag = split[index].partition("=")[0]
+        if flag.lstrip("-+") in kept:
+            flags.append((flag, end - index))
+    return tuple(argv[: start - 1]), tuple(kept.items()), tuple(flags)
+
+
+def _split_flag(word: str) -> Sequence[str]:
+    flag, _, value = word.partition("=")
+    is_plain = value and not (_FLAG.fullmatch(value) or _ASSIGNMENT.fullmatch(value))
+    return (flag, value) if word.startswith("--") and is_plain else (word,)
+
+
+def unordered_key(argv: Sequence[str], defaults: Mapping[str, str] = _NO_DEFAULTS) -> tuple[object, ...]:
+    """Return a key that is equal for commands with the same parameter values, in any order and spelling."""
+    options, arguments, flags = normal_form(argv, defaults)
+    values = frozenset((name, tuple(map(_parse_if_number, spelled))) for name, spelled in arguments)
+    return options, values, tuple(sorted(flags, key=lambda flag: flag[0]))
+
+
+def _parse_if_number(word: str) -> object:
+    value = parse_value(word)
+    return value if type(value) in (int, float) else word
+
+
+def _find_default(name: str, defaults: Mapping[str, str]) -> tuple[str, ...] | None:
+    return next((tuple(text.split()) or ("",) for key, text in defaults.items() if is_same_name(key, name)), None)
+
+
+def _is_default(name: str, values: tuple[str, ...], defaults: Mapping[str, str]) -> bool:
+    default = _find_default(name, defaults) if defaults else None
+    if default is None:
+        return (
+            not values and bool(defaults) and _find_default(_negated_switch(name), defaults) in (("false",), ("False",))
+        )
+    value, default_value = _parse_words(values), _parse_words(default)
+    return value == default_value and isinstance(value, bool) == isinstance(default_value, bool)
+
+
+def _add_defaults(
+    by_command: dict[Command, dict[str, tuple[str, ...]]], defaults: Mapping[str, str]
+) -> dict[Command, dict[str, tuple[str, ...]]]:
+    """Add the defaults that each command leaves out, and spell each default in one way."""
+    names = {normalize_name(name): name for arguments in by_command.values() for name in arguments}
+    default_arguments = {names.get(normalize_name(key), key): _find_default(key, defaults) or () for key in defaults}
+    result = {}
+    for command, arguments in by_command.items():
+        changed = {name: values for name, values in arguments.items() if not _is_default(name, values, defaults)}
+        result[command] = arguments | {
+            name: values for name, values in default_arguments.items() if name not in changed
+        }
+    return result
+
+
+def configuration_key(command: Command, defaults: Mapping[str, str], repeats: Sequence[str] | None) -> list[object]:
+    """Return a key that is equal for commands whose runs are averaged.
+
+    It holds the parameters except defaults, seeds and other repeats. `repeats` is the setting of that name.
+    """
+    kept = {}
+    for name, values in parse_command(command).items():
+        if repeats is None:
+            is_repeat = bool(_REPEAT.fullmatch(normalize_name(name)))
+        else:
+            is_repeat = any(is_same_name(name, repeat) for repeat in repeats)
+        if not (name in PER_RUN or is_repeat or _is_default(name, values, defaults)):
+            kept[name] = values
+    return [*sorted(kept.items()), *(run_input.sweep for run_input in command.inputs)]
+
+
+def parse_command(command: Command) -> dict[str, tuple[str, ...]]:
+    """Return a command's parameters as typed, with its identifying labels and the parameters of its inputs.
+
+    An input's parameter is called train.NAME if the command has a different value for NAME.
+    """
+    own, inherited = _expand_pairs(parse_arguments(command.argv)), {}
+    for run_input in command.inputs:
+        for name, value in _expand_pairs(parse_arguments(run_input.argv)).items():
+            if name not in own:
+                inherited[name] = value
+            elif value != own[name]:
+                inherited[f"train.{name}"] = (" ".join(value),) if name == "program" else value
+    return inherited | own | {name: (value,) for name, value in identifying_labels(command).items()}
+
+
+def fill_placeholders(text: str, command: Command) -> str:
+    """Replace each {param.NAME} in a text by the command's value, as typed."""
+    if "{param." not in text:
+        return text
+    arguments = parse_command(command)
+    for run_input in command.inputs:
+        arguments |= parse_arguments(run_input.argv)
+    return re.sub(r"\{param\.([^{}\0]+)\}", lambda match: " ".join(arguments[resolve_name(match[1], arguments)]), text)
+
+
+def identifying_labels(command: Command) -> dict[str, str]:
+    """Return the parameters that come from identifying labels. Runs that differ in them are never pooled."""
+    shadowed = {f"train.{label.name}": label.value for run_input in command.inputs for label in run_input.shadowed}
+    return command.identifying_labels | shadowed
+
+
+def _parse_words(values: tuple[str, ...]) -> Any:
+    if len(values) == 1:
+        return parse_value(values[0])
+    return tuple(map(parse_value, values)) or True
+
+
+def _parse_spellings(
+    name: str, spellings: Collection[tuple[str, ...]], as_text: Container[str]
+) -> dict[tuple[str, ...], Any]:
+    """Map each spelling of a parameter to its value. If two collide, as 3.1 and 3.10 do, all stay text."""
+    values = {spelling: _parse_words(spelling) for spelling in spellings}
+    if name in as_text or len(set(values.values())) < len(values):
+        return {spelling: " ".join(spelling) for spelling in spellings}
+    return values
+
+
+def parse_configurations(
+    commands: Iterable[Command], defaults: Mapping[str, str] = _NO_DEFAULTS
+) -> dict[Command, Params]:
+    """Return the typed parameters of each command. "program" is included only if it differs between them."""
+    by_command = {command: parse_command(command) for command in dict.fromkeys(commands)}
+    bare_flags = {name for arguments in by_command.values() for name, spelling in arguments.items() if not spelling}
+    if negated := {
+        name: plain
+        for name in bare_flags
+        if (plain := _negated_switch(name)) in bare_flags or _find_default(plain, defaults)
+    }:
+        by_command = {command: _replace_negations(arguments, negated) for command, arguments in by_command.items()}
+    by_command = _add_defaults(by_command, defaults) if defaults else by_command
+    spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for arguments in by_command.values():
+        for name, spelling in arguments.items():
+            spellings[name].add(spelling)
+    as_text = {"program", *(name for command in by_command for name in identifying_labels(command))}
+    values = {
+        name: _parse_spellings(name, seen, as_text)
+        for name, seen in spellings.items()
+        if _is_configuration_parameter(name, seen)
+    }
+    switches = [name for name in values if spellings[name] == {()}]
+    return {command: _build_row(arguments, values, switches) for command, arguments in by_command.items()}
+
+
+def _negated_switch(name: str) -> str:
+    """Return the switch that a flag such as --no-cuda turns off, or ""."""
+    return name[2:].lstrip("-_") if name.startswith("no") else ""
+
+
+def _replace_negations(arguments: dict[str, tuple[str, ...]], negated: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+    return {negated.get(name, name): ("false",) if name in negated else values for name, values in arguments.items()}
+
+
+def omits_switch(command: Command, switch: str) -> bool:
+    """Return whether a command has neither the flag of a switch nor its negation."""
+    return not any(
+        is_same_name(switch, spelling) for name in parse_command(command) for spelling in (name, _negated_switch(name))
+    )
+
+
+def find_repeats(
+    rows: Sequence[Params], names: Sequence[str], setting: Sequence[str] | None, taken: Collection[str] = ()
+) -> list[str]:
+    """Return the varying parameters that are repeats, such as folds, according to the `repeats` setting.
+
+    The values of the first are the statistical sample. By default a fold comes before a seed.
+    `taken` are names that the user has given another purpose.
+    """
+    free = [name for name in names if not any(is_same_name(name, other) for other in taken)]
+    if setting is None:
+        named = [name for name in free if _REPEAT.fullmatch(normalize_name(name))]
+        integers = [name for name in named if all(type(row.get(name, 0)) is int for row in rows)]
+        candidates = sorted(integers, key=lambda name: name.lower().endswith("seed"))
+    else:
+        candidates = [name for typed_name in setting for name in free if is_same_name(name, typed_name)]
+    others = [name for name in names if name not in candidates]
+    return [
+        name
+        for name in candidates
+        if _count_distinct(list(rows), [*others, name]) > _count_distinct(list(rows), others)
+    ]
+
+
+def _is_configuration_parameter(name: str, spellings: Collection[tuple[str, ...]]) -> bool:
+    """Return whether a parameter is part of a configuration."""
+    return len(spellings) > 1 if name in ("program", "train.program") else name not in PER_RUN
+
+
+def _build_row(
+    arguments: Mapping[str, tuple[str, ...]], values: Mapping[str, Mapping[Any, Any]], switches: list[str]
+) -> Params:
+    row = {name: values[name][spelling] for name, spelling in arguments.items() if name in values}
+    for name in switches:
+        row.setdefault(name, False)
+    return row
+
+
+def find_differing(rows: list[Params]) -> list[str]:
+    """Return the parameters that have more than one value."""
+    return [name for name in dict.fromkeys(key for row in rows for key in row) if _count_distinct(rows, [name]) > 1]
+
+
+def find_varying(rows: Iterable[Params]) -> list[str]:
+    """Return the parameters that tell configurations apart, except those that only repeat other parameters."""
+    rows = list(rows)
+    names = find_differing(rows)
+    for name in [name for name in names if _may_be_redundant(name, rows)]:
+        others = [other for other in names if other != name]
+        if _count_distinct(rows, others) == _count_distinct(rows, names):
+            names = others
+    return names
+
+
+def _may_be_redundant(name: str, rows: list[Params]) -> bool:
+    """Return whether a parameter is a folder or run name, or a flag whose key:value pairs are parameters."""
+    if re.search(r"(dir|path|folder|prefix|(run|exp)[-_]name)$", name):
+        return True
+    row = next(row for row in rows if name in row)
+    return any(key in row for key in re.findall(r"([^\s,:]+):", format_value(row[name])))
+
+
+def _count_distinct(rows: list[Params], names: list[str]) -> int:
+    return len({tuple([row.get(name) for name in names]) for row in rows})
+
+
+def format_value(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(format_value, value))
+    if value is None or isinstance(value, bool):
+        return {None: "-", True: "true", False: "false"}[value]
+    return str(value)
+
+
+def format_label(params: Mapping[str, Any], names: Iterable[str]) -> str:
+    """Return text such as "lr=0.1 env=Ant"."""
+    return " ".join(f"{name}={format_value(params[name])}" for name in names if name in params)
+
+
+def normalize_name(name: str) -> str:
+    """Return one spelling for env_id, env-id and --env-id."""
+    return name.strip().lstrip("-").replace("_", "-").lower()
+
+
+def is_same_name(first: str, second: str) -> bool:
+    return normalize_name(first) == normalize_name(second)
+
+
+def resolve_name(name: str, known: Iterable[str]) -> str:
+    """Return the known parameter that `name` refers to, or raise an error that suggests one."""
+    spellings = {normalize_name(key): key for key in known}
+    try:
+        return spellings[normalize_name(name)]
+    except KeyError:
+        raise HtsweepError(f"there is no parameter {name!r}", suggest(name, spellings.values())) from None
+
+
+def parse_filters(filters: Iterable[str], known: Iterable[str]) -> dict[str, set[Any]]:
+    """Parse KEY=VALUE filters. Several values for one key, repeated or with commas, are alternatives."""
+    wanted: dict[str, set[Any]] = {}
+    known = list(known)
+    for condition in filters:
+        name, equals, text = condition.partition("=")
+        if not equals:
+            raise HtsweepError(f"the filter {condition!r} has no '='", "write it as KEY=VALUE, such as env-id=Ant-v4")
+        parts = text.split(",")
+        wanted.setdefault(resolve_name(name, known), set()).update({text, *parts, *map(parse_value, parts)})
+    return wanted
+
+
+def matches_filters(params: Mapping[str, Any], wanted: Mapping[str, set[Any]]) -> bool:
+    return all(
+        params.get(name) in values or format_value(params.get(name)) in values for name, values in wanted.items()
+    )

@@ -1,1 +1,0 @@
-"""One reader for each format of metric file. A reader takes an open file and returns its raw tables."""

@@ -1,0 +1,92 @@
+"""The status of a run, and the pure rules that derive it from the scheduler's and the worker's reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from htsweep.model.values import ACTIVE_STATES, Failure, Input, JobState, Run, State
+from htsweep.store.batch import Batch, Payload
+from htsweep.worker import EXIT_GIVE_UP
+from htsweep.worker.spec import Outcome
+
+NO_JOB = JobState("new")
+DerivedState = tuple[State, "Failure | None", str]  # state, failure, detail
+
+
+class RunStatus(NamedTuple):
+    """The state of one run, with the facts about its latest attempt."""
+
+    run: Run
+    state: State = "new"
+    failure: Failure | None = None
+    detail: str = ""
+    exit_code: int | None = None
+    attempts: int = 0
+    batch: Batch | None = None  # the batch of its latest attempt
+    job: int = -1
+    seen: JobState = NO_JOB  # the state of its job, according to the scheduler
+    outcome: Outcome | None = None
+    only_merged: bool = False  # it is done, but its tarball is gone and only its files in merged/ remain
+    outdated: bool = False  # it was done, but one of its input runs has been resubmitted since
+    stale: tuple[str, ...] = ()  # the names of its dependencies that have changed since it ran
+    superseded: bool = False  # its configuration left the sweep file, and all done runs of it are stale
+
+    @property
+    def payload(self) -> Payload | None:
+        return self.batch.payload if self.batch else None
+
+    @property
+    def has_files(self) -> bool:
+        """Whether this attempt returned files, or was resumed from an attempt that did."""
+        return bool(self.outcome or (self.batch and self.run.number in self.batch.resumed))
+
+    @property
+    def machine(self) -> str:
+        return self.outcome["machine"] if self.outcome and not self.seen.failure else self.seen.machine
+
+
+def derive_state(
+    run: int, job_state: JobState, outcome: Outcome | None, cancelled: bool, tarball_problem: str
+) -> DerivedState:
+    """Return a run's state, failure and detail.
+
+    `tarball_problem` says what is wrong with the tarball of a run that recorded a success.
+    """
+    if job_state.state in ACTIVE_STATES:
+        return "cancelled" if cancelled and job_state.state == "queued" else job_state.state, None, job_state.detail
+    if outcome and not outcome["failure"]:
+        return ("failed", "bad_output", tarball_problem) if tarball_problem else ("done", None, "")
+    if cancelled:
+        return "cancelled", None, ""
+    if job_state.state == "cancelled":
+        return "cancelled", None, job_state.detail
+    return _derive_failure(run, job_state, outcome)
+
+
+def _derive_failure(run: int, job_state: JobState, outcome: Outcome | None) -> DerivedState:
+    if job_state.failure and job_state.culprit not in (None, run):
+        return "new", None, f"its job was lost because of run {job_state.culprit}"
+    if job_state.failure:
+        return "failed", job_state.failure, job_state.detail
+    if outcome:
+        return "failed", outcome["failure"], outcome["detail"]
+    if job_state.exit_code == 0:
+        return "failed", "bad_output", "the job exited with 0, but its outcome was not returned"
+    if job_state.exit_code == EXIT_GIVE_UP:
+        return "failed", "setup", "the job could not set up its environment"
+    return (
+        "failed",
+        "infrastructure",
+        job_state.detail or f"the job ended with status {job_state.exit_code} and no outcome",
+    )
+
+
+def is_input_outdated(source: Input, taken_at: float, batch_by_run: Mapping[int, Batch]) -> bool:
+    """Return whether an input's run was resubmitted after its files were taken, at the time `taken_at`."""
+    current = batch_by_run.get(source.run)
+    if current is None:  # deleting the input's sweep changes nothing, until that sweep is submitted again
+        return bool(batch_by_run)
+    if not source.attempt:  # not recorded before format 3
+        return current.created > taken_at
+    return current.token != source.attempt

@@ -1,0 +1,177 @@
+"""Finding a sweep's file by name, and loading the sweep or only its analysis settings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from htsweep.config import yaml_document
+from htsweep.config.project import Project
+from htsweep.config.schema import key_readers, warn_about_typos
+from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings, read_settings
+from htsweep.model.errors import HtsweepError, suggest
+from htsweep.model.values import Command
+from htsweep.store import harvest
+from htsweep.store.batch import Batch, last_request
+from htsweep.sweeps import yaml_sweep
+from htsweep.sweeps.command_file import RESOURCE_COLUMNS, read_commands, read_first_seed, read_style
+from htsweep.sweeps.sweep import Sweep, validate_sweep_name
+from htsweep.util.console import log
+
+YAML_SUFFIXES = (".yaml", ".yml")
+SWEEP_FILE_PATTERNS = (
+    "commands/{}.txt",
+    *(f"{folder}/{{}}{end}" for folder in ("experiments", "commands", "sweeps") for end in YAML_SUFFIXES),
+)
+
+
+def _scan_top_level_key(path: Path, key_pattern: str) -> str | None:
+    """Return the value of a top-level key, without parsing the file, which may be invalid or not a sweep."""
+    with path.open(encoding="utf-8-sig", errors="replace") as stream:
+        match = re.search(rf"""^(?:{key_pattern}) *: *["']?([^\n#"']*)""", stream.read(yaml_document.MAX_BYTES), re.M)
+    return match and match[1].strip()
+
+
+def read_sweep_name(project: Project, path: Path) -> str:
+    """Return the name of the sweep in a file. It is also the name of the sweep's results folder."""
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        return path.stem
+    try:
+        return yaml_sweep.read_name(project, path)
+    except HtsweepError:  # an error in the file must not hide the runs that were submitted from it
+        return _scan_top_level_key(path, "name") or path.stem
+
+
+def list_sweep_files(project: Project) -> dict[str, Path]:
+    """Return the project's sweep files, by sweep name."""
+    paths = (path for pattern in reversed(SWEEP_FILE_PATTERNS) for path in project.root.glob(pattern.format("*")))
+    sweeps = (
+        path
+        for path in paths
+        if path.suffix not in YAML_SUFFIXES or _scan_top_level_key(path, "command|template") is not None
+    )
+    return dict(sorted({read_sweep_name(project, path): path for path in sweeps}.items()))
+
+
+def find_sweep_file(project: Project, name: str) -> Path | None:
+    """Return the file for a sweep's name or path, or None."""
+    candidates = [project.root / pattern.format(name) for pattern in SWEEP_FILE_PATTERNS]
+    if len(existing := [path for path in candidates if path.is_file()]) > 1:
+        raise HtsweepError(
+            f"{name!r} could be {' or '.join(map(project.display_path, existing))}", "give the file's path"
+        )
+    if Path(name).suffix:
+        candidates += [Path(name), *(project.root / folder / name for folder in ("", "commands", "experiments"))]
+    return next((path.absolute() for path in candidates if path.is_file()), None) or list_sweep_files(project).get(name)
+
+
+def sweep_reference(project: Project, sweep: Sweep) -> str:
+    """Return the path by which `load_sweep` finds this sweep again, even after the project has moved."""
+    path = sweep.path or Path(sweep.name)
+    return str(path.relative_to(project.root) if path.is_relative_to(project.root) else path)
+
+
+def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> Sweep:
+    """Read a sweep's file and apply the `-s` overrides. The planners turn the result into runs."""
+    path = find_sweep_file(project, name)
+    if path is None:
+        raise HtsweepError(f"there is no file for the sweep {name!r}", suggest(name, list_sweep_files(project)))
+    overrides = {KEY_ALIASES.get(key, key): value for key, value in (overrides or {}).items()}
+    if path.suffix.lower() in YAML_SUFFIXES:
+        sweep = yaml_sweep.read(project, path, overrides, harvest.read(project).lookup)
+    else:
+        sweep = _load_command_file(project, path, overrides)
+    return replace(
+        sweep, commands=[with_resource_overrides(command, sweep.settings, overrides) for command in sweep.commands]
+    )
+
+
+def normalize_overrides(project: Project, path: Path | None, overrides: Mapping[str, str]) -> dict[str, str]:
+    """Check newly typed `-s` options, and return them in their stored form, in which a bare name is a setting."""
+    if overrides and path and path.suffix.lower() in YAML_SUFFIXES:
+        yaml_sweep.refuse_ambiguous_options(project, path, overrides)
+    return {_strip_settings_prefix(name): text for name, text in overrides.items()}
+
+
+def _strip_settings_prefix(name: str) -> str:
+    bare = name.removeprefix("settings.")
+    if bare == name:
+        return name
+    return (
+        bare
+        if bare.partition(".")[0] in (*SETTING_KEYS, *key_readers(yaml_sweep.SweepDescription), *KEY_ALIASES)
+        else name
+    )
+
+
+def _load_command_file(project: Project, path: Path, overrides: Mapping[str, str]) -> Sweep:
+    raw = overrides_to_document(overrides)
+    name = validate_sweep_name(raw.pop("name"), "name") if "name" in raw else path.stem
+    settings = read_settings(yaml_document.merge(project.settings.raw, raw))
+    commands = read_commands(project.display_path(path), settings.resources)
+    return Sweep(name, commands, settings, path, overrides, style=read_style(path), first_seed=read_first_seed(path))
+
+
+def with_resource_overrides(command: Command, settings: Settings, overridden: Container[str]) -> Command:
+    """Return the command with the resources that were set with `-s`, which override its own."""
+    amounts = {field: getattr(settings, name) for name, (field, _) in RESOURCE_COLUMNS.items() if name in overridden}
+    return replace(command, resources=replace(command.resources, **amounts)) if amounts else command
+
+
+def overrides_to_document(overrides: Mapping[str, str]) -> dict[str, Any]:
+    """Convert options such as `-s recovery.releases=5` to a nested mapping."""
+    merged: dict[str, Any] = {}
+    for name, text in overrides.items():
+        merged = yaml_document.merge(
+            merged, yaml_document.nest_under(name, yaml_document.parse_option_value(name, text))
+        )
+    return merged
+
+
+ANALYSIS_KEYS = ("metric", "select_by", "repeats", "false_flag", "defaults", "version_ignore")
+
+
+def load_analysis_settings(project: Project, batches: Sequence[Batch] = ()) -> Settings:
+    """Return a sweep's current analysis settings, which users may change after the runs have finished.
+
+    The last `-s` for a key overrides the sweep's file, which overrides htsweep.yaml. If the sweep's file is gone, the
+    last batch's settings fill the gaps. Other keys are not read or validated.
+    """
+    submitted = batches[-1].settings.raw if batches else {}
+    try:
+        from_file = _raw_sweep_settings(project, batches)
+        tables = [from_file or {}, project.raw_settings(), *([submitted] if from_file is None else [])]
+    except HtsweepError as error:
+        log.warning(f"using the `metric` setting that the runs were submitted with: {error}")
+        return read_settings({name: submitted.get(name) for name in ANALYSIS_KEYS})
+    raw = {}
+    for name in ANALYSIS_KEYS:
+        for table in tables[:2]:
+            warn_about_typos(table, name)
+        value = next((table[name] for table in tables if table.get(name) is not None), None)
+        if options := _last_overrides(batches, name):
+            is_a_name = name in ("metric", "select_by") and not isinstance(value, dict)
+            value = yaml_document.merge({name: {"name": value} if is_a_name else value}, options)[name]
+        raw[name] = value
+    return read_settings(raw)
+
+
+def _raw_sweep_settings(project: Project, batches: Sequence[Batch]) -> dict[str, Any] | None:
+    """Return the raw settings in the sweep's file, or None if the file is gone."""
+    request = last_request(list(batches))
+    path = find_sweep_file(project, request.file) if request else None
+    if not path or path.suffix.lower() not in YAML_SUFFIXES:
+        return {} if path else None
+    return yaml_sweep.read_raw(project, path)
+
+
+def _last_overrides(batches: Sequence[Batch], setting: str) -> dict[str, Any]:
+    """Return the most recent `-s` options for a setting, as a nested mapping."""
+    for batch in reversed(batches):
+        overrides = batch.request.overrides if batch.request else {}
+        if matching := {name: text for name, text in overrides.items() if name.partition(".")[0] == setting}:
+            return overrides_to_document(matching)
+    return {}

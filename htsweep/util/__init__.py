@@ -1,0 +1,1 @@
+"""Small helpers for files, the console and credentials. They know nothing about sweeps."""

@@ -1,0 +1,1 @@
+"""Build, relocate and inspect Python environments."""

@@ -1,0 +1,1 @@
+"""Decide which of a run's files are saved, and which one is its checkpoint."""

@@ -1,0 +1,1 @@
+"""Run a command in a sandbox, and watch its processes."""
