@@ -157,7 +157,7 @@ def test_a_large_batch_reports_less_often(local):
             ]
             == spacing
         )
-    assert not Store.all_sweeps(sent.survey.store.project)
+    assert not Store.all_sweeps(sent.store.project)
 
 
 def test_logs_follow_a_run_to_its_end_without_its_secret(lab):

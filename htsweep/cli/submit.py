@@ -251,7 +251,7 @@ def submit(arguments: Namespace) -> int:
         except VersionConflict as error:
             options |= _ask_about_changes(error, arguments.dry_run)
     empty_message = "nothing to submit: every run is done or active"
-    if (arguments.run or arguments.where) and not sent.asked:
+    if (arguments.run or arguments.where) and not sent.requested:
         empty_message = "nothing to submit: no run is selected"
     elif arguments.run or arguments.where:
         empty_message = "nothing to submit: these runs are done or active; --rerun repeats done ones"
@@ -311,24 +311,23 @@ def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> 
     """
     from htsweep.cli import terminal
 
-    for note in sent.survey.notes:
+    for note in sent.notes:
         terminal.print_lines(terminal.format_note(note))
     if arguments.dry_run:
         _print_dry_run_files(sent)
     _print_summary(sent, arguments.dry_run, empty_message)
     if arguments.dry_run:
         return 0
-    search_has_ended = sent.searches and sent.count and not sent.survey.searching
+    search_has_ended = sent.searches and sent.count and not sent.searching
     if sent.finished or arguments.wait or search_has_ended:
         from htsweep.cli.status_screen import StatusPrinter
-        from htsweep.engine.wait import Waiter
+        from htsweep.ops.status import make_waiter_for
 
-        run_keys = None if sent.searches else {(command.key, seed) for command, seed in sent.asked}
-        return status.wait_and_collect(Waiter(sent.tracker, run_keys), StatusPrinter())
-    if sent.searches and sent.survey.searching:
+        return status.wait_and_collect(make_waiter_for(sent), StatusPrinter())
+    if sent.searches and sent.searching:
         print("the search continues automatically, even after you log out")
     if sent.count or sent.searches:
-        print(f"next: htsweep status {shlex.quote(sent.survey.store.name)}")
+        print(f"next: htsweep status {shlex.quote(sent.store.name)}")
     return 0
 
 
@@ -346,8 +345,8 @@ def _print_dry_run_files(sent: Sent) -> None:
 
 def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
 
-    runs = f"{units.plural(sent.count, 'run')} of {sent.survey.store.name}"
-    skipped = len(sent.asked) - sent.count - sent.refused
+    runs = f"{units.plural(sent.count, 'run')} of {sent.store.name}"
+    skipped = len(sent.requested) - sent.count - sent.refused
     if not sent.count:
         print(
             f"nothing to submit: {units.plural(sent.refused, 'run')} cannot be evaluated"
@@ -356,7 +355,7 @@ def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
         )
     elif dry_run:
         print(f"would submit {runs} to {sent.batches[0].backend}; nothing was changed")
-    elif not sent.finished and (sent.survey.searching or not sent.searches):
+    elif not sent.finished and (sent.searching or not sent.searches):
         print(f"queued {runs} (and {skipped:,} already done or active)" if skipped > 0 else f"queued {runs}")
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
         print(f"{waiting:,} of them will follow their training runs automatically")

@@ -37,7 +37,7 @@ def start_search(
         problem = f"the decisions of {sweep_plan.sweep.name} depend on its runs, so not all runs can be repeated"
         raise HtsweepError(problem, "choose some with -w or --run, or start a new search with -s name=NAME")
     if not due and search_state.search_has_finished(state, sweep_plan.search):
-        return Sent(tracker, state)
+        return Sent(state.store).with_state(state)
     if sweep_plan.search and not rerun and any(status.state == "done" for status in state.runs.values()):
         from htsweep.engine.tuning import scoring  # loads NumPy
 
@@ -48,13 +48,11 @@ def start_search(
     state = cancel.cancel_active(tracker, state, due) if rerun else state
     previous = state.search
     batch = _submit_controller(tracker, state, sweep_plan, specs, request)
-    due = select_runs.runs_to_submit(
-        due, state, rerun=rerun
-    )  # without the runs that another command has submitted meanwhile
+    due = select_runs.runs_to_submit(due, state, rerun=rerun)  # another command may have submitted some meanwhile
     if tracker.backend(specs[0].backend).has_controller_job:
         return _first_step(tracker, state, batch, due, is_new=batch is not previous)
     try:
-        return _drive_in_foreground(_first_step(tracker, state, batch, due, is_new=True), batch)
+        return _drive_in_foreground(tracker, _first_step(tracker, state, batch, due, is_new=True), batch)
     finally:
         if batch.token_folder.exists():
             driver.end_search(tracker, batch, SearchEnd("interrupted"))
@@ -114,17 +112,18 @@ def _first_step(tracker: Tracker, state: SweepState, batch: Batch, due: list[Run
     if not state.searching:
         driver.cancel_controller(tracker, batch)
         _raise_if_stopped(batch)
-    return sent
+    return sent.with_state(state)
 
 
-def _drive_in_foreground(sent: Sent, batch: Batch) -> Sent:
-    tracker = sent.tracker
+def _drive_in_foreground(tracker: Tracker, sent: Sent, batch: Batch) -> Sent:
+    """Take the search's steps in this process until it ends, and add their batches to `sent`."""
     while not batch.read_search_end():
         (state,) = advance(tracker)
         if state.search is not batch:
             break
         step = driver.step_search(tracker, state, read_seconds=math.inf)
-        sent = replace(sent, survey=state, batches=sent.batches + step.batches, files=sent.files + step.files)
+        sent.add(step)
+        sent = sent.with_state(state)
         if state.searching and not step.count:
             time.sleep(tracker.poll_interval([state]))
     _raise_if_stopped(batch)

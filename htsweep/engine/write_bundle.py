@@ -11,6 +11,7 @@ import tarfile
 import tempfile
 from collections.abc import Container
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from htsweep.backends import job_files
@@ -24,6 +25,7 @@ from htsweep.engine.diagnose import failures
 from htsweep.engine.files import read_bundle, redact_secrets, run_files
 from htsweep.engine.files.read_bundle import MirrorIndex, MirrorRequest
 from htsweep.engine.state import unsaved_outputs
+from htsweep.engine.state.snapshot import take_snapshot
 from htsweep.engine.state.status import Status
 from htsweep.engine.versions import changes
 from htsweep.engine.versions.changes import NORMALIZED_CACHE
@@ -111,16 +113,13 @@ def _write_records_and_results(root: Path, status: Status, masker: Masker, spare
     """Write everything but the code. The results of the runs in `spared` are skipped."""
     store, copy = status.store, Store.for_sweep(Project(root), status.sweep)
     settings, ledger = load_runs.load_analysis_settings(store), MergeLedger(store)
-    metric, runs = settings.metric, list(map(read_bundle.to_snapshot, status.runs))
-    index = read_bundle.BundleIndex(store.name, runs, status.tuning.roles, status.tuning.tuned, status.failed_sources)
-    index.source_versions = status.source_versions
-    write_text(root / read_bundle.INDEX_FILE, masker.mask_text(records.to_json(index)))
+    metric = settings.metric
+    snapshot = replace(take_snapshot(status), notes=[], searching=False)  # nothing goes on in a bundle
+    write_text(root / read_bundle.INDEX_FILE, masker.mask_text(records.to_json(snapshot)))
     _write_settings(root / SETTINGS_FILE, store.project, settings)
     _copy_masked(store.project.root / harvest.FILE, root / harvest.FILE, masker)
     if sweep_file := loader.find_sweep_file(store.project, status.request.file):
-        _copy_masked(
-            sweep_file, root / "described" / sweep_file.name, masker
-        )  # for people; htsweep never reads it here
+        _copy_masked(sweep_file, root / "described" / sweep_file.name, masker)  # only for people to read
     batch_records = [
         batch.folder / name for batch in store.batches() for name in ("manifest.json", SEARCH_FILE, SEARCH_END_FILE)
     ]

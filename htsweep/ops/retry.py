@@ -90,7 +90,7 @@ def retry(
         )
     if resume:
         specs = _add_resume_files(specs, state, selected, changes)
-    return replace(submit_batches(tracker, state, specs), asked=[run for spec in specs for run in spec.runs])
+    return replace(submit_batches(tracker, state, specs), requested=[run for spec in specs for run in spec.runs])
 
 
 def _should_retry(run_status: RunStatus, kinds: list[str], cancelled_too: bool) -> bool:

@@ -9,6 +9,7 @@ from htsweep.engine.resolve_sweep import ProjectLike, resolve_with_runs
 from htsweep.engine.state.status import Status, SweepSummary, summarize
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import load_sweep
+from htsweep.engine.submit.dispatch import Sent
 from htsweep.engine.wait import Waiter
 from htsweep.remote.api_proxy import runs_on_host
 from htsweep.store.sweep_folder import Store
@@ -32,8 +33,8 @@ def status(sweep: str | None, *, manifest: str | None = None, project: ProjectLi
     """
     target = resolve_with_runs(project, sweep, manifest)
     tracker = Tracker([target.store])
-    (survey,) = advance(tracker)
-    return load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, survey)).only(target.selected_runs)
+    (state,) = advance(tracker)
+    return load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, state)).only(target.selected_runs)
 
 
 def summaries(*, project: ProjectLike = None) -> list[SweepSummary]:
@@ -50,3 +51,9 @@ def make_waiter(sweep: str | None, *, manifest: str | None = None, project: Proj
     return Waiter(
         Tracker([target.store]), None if target.selected_runs is None else {run.key for run in target.selected_runs}
     )
+
+
+def make_waiter_for(sent: Sent) -> Waiter:
+    """Return an object that waits for the runs that a submission asked for, or for the whole of its search."""
+    run_keys = None if sent.searches else {(command.key, seed) for command, seed in sent.requested}
+    return Waiter(Tracker([sent.store]), run_keys)

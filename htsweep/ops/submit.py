@@ -109,7 +109,7 @@ def submit(
         state, versions, run_plan, requested, options, reused_version, backend_name
     )
     if not (due or starts_search):
-        return _empty_result(tracker, state, run_plan, requested)
+        return _empty_result(state, run_plan, requested)
     request = _make_request(run_plan, store.project)
     _check_submission(state, run_plan, request, requested, due, rerun)
     stage_payload.announce_default_backend(backend, loaded.settings)
@@ -127,18 +127,18 @@ def submit(
 
         repeats = rerun or len(select_runs.runs_to_submit(due, state)) < len(due)
         sent = start_search.start_search(tracker, state, run_plan, due, stage, request, repeats)
-        return replace(sent, asked=requested, searches=True)
+        return replace(sent, requested=requested, searches=True)
     numbers = {run.key: run.number for run in selected or ()}
     specs = [replace(spec, request=request, numbers=numbers) for spec in stage(due)]
     state = cancel.cancel_active(tracker, state, due)
-    return replace(submit_batches(tracker, state, specs), asked=requested, refused=_count_unsubmitted(due, state))
+    return replace(submit_batches(tracker, state, specs), requested=requested, refused=_count_unsubmitted(due, state))
 
 
-def _empty_result(tracker: Tracker, state: SweepState, run_plan: Plan, requested: list[RunRequest]) -> Sent:
+def _empty_result(state: SweepState, run_plan: Plan, requested: list[RunRequest]) -> Sent:
     """Return the result of a submission that has no runs to submit."""
     if commit := run_plan.sweep.settings.commit:  # an unknown commit is an error, even though nothing is staged
         git.resolve_commit(state.store.project.root, commit)
-    return Sent(tracker, state, asked=requested)
+    return Sent(state.store, requested=requested).with_state(state)
 
 
 def _check_submission(
@@ -232,7 +232,7 @@ def _make_request(run_plan: Plan, project: Project) -> SubmitRequest:
 
 
 def _advance_sweep(tracker: Tracker) -> SweepState:
-    """Bring the sweep up to date and return its state. Raise NoAnswer if the last batch is unconfirmed."""
+    """Bring the sweep up to date and return its state. Raise an error if the last batch is unconfirmed."""
     (state,) = advance(tracker)
     if state.unconfirmed:
         raise SchedulerNoAnswer(
@@ -289,7 +289,5 @@ def _select_runs(
 
 def _count_unsubmitted(due: list[RunRequest], state: SweepState) -> int:
     """Count the runs that were due but are neither queued nor running."""
-    active = {
-        key for key, run_status in state.runs.items() if run_status.state in ACTIVE_STATES
-    }  # by this command or by another
+    active = {key for key, run_status in state.runs.items() if run_status.state in ACTIVE_STATES}
     return sum((command.key, seed) not in active for command, seed in due)

@@ -1,7 +1,7 @@
 """The bundle format, and how to read it.
 
-A bundle is one file that holds a small project with one sweep: its records, the state of each run when the bundle was
-made, and of the results only the metric files.
+A bundle is one file that holds a small project with one sweep: its records, a snapshot of its status, and of
+the results only the metric files.
 """
 
 from __future__ import annotations
@@ -17,54 +17,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, NamedTuple, Optional
+from typing import IO
 
 from htsweep.config.project import Project
+from htsweep.engine.state.snapshot import SweepSnapshot, restore_status
 from htsweep.engine.state.status import Status
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import GB
-from htsweep.model.values import Failure, Input, JobState, Run, State, TuningInfo
-from htsweep.run_status import RunStatus
 from htsweep.store import records
-from htsweep.store.batch import Batch
 from htsweep.store.read_tarball import UnreadableTarball, open_tarball
 from htsweep.store.sweep_folder import Store
-from htsweep.worker.spec import Outcome
 
 INDEX_FILE = "htsweep-bundle.json"
 MAX_UNPACKED_BYTES = 50 * GB  # the limit on a bundle's unpacked size
 _READ_ERRORS = (UnreadableTarball, zipfile.BadZipFile, zlib.error, EOFError)
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
-
-
-class RunSnapshot(NamedTuple):
-    """A `RunStatus` as plain values, with numbers in place of its run and batch."""
-
-    run: int
-    batch: int
-    job: int
-    state: State
-    failure: Optional[Failure]
-    detail: str
-    exit_code: Optional[int]
-    attempts: int
-    seen: JobState
-    outcome: Optional[Outcome]
-    outdated: bool
-    stale: tuple[str, ...] = ()
-    superseded: bool = False
-
-
-@dataclass
-class BundleIndex:
-    """The content of htsweep-bundle.json."""
-
-    sweep: str
-    runs: list[RunSnapshot]
-    roles: dict[int, str] = field(default_factory=dict)  # for an evaluation, from a sweep that is not bundled
-    tuned: list[str] = field(default_factory=list)  # likewise
-    failed_sources: list[Input] = field(default_factory=list)
-    source_versions: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -83,12 +50,6 @@ class MirrorIndex:
     sweep: str = ""
     stamps: dict[int, str] = field(default_factory=dict)  # of finished runs; a stamp changes with the run's files
     order: list[str] = field(default_factory=list)  # all the project's sweeps, by first submission
-
-
-def to_snapshot(run_status: RunStatus) -> RunSnapshot:
-    assert run_status.batch
-    shared = [getattr(run_status, name) for name in RunSnapshot._fields[2:]]
-    return RunSnapshot(run_status.run.number, run_status.batch.number, *shared)
 
 
 def _magic_bytes(path: str) -> bytes:
@@ -137,27 +98,13 @@ def _open_packed(path: str, _version: object) -> Status:
 
 
 def _read(root: Path, path: str) -> Status:
-    bundle = records.read(root / INDEX_FILE, BundleIndex)
-    if not bundle:
+    snapshot = records.read(root / INDEX_FILE, SweepSnapshot)
+    if not snapshot:
         raise HtsweepError(f"{path} is not a bundle made by htsweep", "`htsweep bundle SWEEP -o FILE` makes one")
-    store = Store.for_sweep(Project(root), os.path.basename(bundle.sweep))
     try:
-        status = Status(store, from_snapshots(store, bundle.runs), [], may_write=False)
+        return restore_status(snapshot, Store.for_sweep(Project(root), os.path.basename(snapshot.sweep)))
     except KeyError:
         raise HtsweepError(f"{path} lacks some of its records", "make the bundle again") from None
-    status.tuning, status.failed_sources = TuningInfo(bundle.roles, bundle.tuned), bundle.failed_sources
-    status.source_versions = bundle.source_versions
-    return status
-
-
-def from_snapshots(store: Store, runs: list[RunSnapshot]) -> list[RunStatus]:
-    """Rebuild the status of runs from their snapshots and the store's batches."""
-    by_number = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
-    return [_from_snapshot(snapshot, *by_number[snapshot.batch, snapshot.run]) for snapshot in runs]
-
-
-def _from_snapshot(snapshot: RunSnapshot, batch: Batch, run: Run) -> RunStatus:
-    return RunStatus(run, batch=batch, **{name: getattr(snapshot, name) for name in RunSnapshot._fields[2:]})
 
 
 def is_in_bundle(store: Store) -> bool:

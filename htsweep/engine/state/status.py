@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from htsweep.analysis.ranking import COUNTED_FAILURES
 from htsweep.config.settings import Settings
-from htsweep.engine.state import eta, unsaved_outputs
+from htsweep.engine.state import eta, search_state, unsaved_outputs
 from htsweep.engine.state.eta import RunProgress
+from htsweep.engine.state.search_state import SearchStatus
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.versions import external_packages
 from htsweep.engine.versions.stale_runs import RunDependencies, SweepVersions, label_versions
@@ -24,9 +25,6 @@ from htsweep.run_status import RunStatus
 from htsweep.store.batch import Batch, SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import seed_arguments
-
-if TYPE_CHECKING:
-    from htsweep.engine.state.search_state import SearchStatus
 
 
 def make_run_filter(
@@ -52,6 +50,14 @@ def make_run_filter(
     return passes
 
 
+class Lineage(NamedTuple):
+    """What analysis must know about a sweep's tuning and input sweeps. It cannot be derived from a part of the runs."""
+
+    tuning: TuningInfo
+    failed_sources: list[Input]
+    source_versions: dict[str, str]
+
+
 @dataclass
 class Status:
     """The state of every run of a sweep.
@@ -71,6 +77,7 @@ class Status:
     searching: bool = False  # whether a search is active, so that more runs may come
     search: SearchStatus | None = None
     may_write: bool = True  # whether caches may be written
+    lineage: Lineage | None = None  # given where it cannot be derived, as in a bundle
 
     @property
     def sweep(self) -> str:
@@ -140,9 +147,7 @@ class Status:
     @cached_property
     def tuning(self) -> TuningInfo:
         """Which parameters were tuned, and the role of each run in tuning."""
-        from htsweep.engine.state import search_state  # imported late: it loads the search planners
-
-        return search_state.tuning_info(self.store, self.runs)
+        return self.lineage.tuning if self.lineage else search_state.tuning_info(self.store, self.runs)
 
     @cached_property
     def _input_sweeps(self) -> list[Status]:
@@ -154,6 +159,8 @@ class Status:
     @cached_property
     def failed_sources(self) -> list[Input]:
         """The runs of the input sweeps that failed through their own fault, with their identifying labels."""
+        if self.lineage:
+            return self.lineage.failed_sources
         failed = []
         for source in self._input_sweeps:
             for number, command, seed in (item.run for item in source.runs if item.failure in COUNTED_FAILURES):
@@ -164,6 +171,8 @@ class Status:
     @cached_property
     def source_versions(self) -> dict[str, str]:
         """The `version_ids` of the input sweeps, by `Input.name`."""
+        if self.lineage:
+            return self.lineage.source_versions
         return {
             f"{source.sweep}/{number}": version
             for source in self._input_sweeps
@@ -227,11 +236,10 @@ class Status:
         return shlex.join(argv)
 
     def without(self, runs: Iterable[RunStatus]) -> Status:
-        """Return the status without some runs. Facts on the whole sweep stay, as a bundle cannot recompute them."""
+        """Return the status without some runs, but with the lineage of the whole sweep."""
         numbers = {item.run.number for item in runs}
-        rest = replace(self, runs=[item for item in self.runs if item.run.number not in numbers])
-        rest.tuning, rest.failed_sources, rest.source_versions = self.tuning, self.failed_sources, self.source_versions
-        return rest
+        rest = [item for item in self.runs if item.run.number not in numbers]
+        return replace(self, runs=rest, lineage=Lineage(self.tuning, self.failed_sources, self.source_versions))
 
     def only(self, runs: Iterable[Run] | None) -> Status:
         """Return the status of the given runs alone, or of all runs if `runs` is None."""

@@ -20,6 +20,7 @@ from htsweep.store import lease
 from htsweep.store.batch import Batch, Payload, Receipt, SubmitRequest, current_batch_by_run
 from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.merger import Merger
+from htsweep.store.sweep_folder import Store
 from htsweep.util.console import log
 from htsweep.util.files import FORMAT
 
@@ -41,31 +42,38 @@ class BatchSpec:
 
 @dataclass
 class Sent:
-    """The result of `submit` or `retry`: the batches that were submitted, or in a dry run would be.
+    """The result of `submit` or `retry`.
 
-    `files` has the files that the backend rendered for each batch.
+    Attributes:
+        batches: The batches that were submitted, or in a dry run would be.
+        count: The number of their runs.
+        finished: Whether the runs ran on this machine, in the foreground, and so have already finished.
     """
 
-    tracker: Tracker
-    survey: SweepState
+    store: Store
     batches: list[Batch] = field(default_factory=list)
-    files: list[dict[str, str]] = field(default_factory=list)
-    asked: list[RunRequest] = field(default_factory=list)  # all requested runs, including those already done or active
+    count: int = 0
+    finished: bool = False
+    files: list[dict[str, str]] = field(default_factory=list)  # the files that the backend rendered for each batch
+    requested: list[RunRequest] = field(default_factory=list)  # including the runs that are already done or active
     refused: int = 0  # the number of runs not submitted because their inputs are unavailable
+    notes: list[str] = field(default_factory=list)  # on the sweep as a whole
     searches: bool = False  # whether later runs depend on the results of these
+    searching: bool = False  # whether that search is still active
 
     def __repr__(self) -> str:
-        return f"<Sent: {plural(self.count, 'run')} of {self.survey.store.name}>"
+        return f"<Sent: {plural(self.count, 'run')} of {self.store.name}>"
 
-    @property
-    def count(self) -> int:
-        """The number of runs that were submitted, or in a dry run would be."""
-        return sum(len(batch.runs) for batch in self.batches)
+    def add(self, other: Sent) -> None:
+        """Add the batches of a later submission."""
+        self.batches += other.batches
+        self.files += other.files
+        self.count += other.count
+        self.finished |= other.finished
 
-    @property
-    def finished(self) -> bool:
-        """Whether the runs ran on this machine, in the foreground, and so have already finished."""
-        return any(self.tracker.backend(batch.backend).runs_in_foreground for batch in self.batches)
+    def with_state(self, state: SweepState) -> Sent:
+        """Return the result with the notes and the search of the sweep as it is now."""
+        return replace(self, notes=state.notes, searching=state.searching)
 
 
 def write_files(batch: Batch, files: dict[str, str]) -> None:
@@ -102,16 +110,16 @@ def new_batch(spec: BatchSpec, state: SweepState) -> Batch:
 
 def dispatch(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpec]) -> Sent:
     """Submit batches, and add them to `state`. With a read-only tracker, this is a dry run."""
-    sent = Sent(tracker, state)
+    sent = Sent(state.store)
     try:
         for spec in specs:
             for part in _split_for_backend(spec, state, tracker.backend(spec.backend)):
-                _dispatch_one(part, sent)
+                sent.add(_dispatch_one(tracker, state, part))
     except HtsweepError as error:
         if sent.count and tracker.write:
             error.hint += f"; submitted {plural(sent.count, 'other run')}, so the same command submits only the rest"
         raise
-    return sent
+    return sent.with_state(state)
 
 
 def _split_for_backend(spec: BatchSpec, state: SweepState, backend: Backend) -> list[BatchSpec]:
@@ -137,8 +145,9 @@ def _split_for_backend(spec: BatchSpec, state: SweepState, backend: Backend) -> 
     ]
 
 
-def _dispatch_one(spec: BatchSpec, sent: Sent) -> None:
-    tracker, state, backend = sent.tracker, sent.survey, sent.tracker.backend(spec.backend)
+def _dispatch_one(tracker: Tracker, state: SweepState, spec: BatchSpec) -> Sent:
+    """Submit one batch, without the runs that another command submits first."""
+    backend = tracker.backend(spec.backend)
     while spec.runs or spec.search:
         batch = new_batch(spec, state)
         files = backend.render(batch)
@@ -150,9 +159,8 @@ def _dispatch_one(spec: BatchSpec, sent: Sent) -> None:
                 continue
             _submit_claimed(backend, state, batch, files)
         _add_to_state(state, batch)
-        sent.batches.append(batch)
-        sent.files.append(files)
-        return
+        return Sent(state.store, [batch], len(batch.runs), backend.runs_in_foreground, [files])
+    return Sent(state.store)
 
 
 def _without_taken_runs(spec: BatchSpec, state: SweepState) -> BatchSpec:
@@ -198,9 +206,7 @@ def _submit_claimed(backend: Backend, state: SweepState, batch: Batch, files: di
             batch.write_receipt(Receipt())
             raise
         except HtsweepError:
-            if (
-                batch.token_folder.exists()
-            ):  # otherwise the folder was deleted, and any new one belongs to another batch
+            if batch.token_folder.exists():  # if the folder was deleted, a new one belongs to another batch
                 store.mark_void(batch)
             raise
         batch.write_receipt(receipt)

@@ -36,7 +36,7 @@ def step_search(
     It is safe to repeat this, to run it from two commands at once, and to kill it. If the scheduler refuses, the error
     is raised and the next step tries again. Any other error stops the search.
     """
-    batch, sent = state.search, Sent(tracker, state)
+    batch, sent = state.search, Sent(state.store)
     assert batch
     if any(map(lease.is_held, _lease_folders(batch))) and not initial_runs:
         return sent
@@ -66,7 +66,7 @@ def _decide_and_submit(
     spec = search_state.read_search_spec(batch)
     groups = _make_decisions(state, spec.search, None if initial_runs else read_seconds)
     if batch.read_search_end():  # cancelled while we were reading scores
-        return Sent(tracker, state)
+        return Sent(state.store)
     requests = [*initial_runs, *(run for progress in groups for run in progress.due)]
     due = {(command.key, seed): (command, seed) for command, seed in requests}
     sent = dispatch(tracker, state, _batch_specs(batch, spec, list(due.values())))
