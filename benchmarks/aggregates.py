@@ -13,7 +13,7 @@ import numpy as np
 from harness import Results, Scratch
 
 from htsweep.analysis.stats import estimates
-from htsweep.analysis.stats.aggregate import AGGREGATES
+from htsweep.analysis.task_suite import AGGREGATES
 
 METHODS, TASKS, SEEDS = ("a", "b", "c", "d"), 8, 5
 AGREEMENT = 0.05  # how far an end of an interval may lie inside rliable's, as a share of its width

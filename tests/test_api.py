@@ -11,7 +11,7 @@ from conftest import REPOSITORY
 import htsweep
 from htsweep.analysis.figures.options import FigureOptions
 from htsweep.cli import build_parser
-from htsweep.engine.datasets.query import Query, QueryOptions
+from htsweep.datasets.query import Query, QueryOptions
 from htsweep.ops import plot, table
 
 
@@ -103,7 +103,7 @@ def test_a_type_checker_knows_every_public_name(tmp_path):
     ],
 )
 def test_the_command_line_and_the_api_have_the_same_options(name, typed, own):
-    flags = vars(build_parser().parse_args([name, "s"])).keys() - {"handler", "sweeps"}
+    flags = vars(build_parser().parse_args([name, "s"])).keys() - {"handler", "on_host", "sweeps"}
     named = inspect.signature(getattr(htsweep, name)).parameters.keys() - {"sweeps", "names", "options", "ax"}
     assert flags | {"project"} == named | typed.__annotations__.keys()
     assert typed.__annotations__.keys() == {field.name for kind in (Query, own) for field in dataclasses.fields(kind)}

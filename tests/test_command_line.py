@@ -67,12 +67,12 @@ def test_retry_takes_a_size_as_status_suggests_it():
 
 def test_on_a_terminal_a_note_takes_the_place_of_a_bar():
     script = """if True:
-        from htsweep import progress
-        from htsweep.cli import screen
-        screen.set_up()
-        with progress.progress_bar(range(2), description="waiting", delay=0):
-            progress.log.info("a run is held")
-            progress.log.warning("a disk is full")"""
+        from htsweep.util import console
+        from htsweep.cli import terminal
+        terminal.set_up()
+        with console.progress_bar(range(2), description="waiting", delay=0):
+            console.log.info("a run is held")
+            console.log.warning("a disk is full")"""
     drawn = pexpect.run(shlex.join([sys.executable, "-c", script]), cwd=REPOSITORY, encoding="utf-8")
     first, second = drawn.split("\r\n")[:2]
     assert "waiting" in first

@@ -368,11 +368,13 @@ def test_a_command_that_waits_does_not_stay_on_the_host(near):
 
 def test_the_python_api_works_there_and_draws_here(near):
     at = {"project": near.root}
+    near.write("htsweep.yaml", (near.root / "htsweep.yaml").read_text() + "\nseed_args: --seed {seed} --n {run}\n")
     assert htsweep.submit("s", 3, dry_run=True, **at).count == 6 and not (near.there / "results/s").exists()
     sent = htsweep.submit("s", range(3), where=["gain=1"], overrides={"retries": 1}, **at)
     assert (sent.count, sent.finished, sent.batches[0].settings.retries) == (3, True, 1)
     status = htsweep.status("s", **at)
     assert status.counts == {"done": 3, "new": 3} and [row["seed"] for row in status.rows()] == [0, 1, 2] * 2
+    assert list(status.rows()) == near.runs()
     assert htsweep.retry("s", **at).count == 0 and htsweep.cancel("s", **at)[1] == []
     assert list(htsweep.runs("s", **at)["final"]) == [1, 2, 3]
     assert htsweep.collect("s", **at).total == 3 and (near.results() / "merged/model_2.pt").exists()

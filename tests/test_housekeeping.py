@@ -138,7 +138,7 @@ def test_prune_keeps_the_only_true_copy(trained):
     (trained.results() / "merged/1-1/model.zip").unlink()
     trained.cli("submit", "s", "--run", 2, "--rerun", "-s", "setup=[exit 1]", status=1)
     (trained.results() / "merged/1-1/model.zip").unlink()
-    assert "results_0.tar.gz stays" in trained.said("prune", "s", "--yes")
+    assert "results_0.tar.gz is kept" in trained.said("prune", "s", "--yes")
     assert len(list(trained.results().glob("results_*"))) == 4 and list(trained.results().glob("attempts/run_2/*/res*"))
 
 

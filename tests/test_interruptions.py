@@ -15,7 +15,7 @@ from test_outputs import script
 
 import htsweep
 from htsweep.config.project import Project
-from htsweep.engine.datasets import load_runs
+from htsweep.datasets import build
 from htsweep.engine.state.tracker import Tracker
 from htsweep.store.sweep_folder import Store
 from htsweep.worker.outputs.checkpoints import is_truncated
@@ -182,7 +182,7 @@ def test_the_old_name_of_a_renamed_sweep_repeats_no_run(done):
 
 
 @pytest.mark.parametrize("other", [["rename", "s", "t"], ["remove", "s", "--yes"]])
-@pytest.mark.parametrize(("owner", "name"), [(Tracker, "sweep_states"), (load_runs, "apply_metric_options")])
+@pytest.mark.parametrize(("owner", "name"), [(Tracker, "sweep_states"), (build, "apply_metric_options")])
 def test_a_reader_that_is_overtaken_says_so_and_recreates_nothing(done, monkeypatch, capsys, other, owner, name):
     from htsweep import cli
 

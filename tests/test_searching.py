@@ -115,7 +115,7 @@ def test_options_of_a_search_hold_until_seeds_are_given(local):
     local.cli("submit", "s", "-s", "tune.confirm=2")
     assert sent(local)[3] == [0, 1, 1000, 1001] and " search " in local.cli("list", "manifests")
     assert "leave out the seeds" in local.cli("submit", "s", 3, "-s", "tune.confirm=1", status=2)
-    assert "another name" in local.cli("submit", "s", "--rerun", status=2)
+    assert "start a new search with -s name=" in local.cli("submit", "s", "--rerun", status=2)
     local.cli("submit", "s", 3)
     assert sent(local)[1] == [0, 1, 2]
 

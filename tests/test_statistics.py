@@ -7,8 +7,8 @@ from scipy import stats
 
 from htsweep.analysis.scores import Scoring
 from htsweep.analysis.stats import estimates
-from htsweep.analysis.stats.aggregate import AGGREGATES
 from htsweep.analysis.stats.estimates import Stratum
+from htsweep.analysis.task_suite import AGGREGATES
 from htsweep.model.errors import HtsweepError
 
 SAMPLE = np.random.default_rng(3).gamma(2, size=41)

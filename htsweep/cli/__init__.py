@@ -13,11 +13,10 @@ import sys
 
 from htsweep import __version__
 from htsweep.cli import analysis, db, environment, files, status, submit, versions
-from htsweep.cli.argument_parser import GroupHelp, Subcommands, add_host
+from htsweep.cli.argument_parser import Subcommands, add_host
+from htsweep.cli.host_forwarding import RUNS_HERE, run_command
 from htsweep.model.constants import HOST_VARIABLE
 
-# With a host, these commands still run on this machine. They download the metrics that they need.
-LOCAL_ANALYSIS_COMMANDS = (analysis.table, analysis.plot, analysis.compare, analysis.report, analysis.best)
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
   htsweep submit train 10       # 10 seeds of each line
@@ -57,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
         completion,
         "print a shell script for tab completion",
         "completion bash >> ~/.bashrc",
+        on_host=RUNS_HERE,
     )
     command.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
     return top
@@ -66,30 +66,6 @@ def completion(arguments: argparse.Namespace) -> None:
     from argcomplete.shell_integration import shellcode
 
     print(shellcode(["htsweep"], shell=arguments.shell))
-
-
-def _run_command(arguments: argparse.Namespace, argv: list[str]) -> int:
-    """Run the command on this machine or on the project's host, and return its exit status."""
-    if "host" in arguments:
-        os.environ[HOST_VARIABLE] = arguments.host or "none"
-    if not _always_runs_locally(arguments):
-        from htsweep.config import host_settings
-        from htsweep.config.project import Project
-
-        project = Project.find()
-        if project_host := host_settings.load_host(project):
-            from htsweep.cli import host_forwarding
-
-            return host_forwarding.run_on_host(project, project_host, arguments, argv)
-    return arguments.handler(arguments) or 0
-
-
-def _always_runs_locally(arguments: argparse.Namespace) -> bool:
-    handler = arguments.handler
-    if handler is versions.provenance:  # a figure, a table or a bundle is a local file
-        is_bundle = os.path.isfile(arguments.sweep) and arguments.sweep.endswith((".gz", ".zip"))
-        return arguments.run is None or is_bundle
-    return isinstance(handler, GroupHelp) or handler in (completion, submit.init, *LOCAL_ANALYSIS_COMMANDS)
 
 
 def describe_os_error(error: OSError) -> tuple[str, str]:
@@ -115,8 +91,10 @@ def main(argv: list[str] | None = None) -> int:
     from htsweep.model.errors import HtsweepError
 
     terminal.set_up()
+    if "host" in arguments:
+        os.environ[HOST_VARIABLE] = arguments.host or "none"
     try:
-        exit_status = _run_command(arguments, argv)
+        exit_status = run_command(arguments, argv)
         sys.stdout.flush()
         gc.freeze()  # saves a last garbage collection at exit, a tenth of a short command's time
         return exit_status

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from htsweep.cli import argument_parser
+from htsweep.cli.host_forwarding import RUNS_HERE, OnHost
 from htsweep.model import units
 from htsweep.model.constants import PLOT_BANDS, PLOT_CENTERS, PLOT_KINDS, TABLE_FORMATS
 from htsweep.model.units import plural
@@ -28,6 +29,7 @@ def add_analysis_commands(commands: argument_parser.Subcommands) -> None:
         "table train --sort iqm",
         "table ours sac ppo --pivot sweep --score last:10% -o scores.tex",
         "table ours sac ppo --aggregate --normalize minmax",
+        on_host=RUNS_HERE,
     )
     _add_data_arguments(command)
     add_output_flags(command)
@@ -48,6 +50,7 @@ def add_analysis_commands(commands: argument_parser.Subcommands) -> None:
         "plot train --include running",
         "plot train -x learning-rate",
         "plot ours sac ppo --kind aggregate --normalize minmax --size 3.25x2.5 --no-caption",
+        on_host=RUNS_HERE,
     )
     _add_data_arguments(command)
     _add_figure_flags(command)
@@ -59,17 +62,24 @@ def add_analysis_commands(commands: argument_parser.Subcommands) -> None:
         "test sweeps, configurations or sides against each other",
         "compare baseline new-loss",
         "compare train learning-rate=0.001 learning-rate=0.0001",
+        on_host=RUNS_HERE,
     )
     _add_data_arguments(command, "sweeps, followed by any filters; each is one group")
     add_output_flags(command)
 
-    command = commands.add("report", report, "write one self-contained HTML page", "report train -o train.html")
+    command = commands.add(
+        "report", report, "write one self-contained HTML page", "report train -o train.html", on_host=RUNS_HERE
+    )
     _add_data_arguments(command)
     _add_curve_flags(command)
     command.add_argument("-o", "--output", metavar="FILE", help="default: results/NAME/report.html")
 
     command = commands.add(
-        "harvest", harvest, "compare the resources that runs used with their requests", "harvest train --write"
+        "harvest",
+        harvest,
+        "compare the resources that runs used with their requests",
+        "harvest train --write",
+        on_host=OnHost(writes_files=True),
     )
     argument_parser.add_sweep(command)
     add_output_flags(command)
@@ -187,7 +197,7 @@ def add_output_flags(command: Any) -> None:
 
 def _api_keywords(arguments: Namespace) -> dict[str, Any]:
     """Return the flags as keyword arguments for the Python API."""
-    excluded = ("handler", "host", "sweeps", "output", "format")
+    excluded = ("handler", "on_host", "host", "sweeps", "output", "format")
     return {name: value for name, value in vars(arguments).items() if name not in excluded}
 
 
@@ -259,15 +269,11 @@ def report(arguments: Namespace) -> None:
 
 
 def harvest(arguments: Namespace) -> None:
-    from htsweep.engine.datasets import load_runs
-    from htsweep.engine.diagnose import resource_usage
-    from htsweep.engine.resolve_sweep import resolve
-    from htsweep.ops.harvest import save_measurements
+    from htsweep.ops.harvest import measure_sweep, save_measurements
     from htsweep.util.console import log
 
-    status = load_runs.read_stored_status(resolve(None, arguments.sweep).store)
-    usages = resource_usage.measure(status)
-    output_table(resource_usage.make_table(status, usages), arguments)
+    status, usages, usage_table = measure_sweep(arguments.sweep)
+    output_table(usage_table, arguments)
     if arguments.write:
         log.info("wrote " + " and ".join(save_measurements(status, usages, arguments.headroom / 100)))
 
@@ -282,6 +288,7 @@ def add_best_command(commands: argument_parser.Subcommands) -> None:
         "show each task's best configuration and its score",
         "best tune",
         "best train --for-each env-id -o commands/final.txt",
+        on_host=RUNS_HERE,
     )
     argument_parser.add_sweep(command)
     command.add_argument(
@@ -295,7 +302,7 @@ def add_best_command(commands: argument_parser.Subcommands) -> None:
 
 def best(arguments: Namespace) -> None:
     from htsweep.cli import terminal
-    from htsweep.engine.datasets.query import Query
+    from htsweep.datasets.query import Query
     from htsweep.ops.best import find_best
 
     query = Query(

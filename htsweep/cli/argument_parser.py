@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from htsweep.cli.host_forwarding import RUNS_HERE, RUNS_THERE, OnHost
 from htsweep.model import units
 from htsweep.model.constants import BACKENDS
 
@@ -47,25 +48,25 @@ def _escape_negative_limits(argv: list[str]) -> list[str]:
     return escaped
 
 
-class GroupHelp:
-    """The handler that prints a group's help when no command is named, as in `htsweep db`."""
-
-    def __init__(self, group: argparse.ArgumentParser) -> None:
-        self.group = group
-
-    def __call__(self, _: argparse.Namespace) -> int:
-        self.group.print_help()
-        return 2
-
-
 class Subcommands:
     """The subcommands of a parser."""
 
     def __init__(self, parent: argparse.ArgumentParser) -> None:
-        parent.set_defaults(handler=GroupHelp(parent))
+        def print_help(_: argparse.Namespace) -> int:  # if no command is named, as in `htsweep db`
+            parent.print_help()
+            return 2
+
+        parent.set_defaults(handler=print_help, on_host=RUNS_HERE)
         self._subparsers = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_CommandParser)
 
-    def add(self, name: str, handler: Callable[[Any], int | None] | None, summary: str, *examples: str) -> Any:
+    def add(
+        self,
+        name: str,
+        handler: Callable[[Any], int | None] | None,
+        summary: str,
+        *examples: str,
+        on_host: OnHost = RUNS_THERE,
+    ) -> Any:
         """Add a command, and return its parser. A group of subcommands has no `handler`."""
         command = self._subparsers.add_parser(
             name,
@@ -75,7 +76,7 @@ class Subcommands:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        command.set_defaults(handler=handler)
+        command.set_defaults(handler=handler, on_host=on_host)
         add_host(command)
         return command
 

@@ -6,6 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 from htsweep.cli import argument_parser
+from htsweep.cli.host_forwarding import OnHost
 from htsweep.model import units
 
 
@@ -26,7 +27,13 @@ def add_db_commands(commands: argument_parser.Subcommands) -> None:
     )
     db.add("summary", summary, "print the scores of each configuration", "db summary")
 
-    command = db.add("export", export, "write runs with their parameters and metrics", "db export -o runs.csv")
+    command = db.add(
+        "export",
+        export,
+        "write runs with their parameters and metrics",
+        "db export -o runs.csv",
+        on_host=OnHost(writes_files=True),
+    )
     _add_filter_flags(command, None)
     command.add_argument("--format", choices=("json", "csv"), help="default: from FILE's extension, else json")
     command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
@@ -44,18 +51,6 @@ def _add_filter_flags(command: Any, limit: int | None) -> None:
     )
 
 
-def _open_index(must_exist: bool = True) -> Any:
-    from htsweep.analysis import database
-    from htsweep.config.project import Project
-    from htsweep.model.errors import HtsweepError
-    from htsweep.ops import db
-
-    path = db.index_path(Project.find())
-    if must_exist and not path.exists():
-        raise HtsweepError("there is no index yet", "run `htsweep db sync`")
-    return database.open_database(path)
-
-
 def _print_rows(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tuple[str, ...]) -> None:
     """Print the rows as a table. Label columns that are empty in every row are omitted."""
     from htsweep.analysis.tables import formats
@@ -70,8 +65,10 @@ def _print_rows(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tu
 
 
 def init(arguments: Namespace) -> None:
-    with _open_index(must_exist=False):
-        print("results/index.sqlite is ready; `htsweep db sync` fills it")
+    from htsweep.ops import db
+
+    db.create_index()
+    print("results/index.sqlite is ready; `htsweep db sync` fills it")
 
 
 def sync(arguments: Namespace) -> None:
@@ -83,13 +80,9 @@ def sync(arguments: Namespace) -> None:
 
 
 def _select_runs(arguments: Namespace) -> list[dict[str, Any]]:
-    """Return the indexed runs that match the filter flags."""
-    from htsweep.config.project import Project
-    from htsweep.engine.resolve_sweep import canonical_name
+    from htsweep.ops import db
 
-    training = arguments.training_run and canonical_name(Project.find(), arguments.training_run)
-    with _open_index() as index:
-        return index.runs(arguments.task, training, arguments.limit)
+    return db.select_runs(arguments.task, arguments.training_run, arguments.limit)
 
 
 def list_runs(arguments: Namespace) -> None:
@@ -99,10 +92,9 @@ def list_runs(arguments: Namespace) -> None:
 
 
 def summary(arguments: Namespace) -> None:
-    from htsweep.config.project import Project
+    from htsweep.ops import db
 
-    with _open_index() as index:
-        rows = index.summary(Project.find().settings.repeats)
+    rows = db.summarize()
     _print_rows(rows, ("sweep", "side", "task", "configuration", "metric"), ("runs", "unscored", "mean", "min", "max"))
 
 

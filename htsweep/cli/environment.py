@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from htsweep.cli import argument_parser
+from htsweep.cli.host_forwarding import OnHost, upload_code
 from htsweep.model import units
+
+if TYPE_CHECKING:
+    from htsweep.remote.client import RemoteProject
 
 
 def add_environment_commands(commands: argument_parser.Subcommands) -> None:
@@ -13,7 +18,11 @@ def add_environment_commands(commands: argument_parser.Subcommands) -> None:
         commands.add("env", None, "build environments and images, or clean up", "env build", "env image")
     )
     command = env.add(
-        "build", build, "build uv.lock, environment.yml, requirements.txt or pyproject.toml, in a job", "env build"
+        "build",
+        build,
+        "build uv.lock, environment.yml, requirements.txt or pyproject.toml, in a job",
+        "env build",
+        on_host=OnHost(before=upload_code),
     )
     argument_parser.add_backend(command)
     command.add_argument("--force", action="store_true", help="build even if nothing has changed")
@@ -24,6 +33,7 @@ def add_environment_commands(commands: argument_parser.Subcommands) -> None:
         "build a container image of the project at a commit, with its locked dependencies",
         "env image --sif",
         "env image --commit v1.0 --tag registry.example.org/lab/train --push",
+        on_host=OnHost(before=_upload_revision),
     )
     command.add_argument("--commit", metavar="REV", default="", help="the git revision (default: HEAD)")
     command.add_argument(
@@ -45,7 +55,14 @@ def add_environment_commands(commands: argument_parser.Subcommands) -> None:
     )
     command.add_argument("--yes", action="store_true", help="delete the files instead of listing them")
 
-    command = commands.add("shell", shell, "open a shell inside a job", "shell", "shell train 17")
+    command = commands.add(
+        "shell",
+        shell,
+        "open a shell inside a job",
+        "shell",
+        "shell train 17",
+        on_host=OnHost(before=upload_code, reads_stdin=True),
+    )
     argument_parser.add_sweep(command, nargs="?")
     command.add_argument(
         "run",
@@ -56,7 +73,13 @@ def add_environment_commands(commands: argument_parser.Subcommands) -> None:
     )
     argument_parser.add_backend(command)
 
-    command = commands.add("doctor", doctor, "check the set-up, and whether machines match", "doctor train --probe")
+    command = commands.add(
+        "doctor",
+        doctor,
+        "check the set-up, and whether machines match",
+        "doctor train --probe",
+        on_host=OnHost(before=upload_code),
+    )
     argument_parser.add_sweep(command, nargs="?")
     argument_parser.add_backend(command)
     command.add_argument("--probe", action="store_true", help="submit one small job, and wait for it")
@@ -72,6 +95,10 @@ def build(arguments: Namespace) -> None:
         if was_built
         else f"nothing has changed since {description} was built"
     )
+
+
+def _upload_revision(remote: RemoteProject, arguments: Namespace) -> None:
+    remote.upload_code(None, {}, [arguments.commit or "HEAD"])
 
 
 def image(arguments: Namespace) -> None:

@@ -8,19 +8,27 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from htsweep.cli import argument_parser
+from htsweep.cli.host_forwarding import OnHost
 from htsweep.model.units import format_bytes, plural
 
 if TYPE_CHECKING:
     from htsweep.engine.files.collect import Collected
     from htsweep.engine.files.prune import PrunePlan
     from htsweep.ops.du import DiskUsage
+    from htsweep.remote.client import RemoteProject
 
 
 MAX_WARNINGS = 10
 
 
 def add_collect_command(commands: argument_parser.Subcommands) -> None:
-    command = commands.add("collect", collect, "merge finished runs into results/NAME/merged/", "collect train")
+    command = commands.add(
+        "collect",
+        collect,
+        "merge finished runs into results/NAME/merged/",
+        "collect train",
+        on_host=OnHost(after=_download_results),
+    )
     argument_parser.add_sweep(command)
 
 
@@ -28,6 +36,13 @@ def collect(arguments: Namespace) -> None:
     from htsweep.ops.collect import collect
 
     print_collected(collect(arguments.sweep))
+
+
+def _download_results(remote: RemoteProject, arguments: Namespace) -> None:
+    from htsweep.remote.download import download_results
+
+    folder = download_results(remote, arguments.sweep)
+    print(f"downloaded the results from {remote.name} to {remote.project.display_path(folder)}/")
 
 
 def print_collected(result: Collected, brief: bool = False) -> None:
@@ -102,7 +117,13 @@ def add_housekeeping_commands(commands: argument_parser.Subcommands) -> None:
     )
     command.add_argument("-y", "--yes", action="store_true", help="delete the files instead of listing them")
 
-    command = commands.add("rename", rename, "give a sweep and its file another name", "rename train baseline")
+    command = commands.add(
+        "rename",
+        rename,
+        "give a sweep and its file another name",
+        "rename train baseline",
+        on_host=OnHost(after=_rename_downloaded, writes_files=True),
+    )
     argument_parser.add_sweep(command)
     command.add_argument("new", metavar="NEW", help="the new name")
 
@@ -112,6 +133,7 @@ def add_housekeeping_commands(commands: argument_parser.Subcommands) -> None:
         "delete a sweep's results, or chosen runs; cancels their jobs",
         "remove train",
         "remove train -w algo=old",
+        on_host=OnHost(reads_stdin=True),
     )
     argument_parser.add_sweep(command)
     argument_parser.add_selection(command)
@@ -120,7 +142,11 @@ def add_housekeeping_commands(commands: argument_parser.Subcommands) -> None:
     )
 
     command = commands.add(
-        "bundle", bundle, "write records, metrics and code to one small file", "bundle train -o train.tar.gz"
+        "bundle",
+        bundle,
+        "write records, metrics and code to one small file",
+        "bundle train -o train.tar.gz",
+        on_host=OnHost(before=_prepare_bundle, writes_files=True),
     )
     argument_parser.add_sweep(command)
     command.add_argument("-o", "--output", metavar="FILE", help=".tar.gz or .zip; default: NAME.bundle.tar.gz")
@@ -209,22 +235,23 @@ def rename(arguments: Namespace) -> None:
     print(f"renamed results/{renaming.old} to results/{renaming.new}{moved}")
 
 
-def remove(arguments: Namespace) -> int:
+def _rename_downloaded(remote: RemoteProject, arguments: Namespace) -> None:
+    from htsweep.remote.download import rename_downloaded
 
+    rename_downloaded(remote.project, arguments.sweep, arguments.new)
+
+
+def remove(arguments: Namespace) -> int:
     from htsweep.config.project import Project
-    from htsweep.engine.resolve_sweep import resolve
     from htsweep.model.errors import HtsweepError
     from htsweep.ops.remove import is_interrupted, remove, select_runs
 
-    selection = {"runs": arguments.run, "where": arguments.where}
-    if not any(selection.values()) and is_interrupted(arguments.sweep, Project.find()):
+    if not (arguments.run or arguments.where) and is_interrupted(arguments.sweep, Project.find()):
         print(f"finished an interrupted removal, which freed {format_bytes(remove(arguments.sweep))}")
         return 0
-    store = resolve(None, arguments.sweep).require_submitted()
-    folder = description = f"results/{store.name}"
-    if any(selection.values()):
-        selection = {"runs": [run_status.run.number for run_status in select_runs(store, **selection)]}
-        description = f"{plural(len(selection['runs']), 'run')} of {store.name}"
+    name, runs = select_runs(arguments.sweep, arguments.run, arguments.where)
+    folder = f"results/{name}"
+    description = folder if runs is None else f"{plural(len(runs), 'run')} of {name}"
     if not arguments.yes:
         if not sys.stdin.isatty():
             raise HtsweepError(
@@ -234,8 +261,16 @@ def remove(arguments: Namespace) -> int:
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("nothing was deleted")
             return 1
-    print(f"removed {description}, which held {format_bytes(remove(folder, **selection))}")
+    print(f"removed {description}, which held {format_bytes(remove(folder, runs=runs))}")
     return 0
+
+
+def _prepare_bundle(remote: RemoteProject, arguments: Namespace) -> None:
+    from htsweep.ops.bundle import check_output_path
+
+    remote.sync_code(arguments.sweep)
+    if arguments.output:
+        check_output_path(arguments.output)
 
 
 def bundle(arguments: Namespace) -> None:

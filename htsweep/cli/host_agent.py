@@ -104,10 +104,9 @@ class HostAgent:
 
     def metrics(self, body: Any) -> object:
         """Pack the metrics that the local mirror of a sweep lacks."""
-        from htsweep.engine import write_bundle
-        from htsweep.engine.files.read_bundle import MirrorRequest
+        from htsweep.remote.mirror import MirrorRequest, write_mirror_update
 
-        return write_bundle.write_mirror_update(protocol.convert(MirrorRequest, body), self.scratch)
+        return write_mirror_update(protocol.convert(MirrorRequest, body), self.scratch)
 
     def call(self, body: Any) -> object:
         """Call a function of the Python API, and return its encoded result."""

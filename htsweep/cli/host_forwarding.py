@@ -1,60 +1,78 @@
-"""Running a command on the project's host instead of on this machine."""
+"""Running a command on the project's host instead of on this machine. Each command declares how, with an `OnHost`."""
 
 from __future__ import annotations
 
 from argparse import Namespace
-from pathlib import Path
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
-from htsweep.cli import analysis, db, environment, files, status, submit, versions
-from htsweep.config.host_settings import HostSettings
-from htsweep.config.project import Project
-from htsweep.model.constants import BUNDLE_SUFFIX
-from htsweep.remote import client
-from htsweep.remote.client import RemoteProject
-from htsweep.staging import generated_files
-from htsweep.util.console import log
+if TYPE_CHECKING:
+    from htsweep.remote.client import RemoteProject
 
-# Commands that stage the project's code.
-STAGES_CODE = (submit.submit, environment.shell, environment.doctor, environment.build, environment.image)
-# Commands that write files, which are downloaded afterwards.
-WRITES_FILES = (analysis.harvest, files.rename, files.bundle, db.export, submit.export, versions.usage)
-# Commands that compare runs with the current code.
-COMPARES_CODE = (status.status, submit.show, versions.diff, versions.provenance, files.bundle)
-READS_STDIN = (environment.shell, files.remove)
+Hook = Callable[["RemoteProject", Namespace], None]
 
 
-def run_on_host(project: Project, host: HostSettings, arguments: Namespace, argv: list[str]) -> int:
-    """Upload what the command needs, run it on the host, download what it wrote, and return its exit status."""
-    handler, sweep = arguments.handler, getattr(arguments, "sweep", None)
-    remote = RemoteProject(project, host, sweep)
-    if handler in STAGES_CODE:
-        overrides = submit.overrides_from_flags(arguments) if handler is submit.submit else {}
-        revisions = [arguments.commit or "HEAD"] if handler is environment.image else []
-        remote.upload_code(sweep, {name: str(value) for name, value in overrides.items()}, revisions)
-    if handler in COMPARES_CODE:
-        remote.sync_code(sweep)
-    if handler is files.bundle and arguments.output:
-        from htsweep.engine.files import read_bundle
+class OnHost(NamedTuple):
+    """How a command works in a project that has a host. By default it simply runs there."""
 
-        read_bundle.refuse_to_overwrite(Path(arguments.output))
-    if handler in WRITES_FILES:
-        output = getattr(arguments, "output", None)
+    stays_here: Callable[[Namespace], bool] = lambda _: False
+    before: Hook | None = None  # uploads what the command needs
+    after: Hook | None = None  # runs if the command succeeded
+    writes_files: bool = False  # they are downloaded afterwards
+    reads_stdin: bool = False
+
+
+def upload_code(remote: RemoteProject, arguments: Namespace) -> None:
+    """Upload the project, for a command that stages its code."""
+    remote.upload_code(getattr(arguments, "sweep", None), {})
+
+
+def sync_code(remote: RemoteProject, arguments: Namespace) -> None:
+    """Upload the changed code, for a command that compares runs with it."""
+    remote.sync_code(arguments.sweep)
+
+
+RUNS_THERE = OnHost()
+# For commands that need no host, and for analysis, which downloads the metrics that it needs.
+RUNS_HERE = OnHost(stays_here=lambda _: True)
+
+
+def run_command(arguments: Namespace, argv: list[str]) -> int:
+    """Run a command on this machine or on the project's host, and return its exit status."""
+    if not arguments.on_host.stays_here(arguments):
+        from htsweep.config import host_settings
+        from htsweep.config.project import Project
+
+        project = Project.find()
+        if host := host_settings.load_host(project):
+            from htsweep.remote.client import RemoteProject
+
+            return _run_on_host(RemoteProject(project, host, getattr(arguments, "sweep", None)), arguments, argv)
+    return arguments.handler(arguments) or 0
+
+
+def _run_on_host(remote: RemoteProject, arguments: Namespace, argv: list[str]) -> int:
+    from pathlib import Path
+
+    from htsweep.model.constants import BUNDLE_SUFFIX
+    from htsweep.remote import client
+    from htsweep.staging import generated_files
+    from htsweep.util.console import log
+
+    how: OnHost = arguments.on_host
+    options = vars(arguments)
+    if how.before:
+        how.before(remote, arguments)
+    if how.writes_files:
+        output = options.get("output")
         exit_status = client.run_and_download(remote, argv, output)
         for path in [Path(output)] if output else Path.cwd().glob(f"*{BUNDLE_SUFFIX}"):
-            generated_files.record_file(project, path)
+            generated_files.record_file(remote.project, path)
     else:
-        exit_status = remote.run(argv, needs_stdin=handler in READS_STDIN)
-    if handler is files.rename and not exit_status:
-        from htsweep.remote import download
-
-        download.rename_downloaded(project, arguments.sweep, arguments.new)
-    if handler is files.collect and not exit_status:
-        from htsweep.remote import download
-
-        folder = download.download_results(remote, arguments.sweep)
-        print(f"downloaded the results from {remote.name} to {project.display_path(folder)}/")
-    elif sweep and exit_status < 2 and (getattr(arguments, "wait", False) or getattr(arguments, "watch", False)):
-        log.info(
-            f"the files are on {remote.name}; `htsweep collect` downloads them; `table` and `plot` need no download"
-        )
+        exit_status = remote.run(argv, needs_stdin=how.reads_stdin)
+    if how.after and not exit_status:
+        how.after(remote, arguments)
+    if options.get("sweep") and exit_status < 2 and (options.get("wait") or options.get("watch")):
+        hint = "`htsweep collect` downloads them; `table` and `plot` need no download"
+        log.info(f"the files are on {remote.name}; {hint}")
     return exit_status

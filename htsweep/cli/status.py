@@ -8,14 +8,12 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from htsweep.cli import argument_parser, files
+from htsweep.cli.host_forwarding import OnHost, sync_code
 from htsweep.model import units
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from htsweep.cli.status_screen import StatusPrinter
     from htsweep.engine.state.status import Status
-    from htsweep.engine.state.tracker import SweepState
     from htsweep.engine.wait import Waiter
     from htsweep.run_status import RunStatus
 
@@ -26,7 +24,14 @@ CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 def add_status_commands(commands: argument_parser.Subcommands) -> None:
-    command = commands.add("status", status, "show what is done, what failed and why", "status", "status train --watch")
+    command = commands.add(
+        "status",
+        status,
+        "show what is done, what failed and why",
+        "status",
+        "status train --watch",
+        on_host=OnHost(before=sync_code),
+    )
     argument_parser.add_sweep(command, nargs="?")
     argument_parser.add_manifest(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
@@ -70,6 +75,7 @@ def add_status_commands(commands: argument_parser.Subcommands) -> None:
 
 
 def logs(arguments: Namespace) -> None:
+    from htsweep.cli.status_screen import print_log
     from htsweep.model.errors import HtsweepError
     from htsweep.ops.logs import logs, select_runs
 
@@ -87,7 +93,7 @@ def logs(arguments: Namespace) -> None:
         run_logs = list(logs(status, run_status))
         for title, log in run_logs:
             print(f"==> {title} <==")
-            _print_log(log, lines)
+            print_log(log, lines)
         if not run_logs:
             print("(no output)")
         if several:
@@ -122,21 +128,6 @@ def _follow_log(status: Status, run_status: RunStatus, lines: int | None) -> Non
                 final_line = _state_line(status, update)  # printed after the rest of the log
     if final_line:
         print(final_line)
-
-
-def _print_log(log: Path | str, lines: int | None) -> None:
-    """Print a log, given as a file or as text, or only its last `lines` lines."""
-    import shutil
-
-    from htsweep.engine.diagnose.failures import read_log_tail
-
-    if isinstance(log, str):
-        print(*log.splitlines()[-(lines or 0) :], sep="\n")
-    elif lines:
-        print(*read_log_tail(log, 8192 + 1024 * lines)[-lines:], sep="\n")
-    else:
-        with log.open(encoding="utf-8", errors="replace") as stream:
-            shutil.copyfileobj(stream, sys.stdout)
 
 
 def cancel(arguments: Namespace) -> None:
@@ -177,8 +168,11 @@ def status(arguments: Namespace) -> int:
 
 def wait_and_collect(awaited: Waiter, style: StatusPrinter, watch: bool = False) -> int:
     """Wait for sweeps to finish, and collect them. Return 1 if an awaited run or search did not succeed, else 0."""
-    sweeps = _wait_with_redraw(awaited, style) if watch and not style.as_json else _wait_with_progress_bar(awaited)
-    statuses, collected = awaited.collect(sweeps)
+    if watch and not style.as_json:
+        _wait_with_redraw(awaited, style)
+    else:
+        _wait_with_progress_bar(awaited)
+    statuses, collected = awaited.collect()
     style.show(statuses)
     with contextlib.redirect_stdout(sys.stderr if style.as_json else sys.stdout):
         for result in collected:
@@ -190,27 +184,24 @@ def wait_and_collect(awaited: Waiter, style: StatusPrinter, watch: bool = False)
     return int("failed" in run_states or "cancelled" in run_states or not search_states <= {"finished"})
 
 
-def _wait_with_progress_bar(awaited: Waiter) -> list[SweepState]:
-    """Show a progress bar until the awaited runs have finished, and return the final states."""
+def _wait_with_progress_bar(awaited: Waiter) -> None:
+    """Show a progress bar until the awaited runs have finished."""
     from htsweep.model.values import ACTIVE_STATES
     from htsweep.util.console import progress_bar
 
     with progress_bar(range(0), description="waiting") as progress:  # the total is set at each poll
-        for sweeps in awaited.follow(recheck=True):
-            states = awaited.states(run_status for sweep in sweeps for run_status in sweep.runs.values())
+        for statuses in awaited.follow(recheck=True):
+            states = awaited.states(run_status for status in statuses for run_status in status.runs)
             progress.total = len(states)
             progress.update(sum(state not in ACTIVE_STATES for state in states) - progress.n)
-    return sweeps
 
 
-def _wait_with_redraw(awaited: Waiter, style: StatusPrinter) -> list[SweepState]:
+def _wait_with_redraw(awaited: Waiter, style: StatusPrinter) -> None:
     """Redraw the status until the awaited runs have finished. Without a terminal, print each new headline."""
     from htsweep.cli import status_screen, terminal
-    from htsweep.engine.state.status import submitted_status
 
     shown = ""
-    for sweeps in awaited.follow(recheck=False, refresh_every=REDRAW_SECONDS):
-        statuses = list(map(submitted_status, sweeps))
+    for statuses in awaited.follow(recheck=False, refresh_every=REDRAW_SECONDS):
         headlines = "\n".join(map(status_screen.headline, statuses))
         if terminal.is_terminal():
             print(CLEAR_SCREEN, end="")
@@ -220,4 +211,3 @@ def _wait_with_redraw(awaited: Waiter, style: StatusPrinter) -> list[SweepState]
         shown = headlines
     if terminal.is_terminal():
         print(CLEAR_SCREEN, end="")
-    return sweeps

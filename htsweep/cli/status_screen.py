@@ -1,12 +1,15 @@
-"""The screen that `status` prints: run states, progress and causes of failure."""
+"""What `status` and `logs` print: run states, progress, causes of failure and logs."""
 
 from __future__ import annotations
 
 import shlex
+import shutil
 import statistics
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from htsweep.cli import terminal
 from htsweep.engine.diagnose import failures
@@ -223,3 +226,14 @@ def _render_cause(status: Status, group: failures.FailureGroup) -> Iterator[str]
         yield from terminal.wrap(f"hint: {group.advice}", "  ")
     for index, command in enumerate(group.commands):
         yield ("        " if index else "  next: ") + command
+
+
+def print_log(log: Path | str, lines: int | None) -> None:
+    """Print a log, given as a file or as text, or only its last `lines` lines."""
+    if isinstance(log, str):
+        print(*log.splitlines()[-(lines or 0) :], sep="\n")
+    elif lines:
+        print(*failures.read_log_tail(log, 8192 + 1024 * lines)[-lines:], sep="\n")
+    else:
+        with log.open(encoding="utf-8", errors="replace") as stream:
+            shutil.copyfileobj(stream, sys.stdout)

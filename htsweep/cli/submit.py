@@ -5,19 +5,18 @@ from __future__ import annotations
 import re
 import shlex
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from htsweep.cli import argument_parser, status
+from htsweep.cli.host_forwarding import RUNS_HERE, OnHost, sync_code
 from htsweep.model import units
 from htsweep.model.constants import FAILURE_KINDS
 
 if TYPE_CHECKING:
-    from htsweep.config.project import Project
     from htsweep.engine.submit.dispatch import Sent
-    from htsweep.engine.submit.version_check import VersionConflict
+    from htsweep.model.errors import VersionConflict
+    from htsweep.remote.client import RemoteProject
 
 
 PREVIEW = 20
@@ -31,6 +30,7 @@ def add_submit_commands(commands: argument_parser.Subcommands) -> None:
         "init",
         "init my-project --example",
         "init again --from train.bundle.tar.gz",
+        on_host=RUNS_HERE,
     )
     command.add_argument("folder", metavar="DIR", nargs="?", default=".", help="default: the current folder")
     command.add_argument("--example", action="store_true", help="write the RL example, as in an empty folder")
@@ -38,7 +38,13 @@ def add_submit_commands(commands: argument_parser.Subcommands) -> None:
         "--from", dest="bundle", metavar="BUNDLE", help="restore the code, settings and runs of a bundle"
     )
 
-    command = commands.add("show", show, "list a sweep's runs and total resources; changes nothing", "show train 10")
+    command = commands.add(
+        "show",
+        show,
+        "list a sweep's runs and total resources; changes nothing",
+        "show train 10",
+        on_host=OnHost(before=sync_code),
+    )
     _add_sweep_and_seeds(command)
     command.add_argument("--all", action="store_true", help=f"list every run, not the first {PREVIEW}")
     command.add_argument("--json", action="store_true", help="print one JSON object")
@@ -55,6 +61,7 @@ def add_submit_commands(commands: argument_parser.Subcommands) -> None:
         "submit final 100-109",
         "submit train -s tune.for_each=env-id",
         "submit train 5 --until-decided algo --max-seeds 30",
+        on_host=OnHost(before=_upload_for_submit),
     )
     _add_sweep_and_seeds(command)
     _add_submission_flags(command)
@@ -176,7 +183,7 @@ def _version_overrides(commits: list[str], images: list[str]) -> dict[str, str]:
     return overrides
 
 
-def overrides_from_flags(arguments: Namespace) -> dict[str, object]:
+def _overrides_from_flags(arguments: Namespace) -> dict[str, object]:
     """Return the settings that `-s` and the other flags override."""
     flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
     flags["until_decided.between"] = getattr(arguments, "until_decided", None)
@@ -185,8 +192,11 @@ def overrides_from_flags(arguments: Namespace) -> dict[str, object]:
     return dict(arguments.set) | {f"settings.{name}": value for name, value in flags.items() if value}
 
 
-def init(arguments: Namespace) -> None:
+def _upload_for_submit(remote: RemoteProject, arguments: Namespace) -> None:
+    remote.upload_code(arguments.sweep, {name: str(value) for name, value in _overrides_from_flags(arguments).items()})
 
+
+def init(arguments: Namespace) -> None:
     from htsweep.ops.init import init, init_from_bundle
 
     steps = [] if arguments.folder == "." else [f"cd {shlex.quote(arguments.folder)}"]
@@ -213,7 +223,7 @@ def show(arguments: Namespace) -> None:
     from htsweep.model.command_line import join
     from htsweep.ops.show import show
 
-    status = show(arguments.sweep, arguments.seeds, overrides=overrides_from_flags(arguments))
+    status = show(arguments.sweep, arguments.seeds, overrides=_overrides_from_flags(arguments))
     if arguments.json:
         return status_screen.print_status_json(status)
     listed = status.runs if arguments.all else status.runs[:PREVIEW]
@@ -237,13 +247,12 @@ def show(arguments: Namespace) -> None:
 
 
 def submit(arguments: Namespace) -> int:
-    from htsweep.engine.submit.version_check import VersionConflict
+    from htsweep.model.errors import VersionConflict
     from htsweep.ops.submit import submit
 
     names = ("backend", "dry_run", "limit", "rerun", "rerun_stale", "accept_changes", "like", "where")
-    options: dict[str, Any] = {name: getattr(arguments, name) for name in names} | {
-        "overrides": overrides_from_flags(arguments)
-    }
+    options: dict[str, Any] = {name: getattr(arguments, name) for name in names}
+    options["overrides"] = _overrides_from_flags(arguments)
     while True:
         try:
             sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, **options)
@@ -295,7 +304,7 @@ def retry(arguments: Namespace) -> int:
         disk_gb=arguments.disk,
         backend=arguments.backend,
         dry_run=arguments.dry_run,
-        overrides=overrides_from_flags(arguments),
+        overrides=_overrides_from_flags(arguments),
         resume=arguments.resume,
     )
     empty_message = "nothing to retry: none of these runs has failed (use `submit` for cancelled and new runs)"
@@ -344,7 +353,6 @@ def _print_dry_run_files(sent: Sent) -> None:
 
 
 def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
-
     runs = f"{units.plural(sent.count, 'run')} of {sent.store.name}"
     skipped = len(sent.requested) - sent.count - sent.refused
     if not sent.count:
@@ -366,56 +374,24 @@ def add_list_commands(commands: argument_parser.Subcommands) -> None:
     kinds = ("experiments", "templates", "manifests")
     command.add_argument("what", nargs="?", choices=kinds, default="experiments", help="default: experiments")
 
-    command = commands.add("export", export, "write a sweep as a command file", "export tune -o commands/fixed.txt")
+    command = commands.add(
+        "export",
+        export,
+        "write a sweep as a command file",
+        "export tune -o commands/fixed.txt",
+        on_host=OnHost(writes_files=True),
+    )
     argument_parser.add_sweep(command)
     argument_parser.add_set(command)
     command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
 
 
-def _experiment_rows(project: Project) -> Iterator[tuple[object, ...]]:
-    from htsweep.model.errors import HtsweepError
-    from htsweep.sweeps import loader
-
-    yield "name", "file", "configurations", "tags"
-    for name, path in loader.list_sweep_files(project).items():
-        try:
-            sweep = loader.load_sweep(project, str(path))
-            copies = len(sweep.settings.sides) or 1
-            yield name, project.display_path(path), copies * len(sweep.commands), ", ".join(sweep.tags)
-        except HtsweepError as error:
-            yield name, project.display_path(path), "-", f"error: {error}"
-
-
-def _template_rows(project: Project) -> Iterator[tuple[object, ...]]:
-    from htsweep.config import yaml_document
-    from htsweep.sweeps.yaml_sweep import list_presets
-
-    yield "name", "description"
-    for name, path in list_presets(project).items():
-        yield name, yaml_document.load(path, f"templates/{path.name}").get("description") or ""
-
-
-def _manifest_rows(project: Project) -> Iterator[tuple[object, ...]]:
-
-    from htsweep.store.sweep_folder import Store
-
-    yield "manifest", "submitted", "backend", "runs", "code", "tags"
-    batches = [batch for store in Store.all_sweeps(project) for batch in store.batches()]
-    for batch in sorted(batches, key=lambda batch: batch.created):
-        created = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
-        tags = ", ".join(batch.request.tags) if batch.request else ""
-        runs = "search" if batch.is_search else len(batch.runs)
-        yield f"{batch.sweep}/{batch.number}", created, batch.backend, runs, batch.version_id[:8], tags
-
-
 def list_command(arguments: Namespace) -> None:
     from htsweep.cli import terminal
     from htsweep.config.project import Project
+    from htsweep.ops.list import LISTINGS
 
-    make_rows = {"experiments": _experiment_rows, "templates": _template_rows, "manifests": _manifest_rows}[
-        arguments.what
-    ]
-    rows = list(make_rows(Project.find()))
+    rows = list(LISTINGS[arguments.what](Project.find()))
     terminal.print_lines(
         terminal.format_table(rows, len(rows[0]), fit=False) if rows[1:] else [f"there are no {arguments.what}"]
     )

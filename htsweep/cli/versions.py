@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
 from htsweep.cli import analysis, argument_parser
+from htsweep.cli.host_forwarding import OnHost, sync_code
 from htsweep.model import units
 
 
 def add_version_commands(commands: argument_parser.Subcommands) -> None:
     summary = "show what has changed since the stale runs, or between two versions"
-    command = commands.add("diff", diff, summary, "diff train", "diff train 5ad977ae 9b01c3f2")
+    command = commands.add(
+        "diff", diff, summary, "diff train", "diff train 5ad977ae 9b01c3f2", on_host=OnHost(before=sync_code)
+    )
     argument_parser.add_sweep(command)
     command.add_argument(
         "old", metavar="OLD", nargs="?", help="a version or SWEEP/N; default: the stale runs' versions"
@@ -22,7 +26,14 @@ def add_version_commands(commands: argument_parser.Subcommands) -> None:
     argument_parser.add_where(command)
 
     summary = "show how a figure, a table or a run was made"
-    command = commands.add("provenance", provenance, summary, "provenance curves.pdf", "provenance train 7")
+    command = commands.add(
+        "provenance",
+        provenance,
+        summary,
+        "provenance curves.pdf",
+        "provenance train 7",
+        on_host=OnHost(stays_here=_names_a_local_file, before=sync_code),
+    )
     command.add_argument("sweep", metavar="FILE|SWEEP", help="a figure or table; or, before RUN, a sweep or bundle")
     command.add_argument(
         "run", metavar="RUN", nargs="?", type=argument_parser.argument_type(units.parse_count), help="a run's number"
@@ -30,7 +41,12 @@ def add_version_commands(commands: argument_parser.Subcommands) -> None:
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
     command = commands.add(
-        "usage", usage, "show CPU hours and GPU hours by hardware", "usage", "usage train tune -o use.tex"
+        "usage",
+        usage,
+        "show CPU hours and GPU hours by hardware",
+        "usage",
+        "usage train tune -o use.tex",
+        on_host=OnHost(writes_files=True),
     )
     command.add_argument(
         "sweeps", metavar="SWEEP", nargs="*", help="default: every sweep"
@@ -51,6 +67,11 @@ def diff(arguments: Namespace) -> None:
     if terminal.is_terminal():
         text = "".join(terminal.strip_control_codes(line.expandtabs()) + "\n" for line in text.splitlines())
     print(text, end="")
+
+
+def _names_a_local_file(arguments: Namespace) -> bool:
+    """Return whether `provenance` is asked about a figure, a table or a bundle."""
+    return arguments.run is None or (os.path.isfile(arguments.sweep) and arguments.sweep.endswith((".gz", ".zip")))
 
 
 def provenance(arguments: Namespace) -> None:

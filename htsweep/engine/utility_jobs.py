@@ -68,8 +68,7 @@ def run_job(store: Store, spec: BatchSpec, description: str) -> tuple[Status, Ru
         dispatch(tracker, state, [replace(spec, runs=select_runs.runs_to_submit(spec.runs, state, rerun=True))])
     if not tracker.backend(spec.backend).runs_in_foreground:
         log.info(f"waiting for {description}; after Ctrl-C the job continues, and the same command waits for it again")
-    *_, (state,) = Waiter(tracker).follow(recheck=True)  # the last poll
-    status = submitted_status(state)
+    *_, (status,) = Waiter(tracker).follow(recheck=True)  # the last poll
     return status, max(status.runs, key=lambda run_status: run_status.batch.number if run_status.batch else 0)
 
 

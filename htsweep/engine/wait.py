@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from htsweep.engine.advance import advance, catch_up
 from htsweep.engine.diagnose import failures
 from htsweep.engine.files.collect import Collected, merge_results
-from htsweep.engine.state.status import Status
+from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import disk_space, load_sweep
 from htsweep.model.values import ACTIVE_STATES, Key, State
@@ -27,30 +27,31 @@ class Waiter:
 
     tracker: Tracker
     only: Collection[Key] | None = None  # the runs to wait for, if not all
+    _last_poll: list[SweepState] = field(default_factory=list)
 
     def states(self, runs: Iterable[RunStatus]) -> list[State]:
         """Return the states of the awaited runs."""
         return [item.state for item in runs if self.only is None or item.run.key in self.only]
 
-    def follow(self, *, recheck: bool, refresh_every: float = math.inf) -> Iterator[list[SweepState]]:
-        """Yield the sweeps' states whenever a run changes state, until no awaited run is active or pending.
+    def follow(self, *, recheck: bool, refresh_every: float = math.inf) -> Iterator[list[Status]]:
+        """Yield the sweeps' statuses whenever a run changes state, until no awaited run is active or pending.
 
         The first poll queries the queue. Later polls do so only with `recheck`, after a long time without changes. The
-        states are also yielded after `beat` seconds without a change. Anything that could block the wait for ever is
-        logged when it is first seen.
+        statuses are also yielded after `refresh_every` seconds without a change. Anything that could block the wait
+        for ever is logged when it is first seen.
         """
         ask, previous = True, None
         logged: set[tuple[str, str]] = set()
         changed_at = yielded_at = time.monotonic()
         while True:
             began = time.monotonic()
-            sweep_states = advance(self.tracker, ask)
+            self._last_poll = sweep_states = advance(self.tracker, ask)
             runs = [item for sweep_state in sweep_states for item in sweep_state.runs.values()]
             searching = self.only is None and any(sweep_state.searching for sweep_state in sweep_states)
             current = [searching, *((item.state, item.attempts) for item in runs)]
             if current != previous or began - yielded_at > refresh_every:
                 yielded_at = began
-                yield sweep_states
+                yield list(map(submitted_status, sweep_states))
             if not searching and ACTIVE_STATES.isdisjoint(self.states(runs)):
                 return
             for sweep_state in sweep_states:
@@ -61,14 +62,16 @@ class Waiter:
             time.sleep(max(min_pause, self.tracker.poll_interval(sweep_states)))
             ask = recheck and time.monotonic() - changed_at > RECHECK_AFTER
 
-    def collect(self, sweep_states: list[SweepState]) -> tuple[list[Status], list[Collected]]:
-        """Merge the done runs if there is disk space, and return the statuses and the results of merging.
+    def collect(self) -> tuple[list[Status], list[Collected]]:
+        """After `follow`, merge the done runs if there is disk space. Return the statuses and the results of merging.
 
         The statuses are read again if merging finds a damaged tarball.
         """
-        statuses = list(map(load_sweep.full_status, sweep_states))
+        statuses = list(map(load_sweep.full_status, self._last_poll))
         merged = [
-            merge_results(status) for state, status in zip(sweep_states, statuses) if _check_disk_space(state, status)
+            merge_results(status)
+            for state, status in zip(self._last_poll, statuses)
+            if _check_disk_space(state, status)
         ]
         if any(result.problems for result in merged):
             statuses = list(map(load_sweep.full_status, catch_up(Tracker(self.tracker.stores))))

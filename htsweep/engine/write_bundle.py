@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import json
 import os
@@ -19,11 +18,9 @@ from htsweep.config.analysis_settings import DISPLAY_KEYS, Metric
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.schema import key_readers
 from htsweep.config.settings import Settings
-from htsweep.engine.datasets import load_runs
-from htsweep.engine.datasets.query import Query
 from htsweep.engine.diagnose import failures
 from htsweep.engine.files import read_bundle, redact_secrets, run_files
-from htsweep.engine.files.read_bundle import MirrorIndex, MirrorRequest
+from htsweep.engine.read_status import load_analysis_settings
 from htsweep.engine.state import unsaved_outputs
 from htsweep.engine.state.snapshot import take_snapshot
 from htsweep.engine.state.status import Status
@@ -43,7 +40,7 @@ from htsweep.util.console import log, progress_bar
 from htsweep.util.credentials import Masker
 from htsweep.util.files import write_text
 
-_FINAL_STATES = ("done", "failed", "cancelled")
+FINAL_STATES = ("done", "failed", "cancelled")
 # In source files, only quoted text can be a secret. Anything else is an expression.
 _SOURCE_SUFFIXES = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc", ".cpp", ".h", ".rs", ".go", ".java")
 
@@ -51,7 +48,7 @@ _SOURCE_SUFFIXES = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc
 def write_contents(root: Path, status: Status) -> list[Path]:
     """Write a bundle's files into `root`, and return the paths of the code snapshots that were included."""
     masker, included = redact_secrets.make_masker([status.store]), []
-    _write_records_and_results(root, status, masker, spared=())
+    write_records_and_results(root, status, masker, spared=())
     for code in filter(None, {item.payload.file("code") for item in status.runs if item.payload}):
         if (source := status.store.project.root / code.path).exists():
             _copy_code(source, Project(root).staging / code.name, masker)
@@ -88,31 +85,10 @@ def _mask_secrets(name: str, data: bytes, masker: Masker) -> bytes | None:
     return masker.mask_bytes(data, quoted_only=name.endswith(_SOURCE_SUFFIXES))
 
 
-def write_mirror_update(request: MirrorRequest, root: Path) -> MirrorIndex:
-    """On a host, write a bundle without the code and without the runs that the mirror already has."""
-    status = load_runs.load_status(request.sweep, Query(include=["running"] if request.running else []))
-    store, metric = status.store, load_runs.load_metric_setting(status.store)
-    stamps = {item.run.number: _run_stamp(store, item, metric) for item in status.runs if item.state in _FINAL_STATES}
-    mirrored = request.held.get(status.sweep, {})
-    spared = {run for run, stamp in stamps.items() if mirrored.get(run) == stamp}
-    _write_records_and_results(root, status, redact_secrets.make_masker([status.store]), spared)
-    return MirrorIndex(status.sweep, stamps, [other.name for other in Store.all_sweeps(store.project, by=min)])
-
-
-def _run_stamp(store: Store, run_status: RunStatus, metric: Metric) -> str:
-    """Return a hash that changes whenever the bundled files of a finished run would change."""
-    assert run_status.batch
-    facts = [run_status.batch.token, run_status.state, metric.file, metric.pattern, run_status.only_merged]
-    with suppress(FileNotFoundError):
-        tarball = os.stat(store.tarball(run_status.run.number))
-        facts += [tarball.st_size, tarball.st_mtime_ns]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
-
-
-def _write_records_and_results(root: Path, status: Status, masker: Masker, spared: Container[int]) -> None:
+def write_records_and_results(root: Path, status: Status, masker: Masker, spared: Container[int]) -> None:
     """Write everything but the code. The results of the runs in `spared` are skipped."""
     store, copy = status.store, Store.for_sweep(Project(root), status.sweep)
-    settings, ledger = load_runs.load_analysis_settings(store), MergeLedger(store)
+    settings, ledger = load_analysis_settings(store), MergeLedger(store)
     metric = settings.metric
     snapshot = replace(take_snapshot(status), notes=[], searching=False)  # nothing goes on in a bundle
     write_text(root / read_bundle.INDEX_FILE, masker.mask_text(records.to_json(snapshot)))
@@ -172,7 +148,7 @@ def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, ta
     number = run_status.run.number
     if run_status.only_merged:
         files = run_files.read_from_merged(ledger, number, ledger.existing_files(number, copies=False))
-    elif run_status.state in _FINAL_STATES and os.path.exists(ledger.store.tarball(number)):
+    elif run_status.state in FINAL_STATES and os.path.exists(ledger.store.tarball(number)):
         files = run_files.read_from_tarball(ledger.store.tarball(number))
     else:
         return
@@ -217,7 +193,7 @@ def _copy_logs(status: Status, run_status: RunStatus, copy: Store, masker: Maske
         Path(progress_reports.report_path(run_status.batch, run_status.job) + suffix)
         for suffix in ("", progress_reports.POLLED_SUFFIX)
     ]
-    is_final = run_status.state in _FINAL_STATES  # until the run ends, its logs may hold secrets
+    is_final = run_status.state in FINAL_STATES  # until the run ends, its logs may hold secrets
     in_full = list(logs) if whole_logs and is_final else []
     if run_status.state != "done":
         in_full += reports

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 
@@ -20,6 +20,18 @@ class HtsweepError(Exception):
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message)
         self.hint = hint
+
+
+class VersionConflict(HtsweepError):
+    """A submission would mix versions. Each of `choices` is a keyword of `submit`, its value, and its effect."""
+
+    def __init__(self, message: str, choices: Sequence[tuple[str, object, str]], extra_hint: str = "") -> None:
+        flags = [f"--{key.replace('_', '-')}{'' if value is True else f' {value}'}" for key, value, _ in choices]
+        lines = [f"  {flag:{max(map(len, flags))}}  {effect}" for flag, (_, _, effect) in zip(flags, choices)]
+        super().__init__(
+            message, "\n".join(["nothing was submitted; add one of these:", *lines, *filter(None, [extra_hint])])
+        )
+        self.choices, self.flags, self.extra_hint = choices, flags, extra_hint
 
 
 class SchedulerError(HtsweepError):

@@ -16,8 +16,9 @@ from htsweep.analysis.stats import samples
 from htsweep.analysis.tables import comparison
 from htsweep.config.project import Project
 from htsweep.config.search_settings import SearchSettings
-from htsweep.engine.datasets import build, load_runs
-from htsweep.engine.datasets.query import Goal, Name, Names, Query
+from htsweep.datasets import build
+from htsweep.datasets.query import Goal, Name, Names, Query
+from htsweep.datasets.sources import RunSource, open_sweep
 from htsweep.engine.files import export_commands
 from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.engine.state import search_state
@@ -86,11 +87,12 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
     For a tuned sweep these are the search's own winners, unless the query asks for another measure.
     """
     (sweep_name,) = as_string_list(sweep)
-    status, project = load_runs.load_status(sweep_name, query), Project.find(query.project)
+    source, project = open_sweep(sweep_name, query), Project.find(query.project)
+    status = source.status
     tuning = search_state.last_search_status(status.store, status.runs, status.searching)
     if tuning and not tuning.search.tune:
         tuning = None
-    data = _load_scored_runs(status, query)
+    data = _load_scored_runs(source, query)
     group_params = _group_parameters(data, project, tuning, as_string_list(for_each or ()))
     leaders = best_configuration.find_winners(data, group_params)
     if not leaders:
@@ -110,10 +112,9 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
     )
 
 
-def _load_scored_runs(status: Status, query: Query) -> Dataset:
+def _load_scored_runs(source: RunSource, query: Query) -> Dataset:
     """Load the runs that match the query, with their scores."""
-    loaded = load_runs.load_current_runs(status.sweep, status, query)
-    data = build.apply_filters(build.dataset_from_sweeps([status.sweep], [loaded], query), query)
+    data = build.build_plain_dataset([source], query)
     samples.check_switches(data)
     return data if ROLE_CHOOSING in data.param_values(SEED_ROLE) else seed_roles.keep_role(data, ROLE_CHOOSING)
 

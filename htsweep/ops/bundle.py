@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
 
+from htsweep.datasets.query import Name
 from htsweep.engine import write_bundle
-from htsweep.engine.datasets import load_runs
-from htsweep.engine.datasets.query import Name
 from htsweep.engine.files import read_bundle, redact_secrets
+from htsweep.engine.read_status import read_stored_status
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.model.constants import BUNDLE_SUFFIX
+from htsweep.model.errors import HtsweepError
 from htsweep.remote.api_proxy import local_only
 from htsweep.staging import generated_files
 from htsweep.util.files import temporary_path
@@ -32,9 +34,9 @@ def bundle(sweep: str, output: Name | None = None, *, project: ProjectLike = Non
     Raises:
         HtsweepError: The sweep has not been submitted, `output` exists and is not a bundle, or the project has a host.
     """
-    status = load_runs.read_stored_status(resolve(project, sweep).require_submitted())
+    status = read_stored_status(resolve(project, sweep).require_submitted())
     path = Path(output or status.sweep + BUNDLE_SUFFIX)
-    read_bundle.refuse_to_overwrite(path)
+    check_output_path(path)
     with tempfile.TemporaryDirectory(prefix="htsweep-bundle-") as scratch:
         root = Path(scratch, "project")
         snapshots = write_bundle.write_contents(root, status)
@@ -44,3 +46,9 @@ def bundle(sweep: str, output: Name | None = None, *, project: ProjectLike = Non
             draft.replace(path)
     generated_files.record_file(status.store.project, path)
     return path
+
+
+def check_output_path(path: Name) -> None:
+    """Raise an error if the path exists and is not a bundle."""
+    if os.path.exists(path) and not read_bundle.has_index(os.fspath(path)):
+        raise HtsweepError(f"{path} already exists and is not a bundle", "choose another name with -o")

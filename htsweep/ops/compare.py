@@ -10,22 +10,23 @@ from typing import TYPE_CHECKING, Any
 from htsweep.analysis import best_configuration, methods_and_tasks, seed_roles
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import SWEEP, still_varying
-from htsweep.analysis.sources import combine
 from htsweep.analysis.tables import comparison
 from htsweep.analysis.tables.comparison import MethodRuns
 from htsweep.analysis.tables.table import Table
-from htsweep.engine.datasets import load_runs
-from htsweep.engine.datasets.build import (
+from htsweep.datasets import combine
+from htsweep.datasets.build import (
     build_dataset,
     filter_runs,
     format_provenance,
     no_match_error,
     warn_if_nothing_is_selected,
 )
-from htsweep.engine.datasets.dataframe import to_dataframe
-from htsweep.engine.datasets.query import Name, Names, Query, QueryOptions
+from htsweep.datasets.dataframe import to_dataframe
+from htsweep.datasets.query import Name, Names, Query, QueryOptions
+from htsweep.datasets.sources import RunSource, open_sources
 from htsweep.engine.state import search_state
 from htsweep.engine.state.search_state import SearchStatus
+from htsweep.engine.state.status import Status
 from htsweep.engine.tuning import sequential_test_table
 from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
@@ -61,22 +62,22 @@ def build_comparison(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     sweeps = [name for index, name in enumerate(names) if not index or "=" not in name]
     filters = [name for name in names[1:] if "=" in name]
     query = Query.from_options(options).without_unfinished("compare")
-    data = build_dataset(sweeps, query)
-    return replace(
-        _group_and_compare(data, sweeps, filters, query), provenance=format_provenance("compare", names, options, data)
-    )
+    sources = open_sources(sweeps, query)
+    data = build_dataset(sources, query)
+    result = _group_and_compare(data, sources, filters, query)
+    return replace(result, provenance=format_provenance("compare", names, options, data))
 
 
-def _group_and_compare(data: Dataset, sweeps: list[str], filters: list[str], query: Query) -> Table:
+def _group_and_compare(data: Dataset, sources: list[RunSource], filters: list[str], query: Query) -> Table:
     """Split the runs into groups, by filter, by sweep or by parameter, and compare the groups."""
-    names = [*sweeps, *filters]
-    is_sequential = len(sweeps) == 1 and any(record.is_sequential for record in data.runs)
-    if is_sequential and (decided := _sequential_test_table(data, sweeps[0], query, filters)):
+    names, status = [*(source.name for source in sources), *filters], sources[0].status
+    is_sequential = len(sources) == 1 and any(record.is_sequential for record in data.runs)
+    if is_sequential and status and (decided := _sequential_test_table(data, status, query, filters)):
         return decided
     data = seed_roles.keep_role(data, _seed_role(data, filters))
     if len(filters) > 1:
         return _compare_filters(data, filters, query)
-    if len(sweeps) > 1 and _share_a_task(data):
+    if len(sources) > 1 and _share_a_task(data):
         by = [SWEEP, VERSION_PARAMETER] if VERSION_PARAMETER in data.never_pooled else [SWEEP]
     else:
         by = _contrasted_parameters(data)
@@ -109,9 +110,8 @@ def _seed_role(data: Dataset, filters: list[str]) -> str:
     return ROLE_CHOOSING if has_a_loser else ROLE_CONFIRMING
 
 
-def _sequential_test_table(data: Dataset, sweep: str, query: Query, filters: list[str]) -> Table | None:
+def _sequential_test_table(data: Dataset, status: Status, query: Query, filters: list[str]) -> Table | None:
     """Return the table of `--until-decided` verdicts, or None if the user asks for a different comparison."""
-    status = load_runs.load_status(sweep, query)
     search_status = search_state.last_search_status(status.store, status.runs, status.searching)
     if not (
         search_status and search_status.search.until_decided and _matches_sequential_test(data, query, search_status)

@@ -12,8 +12,9 @@ import pandas as pd
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import RunResult
 from htsweep.analysis.scores import SIMPLE_SCORES, Scoring
-from htsweep.engine.datasets.build import build_plain_dataset
-from htsweep.engine.datasets.query import Goal, Names, Query
+from htsweep.datasets.build import build_plain_dataset
+from htsweep.datasets.query import Goal, Names, Query
+from htsweep.datasets.sources import open_sources
 from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
@@ -61,7 +62,7 @@ def runs(
         HtsweepError: A sweep, the metric or an option is not valid.
     """
     query = Query(where, metric, score, goal, commands, seeds, project, step, select_by=select_by, all=True)
-    data, rows = build_plain_dataset(as_string_list(sweep), query), []
+    data, rows = build_plain_dataset(open_sources(as_string_list(sweep), query), query), []
     scorings = {kind: Scoring(kind) for kind in SIMPLE_SCORES}
     if data.scoring.kind not in SIMPLE_SCORES:
         scorings["score"] = data.scoring
@@ -116,9 +117,8 @@ def curves(
     Raises:
         HtsweepError: A sweep, the metric or an option is not valid.
     """
-    data = build_plain_dataset(
-        as_string_list(sweep), Query(where, metric, score, goal, commands, seeds, project, step, all=True)
-    )
+    query = Query(where, metric, score, goal, commands, seeds, project, step, all=True)
+    data = build_plain_dataset(open_sources(as_string_list(sweep), query), query)
     rows, all_curves = [], []
     one_metric = ((record, {data.metric: curve}) for record, curve in data.logged_curves.items()) if metric else None
     for record, by_metric in one_metric or data.iter_curves():

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from htsweep.analysis import database
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import RunResult
 from htsweep.config.project import Project
-from htsweep.engine.datasets import load_runs
+from htsweep.datasets import sweep_runs
+from htsweep.datasets.build import build_plain_dataset
+from htsweep.datasets.query import Query
+from htsweep.datasets.sources import find_eval_info_files
 from htsweep.engine.files import redact_secrets
-from htsweep.engine.resolve_sweep import find_batch, resolve
-from htsweep.metrics import load
+from htsweep.engine.read_status import read_stored_status
+from htsweep.engine.resolve_sweep import canonical_name, find_batch, resolve
 from htsweep.model.errors import HtsweepError
 from htsweep.store import records
 from htsweep.store.sweep_folder import Store
-from htsweep.util.console import log
 from htsweep.worker import filesystem
 
 
@@ -34,9 +35,35 @@ def index_path(project: Project) -> Path:
     return project.results / "index.sqlite"
 
 
+def create_index() -> None:
+    with database.open_database(index_path(Project.find())):
+        pass
+
+
+def _existing_index(project: Project) -> Path:
+    if not index_path(project).exists():
+        raise HtsweepError("there is no index yet", "run `htsweep db sync`")
+    return index_path(project)
+
+
+def select_runs(task: str | None, training_run: str | None, limit: int | None) -> list[dict[str, Any]]:
+    """Return the indexed runs that pass the filters, the newest first."""
+    project = Project.find()
+    training_run = training_run and canonical_name(project, training_run)
+    with database.open_database(_existing_index(project)) as index:
+        return index.runs(task, training_run, limit)
+
+
+def summarize() -> list[dict[str, Any]]:
+    """Return the scores of each indexed configuration."""
+    project = Project.find()
+    with database.open_database(_existing_index(project)) as index:
+        return index.summary(project.settings.repeats)
+
+
 def _sweep_entries(store: Store, batch: int | None = None) -> Iterator[database.DatabaseEntry]:
     """Yield an index entry for each run of a sweep, or of one batch."""
-    data = load_runs.dataset_from_status(load_runs.read_stored_status(store))
+    data = sweep_runs.dataset_from_status(read_stored_status(store))
     yield from (entry for entry in _dataset_entries(data) if batch in (None, entry.run.facts.get("batch")))
 
 
@@ -51,26 +78,10 @@ def _dataset_entries(data: Dataset) -> Iterator[database.DatabaseEntry]:
 
 
 def _folder_entries(folder: Path) -> Iterator[database.DatabaseEntry]:
-    """Yield an index entry for each eval_info.json in a folder of evaluations that htsweep did not run.
-
-    A task or training run that the file does not name is taken from its path.
-    """
-    for index, file in enumerate(sorted(folder.rglob("eval_info.json"))):
-        try:
-            info = dict(json.loads(file.read_bytes()))
-        except load.READ_ERRORS as error:
-            log.warning(f"skipped {file}: {error}")
-            continue
-        parts = file.parent.relative_to(folder).parts
-        task = next((info[key] for key in ("task", "env_id", "env") if key in info), parts[-1] if parts else None)
-        seed = info["seed"] if isinstance(info.get("seed"), int) else 0
-        record = RunResult(
-            folder.name, index, seed, "done", {}, files={file.name: str(file)}, facts={"ended": file.stat().st_mtime}
-        )
-        if training := str(info.get("training_run") or "/".join(parts[:-1])):
-            record.labels = {"training_run": training}
-        data = Dataset(str(file), [record])
-        yield from (entry._replace(identity=str(file), task=task) for entry in _dataset_entries(data))
+    """Yield an index entry for each evaluation in a folder that htsweep did not write."""
+    for source in find_eval_info_files(folder):
+        for entry in _dataset_entries(build_plain_dataset([source], Query())):
+            yield entry._replace(identity=source.name, task=source.task)
 
 
 def _record_folders(project: Project, folders: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 
-from htsweep.engine.datasets import load_runs
 from htsweep.engine.files import redact_secrets
+from htsweep.engine.read_status import read_stored_status
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.status import Status
 from htsweep.engine.submit import load_sweep, reuse_version
@@ -46,7 +46,7 @@ def diff(
     Raises:
         HtsweepError: The sweep or a version is not found, or the project has a host.
     """
-    status = load_runs.read_stored_status(resolve(project, sweep).require_submitted())
+    status = read_stored_status(resolve(project, sweep).require_submitted())
     status = status.only(run_status.run for run_status in status.select(None, where))
     pairs = _changes_between(status, old, new) if old else _changes_since_stale_runs(status)
     lines = (line for (before, after), changes in pairs.items() for line in _diff_lines(before, after, changes))

@@ -8,8 +8,12 @@ import statistics
 import time
 from dataclasses import replace
 
-from htsweep.engine.datasets import load_runs
+from htsweep.analysis.tables.table import Table
+from htsweep.datasets import sweep_runs
+from htsweep.engine.diagnose import resource_usage
 from htsweep.engine.diagnose.resource_usage import ResourceUsage
+from htsweep.engine.read_status import read_stored_status
+from htsweep.engine.resolve_sweep import resolve
 from htsweep.engine.state.status import Status
 from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CHOOSING
@@ -22,11 +26,18 @@ TIME_HEADROOM = 3  # machines of one pool differ severalfold in speed
 SHORTEST_BUDGET = 600  # seconds
 
 
+def measure_sweep(sweep: str) -> tuple[Status, list[ResourceUsage], Table]:
+    """Return a sweep's status, and what each configuration used, also as a table."""
+    status = read_stored_status(resolve(None, sweep).store)
+    usages = resource_usage.measure(status)
+    return status, usages, resource_usage.make_table(status, usages)
+
+
 def save_measurements(status: Status, usages: list[ResourceUsage], headroom: float) -> list[str]:
     """Store time budgets and baselines, and resize the sweep's command file. Return the files that changed."""
     if not usages:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` shows the runs' progress")
-    project, data = status.store.project, load_runs.dataset_from_status(status)
+    project, data = status.store.project, sweep_runs.dataset_from_status(status)
     scored = data.scores if data.is_scored else {}
     scores = {record.number: value for record, value in scored.items() if record.role == ROLE_CHOOSING}
     entries: dict[Command, harvest.HarvestEntry] = {}

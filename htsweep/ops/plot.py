@@ -14,13 +14,9 @@ from htsweep.analysis.figures import kinds, render
 from htsweep.analysis.figures.elements import Plot
 from htsweep.analysis.figures.options import FigureOptions
 from htsweep.config.project import Project
-from htsweep.engine.datasets.build import (
-    build_dataset,
-    default_output_path,
-    format_provenance,
-    warn_if_nothing_is_selected,
-)
-from htsweep.engine.datasets.query import Name, Names, QueryOptions, split_options
+from htsweep.datasets.build import build_dataset, default_output_path, format_provenance, warn_if_nothing_is_selected
+from htsweep.datasets.query import Name, Names, QueryOptions, split_options
+from htsweep.datasets.sources import open_sources
 from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING
 from htsweep.model.errors import HtsweepError
@@ -104,7 +100,9 @@ def draw_figure(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = Non
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
     if style.kind != "curves":
         query = query.without_unfinished(f"--kind {style.kind}")
-    data = build_dataset(sweeps, query, style.line and [*style.line, *style.panel, *style.x, *style.y])
+    data = build_dataset(
+        open_sources(sweeps, query), query, style.line and [*style.line, *style.panel, *style.x, *style.y]
+    )
     warn_if_nothing_is_selected(data, query)
     data = seed_roles.keep_role(data, ROLE_CHOOSING if style.kind == "sensitivity" else ROLE_CONFIRMING)
     contents = kinds.build_plot(data, style)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from htsweep.config.project import Project
-from htsweep.engine.datasets import load_runs
-from htsweep.engine.datasets.query import Name
+from htsweep.datasets.query import Name
 from htsweep.engine.files import read_bundle, redact_secrets
+from htsweep.engine.read_status import read_stored_status
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.status import Status
 from htsweep.engine.versions import external_packages
@@ -37,7 +37,7 @@ def run_provenance(sweep: str, run: int, *, project: ProjectLike = None) -> dict
     status = (
         read_bundle.open_bundle(sweep)
         if read_bundle.is_bundle(sweep)
-        else load_runs.read_stored_status(resolve(project, sweep).require_submitted())
+        else read_stored_status(resolve(project, sweep).require_submitted())
     )
     (run_status,) = status.select([run])
     assert run_status.batch

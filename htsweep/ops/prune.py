@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from htsweep.engine.advance import catch_up
-from htsweep.engine.datasets import load_runs
 from htsweep.engine.files.prune import PrunePlan, execute_plan, make_plan
+from htsweep.engine.read_status import load_analysis_settings
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state import dependent_sweeps
 from htsweep.engine.state.status import submitted_status
@@ -60,7 +60,7 @@ def prune(
         if len(prunable) < len(selected):
             log.info(f"skipped {plural(len(selected) - len(prunable), 'run')}: active, or needed by an active run")
         patterns = [pattern.strip() for text in as_string_list(files) for pattern in text.split(",") if pattern.strip()]
-        deletions = make_plan(ledger, prunable, patterns, load_runs.load_metric_setting(store))
+        deletions = make_plan(ledger, prunable, patterns, load_analysis_settings(store).metric)
         if yes:
             execute_plan(ledger, deletions)
     return deletions

@@ -18,7 +18,6 @@ from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
 from htsweep.model.values import as_string_list
 from htsweep.remote.api_proxy import local_only
-from htsweep.run_status import RunStatus
 from htsweep.store import disk_usage, lease, tarballs
 from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.merger import Merger
@@ -63,9 +62,13 @@ def remove(
     return freed
 
 
-def select_runs(store: Store, runs: Iterable[int] | None, where: Iterable[str]) -> list[RunStatus]:
-    """Return the submitted runs that match the selection."""
-    return submitted_status(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
+def select_runs(sweep: str, runs: list[int] | None, where: list[str]) -> tuple[str, list[int] | None]:
+    """Return the name of a sweep, and the numbers of the runs that `remove` would delete. None is the whole sweep."""
+    store = resolve(None, sweep).require_submitted()
+    if not (runs or where):
+        return store.name, None
+    status = submitted_status(catch_up(Tracker([store]), ask=False)[0])
+    return store.name, [run_status.run.number for run_status in status.select(runs, where)]
 
 
 def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> int:

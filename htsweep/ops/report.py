@@ -16,9 +16,9 @@ from htsweep.analysis.figures.options import FigureOptions
 from htsweep.analysis.tables import formats
 from htsweep.analysis.tables.table import Table
 from htsweep.config.project import Project
-from htsweep.engine.datasets import load_runs
-from htsweep.engine.datasets.build import build_dataset, default_output_path, format_provenance
-from htsweep.engine.datasets.query import split_options
+from htsweep.datasets.build import build_dataset, default_output_path, format_provenance
+from htsweep.datasets.query import split_options
+from htsweep.datasets.sources import open_sources
 from htsweep.engine.diagnose import resource_usage
 from htsweep.engine.diagnose.failures import group_by_cause, read_log_tail
 from htsweep.engine.files import redact_secrets
@@ -32,12 +32,9 @@ from htsweep.util.files import write_text
 def write_report(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None) -> Path:
     """Write the report, and return its path."""
     query, style = split_options(options, FigureOptions)
-    project, data = Project.find(query.project), build_dataset(sweeps, query)
-    # A folder of tarballs that htsweep did not write has no record of failures, resources or code.
-    recorded = (
-        [] if query.commands and len(sweeps) == 1 else [name for name in sweeps if not load_runs.is_plain_folder(name)]
-    )
-    statuses = [_restrict_to_dataset(load_runs.load_status(sweep, query), data) for sweep in recorded]
+    project, sources = Project.find(query.project), open_sources(sweeps, query)
+    data = build_dataset(sources, query)
+    statuses = [_restrict_to_dataset(source.status, data) for source in sources if source.status]
     path = Path(output or default_output_path(sweeps, query, data, "report.html"))
     stores = [status.store for status in statuses]
     masker = redact_secrets.make_masker(stores)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from htsweep.analysis import seed_roles
 from htsweep.analysis.tables import paper, summary
 from htsweep.analysis.tables.table import Table
-from htsweep.engine.datasets.build import build_dataset, format_provenance, warn_if_nothing_is_selected
-from htsweep.engine.datasets.dataframe import to_dataframe
-from htsweep.engine.datasets.query import Name, Names, QueryOptions, split_options
+from htsweep.datasets.build import build_dataset, format_provenance, warn_if_nothing_is_selected
+from htsweep.datasets.dataframe import to_dataframe
+from htsweep.datasets.query import Name, Names, QueryOptions, split_options
+from htsweep.datasets.sources import open_sources
 from htsweep.model.constants import ROLE_CONFIRMING
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import as_string_list
@@ -90,7 +91,10 @@ def build_table(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
         query = query.without_unfinished(f"--{kinds[0]}")
     group_by = as_string_list(shape.group)
     data = build_dataset(
-        sweeps, query, group_by and [*group_by, *as_string_list(shape.pivot)], each_run=shape.runs or shape.metrics
+        open_sources(sweeps, query),
+        query,
+        group_by and [*group_by, *as_string_list(shape.pivot)],
+        each_run=shape.runs or shape.metrics,
     )
     warn_if_nothing_is_selected(data, query)
     if shape.metrics:

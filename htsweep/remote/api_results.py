@@ -9,7 +9,7 @@ from htsweep.engine.files.collect import Collected
 from htsweep.engine.state.snapshot import SweepSnapshot, restore_status, take_snapshot
 from htsweep.engine.state.status import Status
 from htsweep.engine.submit.dispatch import Sent
-from htsweep.remote import download, protocol
+from htsweep.remote import download, mirror, protocol
 from htsweep.remote.client import RemoteProject
 from htsweep.run_status import RunStatus
 from htsweep.store.sweep_folder import Store
@@ -50,7 +50,7 @@ def decode_result(remote: RemoteProject, answer: Any) -> Any:
     result = protocol.convert(RemoteResult, answer)
     has_batches = bool(result.snapshot.runs if result.snapshot else result.numbers)
     if has_batches:
-        store = download.update_mirror(remote, result.sweep).store
+        store = mirror.update_mirror(remote, result.sweep).store
     else:
         store = Store.for_sweep(remote.project, result.sweep)
     if not result.snapshot:

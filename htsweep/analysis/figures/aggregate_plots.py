@@ -15,9 +15,9 @@ from htsweep.analysis.figures.line_plots import CenterAndBand, LineLayout
 from htsweep.analysis.figures.options import FigureOptions
 from htsweep.analysis.run_result import RunResult, group_by
 from htsweep.analysis.stats import estimates, samples
-from htsweep.analysis.stats.aggregate import AGGREGATE_TITLES, TaskSuite
 from htsweep.analysis.stats.significance import SignificanceTester
 from htsweep.analysis.tables import comparison
+from htsweep.analysis.task_suite import AGGREGATE_TITLES, TaskSuite
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
 

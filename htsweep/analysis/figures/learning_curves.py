@@ -18,8 +18,8 @@ from htsweep.analysis.figures.line_plots import CENTER_NAMES, CenterAndBand, Lin
 from htsweep.analysis.figures.options import FigureOptions
 from htsweep.analysis.run_result import Key, RunResult, group_by
 from htsweep.analysis.stats import estimates, samples
-from htsweep.analysis.stats.aggregate import TaskSuite
 from htsweep.analysis.stats.estimates import Sample
+from htsweep.analysis.task_suite import TaskSuite
 from htsweep.metrics.curve import Array, Curve, estimate_last_step
 from htsweep.model.errors import HtsweepError
 from htsweep.worker.metrics import name_heuristics

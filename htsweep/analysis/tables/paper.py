@@ -13,10 +13,10 @@ from htsweep.analysis import methods_and_tasks, notes
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import Key, group_by, still_varying, varying_within
 from htsweep.analysis.stats import estimates, samples, significance
-from htsweep.analysis.stats.aggregate import AGGREGATE_TITLES, AGGREGATES, TaskSuite
 from htsweep.analysis.stats.significance import SignificanceResult, SignificanceTester
 from htsweep.analysis.tables import summary
 from htsweep.analysis.tables.table import ScoreCell, Table
+from htsweep.analysis.task_suite import AGGREGATE_TITLES, AGGREGATES, TaskSuite
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 

@@ -15,7 +15,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -34,24 +33,6 @@ _READ_ERRORS = (UnreadableTarball, zipfile.BadZipFile, zlib.error, EOFError)
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 
 
-@dataclass
-class MirrorRequest:
-    """A request to a host for the changes in a mirrored sweep."""
-
-    sweep: str  # as the user typed it
-    running: bool  # whether to poll running jobs for their curves
-    held: dict[str, dict[int, str]]  # by sweep: the stamps of the runs that the mirror already has
-
-
-@dataclass
-class MirrorIndex:
-    """The index of a mirrored sweep, which the host returns with the changed files."""
-
-    sweep: str = ""
-    stamps: dict[int, str] = field(default_factory=dict)  # of finished runs; a stamp changes with the run's files
-    order: list[str] = field(default_factory=list)  # all the project's sweeps, by first submission
-
-
 def _magic_bytes(path: str) -> bytes:
     with open(path, "rb") as stream:
         return stream.read(4)
@@ -64,13 +45,8 @@ def is_bundle(path: str) -> bool:
     return os.path.isfile(path) and _magic_bytes(path).startswith((_GZIP, _ZIP))
 
 
-def refuse_to_overwrite(path: Path) -> None:
-    """Raise an error if the path exists and is not a bundle."""
-    if path.exists() and not _has_index(str(path)):
-        raise HtsweepError(f"{path} already exists and is not a bundle", "choose another name with -o")
-
-
-def _has_index(path: str) -> bool:
+def has_index(path: str) -> bool:
+    """Return whether a file really is a packed bundle."""
     with suppress(*_READ_ERRORS):
         return (
             os.path.isfile(path)

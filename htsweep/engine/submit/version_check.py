@@ -16,6 +16,7 @@ from htsweep.engine.versions.changes import PACKAGE_PREFIX, Change, changed_name
 from htsweep.engine.versions.stale_runs import SHORT_ID_LENGTH, VERSIONED_STATES, SweepVersions, stale_note
 from htsweep.engine.versions.version import PlannedVersion, StoredVersion, Version
 from htsweep.model.errors import HtsweepError
+from htsweep.model.errors import VersionConflict as VersionConflict
 from htsweep.model.units import format_list, plural
 from htsweep.model.values import Command, Label, RunRequest, unique_commands
 from htsweep.planners.base import Plan, RespelledNumber
@@ -24,18 +25,6 @@ from htsweep.staging import git
 from htsweep.staging.file_hashes import FileHashes
 from htsweep.store.batch import Batch
 from htsweep.util.console import log, silenced
-
-
-class VersionConflict(HtsweepError):
-    """A submission would mix versions. Each of `choices` is a keyword of `submit`, its value, and its effect."""
-
-    def __init__(self, message: str, choices: Sequence[tuple[str, object, str]], extra_hint: str = "") -> None:
-        flags = [f"--{key.replace('_', '-')}{'' if value is True else f' {value}'}" for key, value, _ in choices]
-        lines = [f"  {flag:{max(map(len, flags))}}  {effect}" for flag, (_, _, effect) in zip(flags, choices)]
-        super().__init__(
-            message, "\n".join(["nothing was submitted; add one of these:", *lines, *filter(None, [extra_hint])])
-        )
-        self.choices, self.flags, self.extra_hint = choices, flags, extra_hint
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
-"""Build one dataset from the sweeps and options that the user gave."""
+"""Build one dataset from the sources and options that the user gave."""
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,13 +13,14 @@ from htsweep.analysis import best_configuration, seed_roles
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import SWEEP, RunResult
 from htsweep.analysis.scores import Scale, Scoring
-from htsweep.analysis.sources import baselines, combine, score_ranges
 from htsweep.analysis.stats import samples
+from htsweep.config.analysis_settings import Metric
 from htsweep.config.project import SETTINGS_FILE, Project
-from htsweep.engine.datasets import display_names, load_runs
-from htsweep.engine.datasets.query import Query
-from htsweep.engine.files import read_bundle
+from htsweep.datasets import baselines, combine, display_names, score_ranges, sweep_runs
+from htsweep.datasets.query import Query
+from htsweep.datasets.sources import RunSource
 from htsweep.engine.state.status import make_run_filter
+from htsweep.metrics import naming
 from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError, suggest
@@ -29,19 +29,21 @@ from htsweep.staging import generated_files
 from htsweep.util.console import log
 
 
-def build_plain_dataset(sweeps: Sequence[str], query: Query) -> Dataset:
+def build_plain_dataset(sources: Sequence[RunSource], query: Query) -> Dataset:
     """Return the runs that pass the filters, without labels, baselines or normalisation."""
-    return apply_filters(_load_unfiltered(sweeps, query), query)
+    return apply_filters(_load_unfiltered(sources, query), query)
 
 
-def build_dataset(sweeps: Sequence[str], query: Query, by: Sequence[str] = (), each_run: bool = False) -> Dataset:
+def build_dataset(
+    sources: Sequence[RunSource], query: Query, by: Sequence[str] = (), each_run: bool = False
+) -> Dataset:
     """Return the dataset for a table or figure, with baselines, labels and normalisation.
 
     `by` has the method parameters, if the user gave any. `each_run` is true if runs are listed instead of averaged.
     """
     if query.normalize or query.best_over:
         query = query.without_unfinished("--normalize" if query.normalize else "--best-over")
-    project, data = _find_project(sweeps, query), _load_unfiltered(sweeps, query)
+    project, data = _find_project(sources, query), _load_unfiltered(sources, query)
     data = replace(
         data,
         display_names=display_names.load_display_names(project),
@@ -70,62 +72,74 @@ def warn_if_nothing_is_selected(data: Dataset, query: Query) -> None:
         log.warning("--select-by has nothing to choose here; add --best-over PARAM, or --score best")
 
 
-def _find_project(sweeps: Sequence[str], query: Query) -> Project:
+def _find_project(sources: Sequence[RunSource], query: Query) -> Project:
     """Return the project whose labels and colours apply. Outside a project, those of the first bundle apply."""
-    project, bundled = Project.find(query.project), list(filter(read_bundle.is_bundle, sweeps))
-    if (project.root / SETTINGS_FILE).exists() or not bundled:
-        return project
-    return read_bundle.open_bundle(bundled[0]).store.project
+    project = Project.find(query.project)
+    bundled = [source.status.store.project for source in sources if source.is_path and source.status]
+    return project if (project.root / SETTINGS_FILE).exists() or not bundled else bundled[0]
 
 
-def _load_unfiltered(sweeps: Sequence[str], query: Query) -> Dataset:
-    if not sweeps:
-        raise HtsweepError("no sweep is named", "`htsweep status` lists them")
-    queries = _split_query(sweeps, query) if sweeps[1:] else [query]
-    return dataset_from_sweeps(sweeps, list(map(load_runs.load_sweep_runs, sweeps, queries)), query)
-
-
-def dataset_from_sweeps(sweeps: Sequence[str], loaded: Sequence[load_runs.LoadedRuns], query: Query) -> Dataset:
-    """Combine loaded sweeps in one dataset. The default score is the one that their search used."""
-    load_runs.add_version_param([(run, sweep.status) for sweep in loaded for run in sweep.runs if sweep.status])
-    runs = _combine_runs(sweeps, [sweep.runs for sweep in loaded]) if sweeps[1:] else loaded[0].runs
+def _load_unfiltered(sources: Sequence[RunSource], query: Query) -> Dataset:
+    """Combine the runs of all sources in one dataset. The default score is the one that their search used."""
+    loaded = [source.load_runs(query) for source in sources]
+    per_source = [apply_metric_options(source.name, part.runs, query) for source, part in zip(sources, loaded)]
+    sweep_runs.add_version_param(
+        [(run, part.status) for part, runs in zip(loaded, per_source) for run in runs if part.status]
+    )
+    runs = _combine_runs(sources, per_source) if sources[1:] else per_source[0]
     searched = {run.search_score for run in runs}
     score = query.score or (min(searched) if len(searched) == 1 else "")
-    data = Dataset(_make_title(runs, sweeps), runs, Scoring.parse(score or "final"), query.goal, unfiltered=runs)
-    return replace(
-        data, score_given=bool(score), stale_notes=[sweep.stale_note for sweep in loaded if sweep.stale_note]
-    )
+    data = Dataset(_make_title(runs, sources), runs, Scoring.parse(score or "final"), query.goal, unfiltered=runs)
+    return replace(data, score_given=bool(score), stale_notes=[part.stale_note for part in loaded if part.stale_note])
 
 
-def _combine_runs(sweeps: Sequence[str], per_sweep: list[list[RunResult]]) -> list[RunResult]:
-    names = [runs[0].sweep if runs else sweep for runs, sweep in zip(per_sweep, sweeps)]
-    if len(set(names)) < len(names) and any(
-        load_runs.is_plain_folder(sweep) or read_bundle.is_bundle(sweep) for sweep in sweeps
-    ):
-        names = list(map(os.path.normpath, sweeps))  # such as old/results and new/results
+def apply_metric_options(sweep: str, runs: list[RunResult], query: Query) -> list[RunResult]:
+    """Return the runs with the query's metrics and step in place of those in the settings."""
+    if not (runs and (query.metric or query.step or query.select_by or query.score)):
+        return runs
+    first = runs[0]
+    wanted, select_by, tuned_by = first.metric_setting, first.select_by, first.tuned_by
+    if query.metric and not _matches_setting(query.metric, wanted, Dataset(sweep, runs)):
+        wanted = _find_metric(query.metric, select_by, tuned_by)
+    if query.metric and (query.score or first.search_score.lower() != "best"):  # then the metric of -m selects
+        tuned_by = Metric()
+    if query.select_by:
+        select_by = _find_metric(query.select_by, select_by, first.tuned_by, first.metric_setting)
+    if query.step:
+        wanted, select_by, tuned_by = (
+            replace(metric, step=query.step, place="") for metric in (wanted, select_by, tuned_by)
+        )
+    return [replace(run, metric_setting=wanted, select_by=select_by, tuned_by=tuned_by) for run in runs]
+
+
+def _find_metric(typed: str, *settings: Metric) -> Metric:
+    """Return the setting that names this metric, or else a new one with only the name."""
+    folder_name, name = naming.split_segment_folder(typed)
+    return next((setting for setting in settings if setting.name == typed), Metric(name, file=folder_name))
+
+
+def _matches_setting(name: str, setting: Metric, data: Dataset) -> bool:
+    """Return whether the name refers to the metric that the setting chooses, so that the setting applies."""
+    if name == setting.name:
+        return True
+    if setting == Metric() or not data.is_scored:
+        return False
+    (catalogue,) = data.catalogues
+    return catalogue.match_name(name, catalogue.metrics) == [catalogue.chosen]
+
+
+def _combine_runs(sources: Sequence[RunSource], per_source: list[list[RunResult]]) -> list[RunResult]:
+    names = [runs[0].sweep if runs else source.name for runs, source in zip(per_source, sources)]
+    if len(set(names)) < len(names) and any(source.is_path for source in sources):
+        names = [os.path.normpath(source.name) for source in sources]  # such as old/results and new/results
     for name in names:
         if names.count(name) > 1:
             raise HtsweepError(f"the sweep {name} is given twice", "name each once")
-    return combine.combine_sweeps(dict(zip(names, per_sweep)))
+    return combine.combine_sweeps(dict(zip(names, per_source)))
 
 
-def _split_query(sweeps: Sequence[str], query: Query) -> list[Query]:
-    """Return a query for each sweep. Only plain folders of tarballs get a command file and a seed count."""
-    plain = [sweep for sweep in sweeps if load_runs.is_plain_folder(sweep)]
-    given = {}
-    for name, values in (("commands", query.commands), ("seeds", query.seeds)):
-        is_for_all = len(values) == 1 and plain
-        if values and not is_for_all and len(values) != len(plain):
-            problem = (
-                f"--{name} is given {plural(len(values), 'time')}, for {plural(len(plain), 'folder')} of plain tarballs"
-            )
-            raise HtsweepError(problem, "give it once for all of them, or once for each")
-        given[name] = dict(zip(plain, itertools.cycle(values)))
-    return [replace(query, commands=given["commands"].get(sweep), seeds=given["seeds"].get(sweep)) for sweep in sweeps]
-
-
-def _make_title(runs: list[RunResult], sweeps: Sequence[str]) -> str:
-    *others, last = dict.fromkeys(run.sweep for run in runs) or sweeps
+def _make_title(runs: list[RunResult], sources: Sequence[RunSource]) -> str:
+    *others, last = dict.fromkeys(run.sweep for run in runs) or [source.name for source in sources]
     return f"{', '.join(others)} and {last}" if others else last
 
 

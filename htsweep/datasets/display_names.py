@@ -36,9 +36,9 @@ def load_display_names(project: Project) -> DisplayNames:
 def _list_sweeps(project: Project) -> list[Store] | None:
     """Return the project's sweeps, or None if some are on a host and have not been fetched."""
     if remote_host := host_settings.load_host(project):
-        from htsweep.remote import download
+        from htsweep.remote import mirror
 
-        names, stores = download.list_mirrored(project, remote_host)
+        names, stores = mirror.list_mirrored(project, remote_host)
         return stores if len(stores) == len(names) else None
     return Store.all_sweeps(project)
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import SWEEP, Key
-from htsweep.analysis.sources import user_csv
-from htsweep.analysis.sources.user_csv import Spreadsheet, TaskMatcher
+from htsweep.datasets import user_csv
+from htsweep.datasets.user_csv import Spreadsheet, TaskMatcher
 from htsweep.metrics.curve import Curve
 from htsweep.model.units import plural
 from htsweep.util.console import log

@@ -10,8 +10,8 @@ from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import Key, group_by
 from htsweep.analysis.scores import Scale
-from htsweep.analysis.sources import user_csv
-from htsweep.analysis.sources.user_csv import Spreadsheet, TaskMatcher
+from htsweep.datasets import user_csv
+from htsweep.datasets.user_csv import Spreadsheet, TaskMatcher
 from htsweep.model.errors import HtsweepError, closest_match
 from htsweep.util.console import log
 from htsweep.worker.metrics import name_heuristics

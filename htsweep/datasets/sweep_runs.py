@@ -1,46 +1,33 @@
-"""Load the runs of a sweep for analysis, each with its parameters and, where versions differ, its version."""
+"""Turn a sweep's status into runs for analysis, each with its parameters and, where versions differ, its version."""
 
 from __future__ import annotations
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from htsweep.analysis import seed_roles
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import RunResult, group_by
-from htsweep.config import host_settings
 from htsweep.config.analysis_settings import Metric
-from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine import poll_progress
-from htsweep.engine.advance import catch_up
-from htsweep.engine.datasets.query import Query
-from htsweep.engine.files import read_bundle
-from htsweep.engine.resolve_sweep import resolve
+from htsweep.datasets.query import Query
+from htsweep.engine.read_status import load_analysis_settings
 from htsweep.engine.state import search_state
-from htsweep.engine.state.status import Status, submitted_status
-from htsweep.engine.state.tracker import Tracker
-from htsweep.engine.submit import load_sweep
+from htsweep.engine.state.status import Status
 from htsweep.engine.versions.stale_runs import label_versions
-from htsweep.metrics import naming
 from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CONFIRMING, ROLE_OTHER, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
-from htsweep.model.values import Command, Input, Key, TuningInfo, check_run_count
+from htsweep.model.values import Command, Input, Key, TuningInfo
 from htsweep.planners.search_records import grouping_parameters
 from htsweep.planners.searches import build_search
 from htsweep.run_status import RunStatus
 from htsweep.store import harvest, progress_reports
 from htsweep.store.merge_ledger import MergeLedger
-from htsweep.store.sweep_folder import Store
-from htsweep.sweeps import loader
-from htsweep.sweeps.command_file import read_numbered_commands
 from htsweep.util.console import log
 from htsweep.worker.spec import ProgressCurve
 
@@ -86,113 +73,26 @@ def _training_version_ids(runs: _RunsWithStatus) -> dict[RunResult, str]:
     return {run: code for run, code in codes.items() if code}
 
 
-PLAIN_CACHE = ".htsweep-cache"  # the metric cache of a folder that has no records
-
-
-def read_stored_status(store: Store) -> Status:
-    """Return a sweep's status from its records, without querying the scheduler or submitting anything."""
-    return load_sweep.mark_stale(submitted_status(catch_up(Tracker([store]), ask=False)[0]))
-
-
-def load_status(sweep: str, query: Query) -> Status:
-    """Return the status of a local sweep, a sweep on the host, or a bundle.
-
-    Jobs are polled only if the query includes running runs.
-    """
-    if read_bundle.is_bundle(sweep):
-        return read_bundle.open_bundle(sweep)
-    project = Project.find(query.project)
-    if remote_host := host_settings.load_host(project):
-        from htsweep.remote import download
-
-        return download.connect_and_update(project, remote_host, sweep, running="running" in query.include)
-    store = resolve(project, sweep).store
-    if "running" not in query.include:
-        return read_stored_status(store)
-    tracker = Tracker([store])
-    survey = poll_progress.poll_silent_jobs(tracker, catch_up(tracker, ask=False)[0])
-    for note in survey.notes:
-        log.warning(note)
-    return load_sweep.mark_stale(submitted_status(survey))
-
-
-def is_plain_folder(sweep: str) -> bool:
-    """Return whether this is a folder of result tarballs that htsweep did not submit."""
-    folder = Path(sweep)
-    return not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
-
-
 class LoadedRuns(NamedTuple):
-    """The runs of one sweep. A plain folder of tarballs has no status."""
+    """The runs of one source."""
 
     runs: list[RunResult]
-    status: Status | None = None
+    status: Status | None = None  # of these runs alone
     stale_note: str = ""  # a note on the stale configurations that are left out
-
-
-def load_sweep_runs(sweep: str, query: Query) -> LoadedRuns:
-    """Load all runs of a sweep, with the metric options of the query."""
-    if query.commands and query.seeds:
-        settings = loader.load_analysis_settings(Project.find(query.project))
-        runs = _load_plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], settings)
-        return LoadedRuns(apply_metric_options(sweep, runs, query))
-    if query.commands or query.seeds or is_plain_folder(sweep):
-        hint = "give both its command file and its seed count: --commands FILE --seeds N"
-        raise HtsweepError(f"{sweep} has no htsweep records, so the run of each tarball is unknown", hint)
-    return load_current_runs(sweep, load_status(sweep, query), query)
 
 
 def load_current_runs(sweep: str, status: Status, query: Query) -> LoadedRuns:
     """Load the runs of a status. Without --all, omit stale configurations that the sweep's file no longer has."""
-    superseded, hidden = [] if query.all else [run_status for run_status in status.runs if run_status.superseded], ""
-    if superseded:
-        count = plural(
-            len({status.versions.configuration_hash(run_status.run.command) for run_status in superseded}),
-            "stale configuration",
-        )
-        hidden = f"left out: {count} ({plural(len(superseded), 'run')}) that {status.request.file} no longer has"
-        status = status.without(superseded)
-        if not any(run_status.state in ("done", *query.include) for run_status in status.runs):
-            raise HtsweepError(f"no current run of {sweep} is done; {hidden}", "submit it, or add --all")
-        hidden += "; --all includes them"
-    return LoadedRuns(
-        apply_metric_options(sweep, runs_with_failed_training(status, query.include), query), status, hidden
-    )
-
-
-def apply_metric_options(sweep: str, runs: list[RunResult], query: Query) -> list[RunResult]:
-    """Return the runs with the query's metrics and step in place of those in the settings."""
-    if not (runs and (query.metric or query.step or query.select_by or query.score)):
-        return runs
-    first = runs[0]
-    wanted, select_by, tuned_by = first.metric_setting, first.select_by, first.tuned_by
-    if query.metric and not _matches_setting(query.metric, wanted, Dataset(sweep, runs)):
-        wanted = _find_metric(query.metric, select_by, tuned_by)
-    if query.metric and (query.score or first.search_score.lower() != "best"):  # then the metric of -m selects
-        tuned_by = Metric()
-    if query.select_by:
-        select_by = _find_metric(query.select_by, select_by, first.tuned_by, first.metric_setting)
-    if query.step:
-        wanted, select_by, tuned_by = (
-            replace(metric, step=query.step, place="") for metric in (wanted, select_by, tuned_by)
-        )
-    return [replace(run, metric_setting=wanted, select_by=select_by, tuned_by=tuned_by) for run in runs]
-
-
-def _find_metric(typed: str, *settings: Metric) -> Metric:
-    """Return the setting that names this metric, or else a new one with only the name."""
-    folder_name, name = naming.split_segment_folder(typed)
-    return next((setting for setting in settings if setting.name == typed), Metric(name, file=folder_name))
-
-
-def _matches_setting(name: str, setting: Metric, data: Dataset) -> bool:
-    """Return whether the name refers to the metric that the setting chooses, so that the setting applies."""
-    if name == setting.name:
-        return True
-    if setting == Metric() or not data.is_scored:
-        return False
-    (catalogue,) = data.catalogues
-    return catalogue.match_name(name, catalogue.metrics) == [catalogue.chosen]
+    superseded = [item for item in status.runs if item.superseded]
+    if query.all or not superseded:
+        return LoadedRuns(runs_with_failed_training(status, query.include), status)
+    configurations = {status.versions.configuration_hash(item.run.command) for item in superseded}
+    count = f"{plural(len(configurations), 'stale configuration')} ({plural(len(superseded), 'run')})"
+    note = f"left out: {count} that {status.request.file} no longer has"
+    status = status.without(superseded)
+    if not any(item.state in ("done", *query.include) for item in status.runs):
+        raise HtsweepError(f"no current run of {sweep} is done; {note}", "submit it, or add --all")
+    return LoadedRuns(runs_with_failed_training(status, query.include), status, f"{note}; --all includes them")
 
 
 def dataset_from_status(status: Status) -> Dataset:
@@ -202,18 +102,6 @@ def dataset_from_status(status: Status) -> Dataset:
     if data.has_metrics and data.metric_error:
         log.warning(f"{status.sweep} has no scores: {data.metric_error}")
     return data
-
-
-def load_metric_setting(store: Store) -> Metric:
-    return load_analysis_settings(store).metric
-
-
-def load_analysis_settings(store: Store) -> Settings:
-    """Return a sweep's settings for analysis. If they name no metric, the metric of its search is used."""
-    settings = loader.load_analysis_settings(store.project, () if read_bundle.is_in_bundle(store) else store.batches())
-    search = search_state.read_last_search(store)
-    searched = search.rules.effective_metric(settings.metric) if search else settings.metric
-    return replace(settings, metric=searched) if settings.metric.name in ("", searched.name) else settings
 
 
 def runs_with_failed_training(status: Status, include: Container[str] = ()) -> list[RunResult]:
@@ -265,7 +153,7 @@ def runs_from_status(status: Status, include: Container[str] = ()) -> list[RunRe
             store.name, number, seed, state, status.params[command], facts=_collect_facts(run_status, measured)
         )
         run.labels, run.never_pooled = command.annotations, tuple(parameters.identifying_labels(command))
-        _apply_settings(settings, run)
+        apply_settings(settings, run)
         run.command, run.batch, run.stale = command, run_status.batch, run_status.stale
         run.outside_results = run_status.outcome.get("outside_results", ()) if run_status.outcome else ()
         if state in include:
@@ -288,7 +176,7 @@ def runs_from_status(status: Status, include: Container[str] = ()) -> list[RunRe
     return runs
 
 
-def _apply_settings(settings: Settings, run: RunResult) -> None:
+def apply_settings(settings: Settings, run: RunResult) -> None:
     run.metric_setting, run.select_by = settings.metric, settings.select_by
     run.repeats, run.off_by_default = settings.repeats, settings.off_by_default
 
@@ -369,29 +257,3 @@ def _find_duplicates(status: Status) -> set[int]:
 def _configuration_key(command: Command, defaults: Mapping[str, str]) -> Key:
     values = parameters.parse_command(command)
     return *parameters.configuration_key(command, defaults, ()), *map(values.get, sorted(parameters.PER_RUN))
-
-
-def _load_plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) -> list[RunResult]:
-    """Return the runs of a hand-written `queue N ... from FILE`, where $(Process) is line * seeds + seed."""
-    lines = [command for _, command in read_numbered_commands(commands)]  # a repeated line also used up run numbers
-    check_run_count(len(lines) * seeds, f"{commands} with {seeds:,} seeds")
-    tarballs: dict[int, str] = {}
-    for name in sorted(os.listdir(folder)):
-        if match := re.fullmatch(r"results_(?:.*\D)?(\d+)\.(?:tar\.gz|tgz)", name):
-            if int(match[1]) in tarballs or int(match[1]) >= len(lines) * seeds:
-                problem = f"{folder / name} does not fit one submission of {len(lines)} lines, times {seeds}"
-                raise HtsweepError(problem, "give the command file and the seed count that it was submitted with")
-            tarballs[int(match[1])] = str(folder / name)
-    if tarballs and max(tarballs) < (len(lines) - 1) * seeds:
-        log.warning(f"the last line of {commands} has no tarball at all; is {seeds} the right seed count?")
-    configurations, title, runs = parameters.parse_configurations(lines, settings.defaults), folder.resolve().name, []
-    for number in range(len(lines) * seeds):
-        line, seed = divmod(number, seeds)
-        state = "done" if number in tarballs else "missing"
-        cache = folder / PLAIN_CACHE / f"{number}.json"
-        run = RunResult(
-            title, number, seed, state, configurations[lines[line]], tarballs.get(number), cache, command=lines[line]
-        )
-        _apply_settings(settings, run)
-        runs.append(run)
-    return runs

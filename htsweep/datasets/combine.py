@@ -10,8 +10,8 @@ from typing import Any
 from htsweep.analysis import methods_and_tasks
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import SWEEP, RunResult, group_by
-from htsweep.analysis.sources.baselines import BaselineRun
 from htsweep.config.analysis_settings import DisplayNames, matches_value
+from htsweep.datasets.baselines import BaselineRun
 from htsweep.model import parameters
 from htsweep.worker.metrics import name_heuristics
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from htsweep.analysis.tables import formats
 from htsweep.analysis.tables.table import Table
 from htsweep.config.project import Project
-from htsweep.engine.datasets.query import Name
+from htsweep.datasets.query import Name
 from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.model.constants import TABLE_FORMATS
 from htsweep.model.errors import HtsweepError, suggest

@@ -1,1 +1,0 @@
-"""Read the user's own CSV files: baseline results, and each task's range of scores."""
