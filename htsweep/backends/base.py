@@ -6,19 +6,18 @@ import os
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.model.errors import CheckResult, HtsweepError
+from htsweep.model.errors import CheckResult
 from htsweep.model.values import ACTIVE_STATES, RunRequest
 from htsweep.model.values import JobState as JobState
 from htsweep.store.batch import Batch, Receipt
 from htsweep.util import whoami
 
-TAIL_BYTES = 65536
 HELD_FOR_DISK_SPACE = "the outputs would not fit"  # a hold reason: queued jobs are recognised by this exact text
 
 
@@ -33,7 +32,7 @@ class BatchState:
     jobs: dict[int, JobState] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     unconfirmed: bool = False  # the scheduler may never have received the batch, and could not be asked
-    needs_submit: bool = False  # `Backend.submit_pending` has work to do
+    needs_submit: bool = False  # `DefersSubmission.submit_pending` has work to do
     unfetched: dict[int, JobState] = field(default_factory=dict)  # final states that await `Backend.fetch`
 
     def job_state(self, job: int) -> JobState:
@@ -45,8 +44,9 @@ class BatchState:
 
 
 class Backend(ABC):
-    """A way to run batches. A subclass implements the abstract methods; everything else is optional.
+    """A way to run batches. A subclass must write five methods: `render`, `submit`, `poll`, `cancel` and `check`.
 
+    The traits and the other methods have defaults. What only some backends can do is in `capabilities.py`.
     Jobs are identified by their index in `Batch.jobs`.
     """
 
@@ -56,8 +56,6 @@ class Backend(ABC):
     time_limit_setting: ClassVar[str] = ""  # the setting that raises the scheduler's own time limit
     has_default_image: ClassVar[bool] = False  # jobs run in a container even if `environment` names none
     has_controller_job: ClassVar[bool] = False  # it runs `controller_command` for a waiting batch
-    can_hold: ClassVar[bool] = False  # it implements `hold` and `release`
-    progress_tool: ClassVar[str] = ""  # the program that `fetch_progress` calls, if it is implemented
 
     @abstractmethod
     def render(self, batch: Batch) -> dict[str, str]:
@@ -71,8 +69,8 @@ class Backend(ABC):
         """Submit a batch whose rendered files have been written, and return the scheduler's id for it.
 
         Raises:
-            NoAnswer: The scheduler may or may not have received the batch.
-            PartlyRefused: The scheduler accepted some jobs and refused others.
+            SchedulerNoAnswer: The scheduler may or may not have received the batch.
+            BatchPartlyRefused: The scheduler accepted some jobs and refused others.
             SchedulerError: The scheduler certainly accepted nothing.
         """
 
@@ -102,7 +100,7 @@ class Backend(ABC):
     def check(self, batch: Batch) -> Iterable[CheckResult]:
         """Check whether the batch could run, without submitting it. `htsweep doctor` prints the results."""
 
-    # Optional methods
+    # Hooks with defaults
 
     def is_in_this_queue(self, batch: Batch) -> bool:
         """Return whether this machine submits to the queue that holds the batch."""
@@ -111,10 +109,6 @@ class Backend(ABC):
     def fetch(self, batch: Batch, state: BatchState) -> BatchState:
         """Copy back the outputs of finished jobs, clean up, and return the updated state. Start no jobs."""
         return state
-
-    def submit_pending(self, batch: Batch, state: BatchState) -> None:
-        """Submit the jobs that are not in the queue yet. Called only if `state.needs_submit` is set."""
-        raise NotImplementedError
 
     def resolve_settings(self, project: Project, settings: Settings) -> Settings:
         """Return the settings to store with a batch, with values that can change later, such as image tags, fixed."""
@@ -131,57 +125,16 @@ class Backend(ABC):
         return ()
 
     def can_run_container(self, container: str) -> bool:
+        """Return whether jobs can run in this image. If not, `sweep_function` leaves it out."""
         return True
 
     def poll_interval(self, batch: Batch) -> float:
         """Return the number of seconds to wait between two polls of an active batch."""
         return 0.5
 
-    def job_starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
-        """Return (job, machine, start time, end time) for each finished job start in the scheduler's log."""
-        return ()
-
-    def scheduler_ids(self, batch: Batch) -> dict[str, list[int]]:
-        """Return the jobs behind each of the scheduler's own ids, so that commands can accept those ids."""
-        return {}
-
-    def tail(self, batch: Batch, job: int, stream: str) -> str | None:
-        """Return the end of a running job's "out" or "err" stream, if it is not in the results folder yet."""
-        return None
-
-    def fetch_progress(self, batch: Batch, job: int) -> bytes:
-        """Return the progress report of a running job that cannot deliver it. Requires `progress_tool`."""
-        raise NotImplementedError
-
     def kill_now(self, batch: Batch, jobs: Collection[int]) -> None:
         """Kill running jobs without a grace period. Called before `cancel`."""
         return
-
-    def hold(self, batch: Batch, jobs: Collection[int]) -> None:
-        """Keep queued jobs from starting. A job that has started in the meantime keeps running.
-
-        `poll` must then report HELD_FOR_DISK_SPACE as their detail. Store that in the scheduler: the disk may be full.
-        """
-        raise NotImplementedError
-
-    def release(self, batch: Batch, jobs: Collection[int]) -> None:
-        """Let jobs start that `hold` has held."""
-        raise NotImplementedError
-
-    def render_shell(self, batch: Batch) -> dict[str, str]:
-        """Return the files of a one-job batch for `open_shell`, as `render` does for `submit`."""
-        return self.render(batch)
-
-    def open_shell(self, batch: Batch) -> None:
-        """Open an interactive shell in the sandbox of the batch's job. Return once its outbox is copied back."""
-        raise HtsweepError(f"the {batch.backend} backend has no interactive jobs", "use --backend local")
-
-    def convert_launcher_options(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
-        """Convert the keyword options and remote mounts of `sweep_function` to this backend's section of the settings.
-
-        Return None if the backend supports neither.
-        """
-        return None
 
 
 def scheduler_job_name(batch: Batch) -> str:

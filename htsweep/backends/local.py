@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend, BatchState, JobState
+from htsweep.backends.capabilities import OpensShell
 from htsweep.backends.shared_filesystem import check_input_urls, container_image, create_sandbox, find_container_runtime
 from htsweep.model import units
 from htsweep.model.errors import CheckResult, HtsweepError
@@ -106,7 +107,7 @@ def _worker_pool(batch: Batch) -> Iterator[_WorkerPool]:
         yield pool
 
 
-class LocalBackend(Backend):
+class LocalBackend(Backend, OpensShell):
     runs_in_foreground = shares_filesystem = True
 
     def render(self, batch: Batch) -> dict[str, str]:
@@ -126,6 +127,8 @@ class LocalBackend(Backend):
 
     def can_run_container(self, container: str) -> bool:
         return find_container_runtime(container) is not None
+
+    render_shell = render
 
     def open_shell(self, batch: Batch) -> None:
         with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from htsweep.backends.capabilities import DefersSubmission
 from htsweep.engine.state.tracker import BatchStates, SweepState, Tracker
 from htsweep.engine.submit import disk_space, source_runs, stage_payload
 from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
@@ -85,8 +86,10 @@ def _fetch_and_submit_deferred(tracker: Tracker, ask: bool) -> list[SweepState]:
     ]
     refusals = {}
     for batch in deferred:
+        backend = tracker.backend(batch.backend)
+        assert isinstance(backend, DefersSubmission), "only such a backend may set needs_submit"
         try:
-            tracker.backend(batch.backend).submit_pending(batch, batch_states[batch])
+            backend.submit_pending(batch, batch_states[batch])
         except SchedulerError as error:
             refusals[batch] = str(error)
     batch_states |= _fetch_results(tracker, tracker.observe(deferred, ask))

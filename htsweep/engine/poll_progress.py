@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 
+from htsweep.backends.capabilities import FetchesProgress
 from htsweep.engine.advance import catch_up
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.model.errors import SchedulerError
@@ -34,7 +35,7 @@ def poll_silent_jobs(tracker: Tracker, sweep_state: SweepState) -> SweepState:
     ]
     if polled:
         notes, (sweep_state,) = sweep_state.notes, catch_up(tracker, ask=False)  # a packed job may have advanced
-        tool = tracker.backend(polled[0][0].backend).progress_tool
+        tool = _fetcher(tracker, polled[0][0]).progress_tool
         note = f"{plural(len(polled), 'job')} cannot report, as Chirp is off or unreachable on the machine"
         sweep_state.notes = [*notes, f"{note}; polling with {tool} instead, up to {MAX_JOBS} jobs at a time"]
     elif refusal := next((text for text in refusals if "ENABLE_PEEK_JOB" in text), ""):
@@ -49,12 +50,16 @@ def _find_silent_jobs(tracker: Tracker, sweep_state: SweepState) -> dict[JobKey,
     for (batch, job), since in running.items():
         if not (batch and batch.settings.live_interval and now - since > TIME_TO_REPORT):
             continue
-        if (
-            tracker.backend(batch.backend).progress_tool
-            and _modified_time(progress_reports.report_path(batch, job)) < since - 1
-        ):
+        can_poll = isinstance(tracker.backend(batch.backend), FetchesProgress)
+        if can_poll and _modified_time(progress_reports.report_path(batch, job)) < since - 1:
             silent[batch, job] = since
     return silent
+
+
+def _fetcher(tracker: Tracker, batch: Batch) -> FetchesProgress:
+    backend = tracker.backend(batch.backend)
+    assert isinstance(backend, FetchesProgress)
+    return backend
 
 
 def _modified_time(path: str) -> float:
@@ -77,7 +82,7 @@ def _poll_jobs(tracker: Tracker, jobs: list[JobKey]) -> list[str]:
 
     def ask(batch: Batch, job: int) -> str:
         try:
-            progress_reports.save_polled(batch, job, tracker.backend(batch.backend).fetch_progress(batch, job))
+            progress_reports.save_polled(batch, job, _fetcher(tracker, batch).fetch_progress(batch, job))
         except SchedulerError as error:
             progress_reports.save_polled(batch, job, b"")
             return str(error)

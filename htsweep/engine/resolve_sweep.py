@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Union
 
 from htsweep import backends
+from htsweep.backends.capabilities import HasSchedulerIds
 from htsweep.config.project import Project
 from htsweep.engine.files import rename
 from htsweep.model.errors import HtsweepError, suggest
@@ -164,6 +165,14 @@ def find_batch(project: Project, manifest: str) -> Batch:
     raise HtsweepError(f"there is no manifest {manifest!r}", suggest(stored, batches))
 
 
+def _scheduler_ids(batch: Batch) -> dict[str, list[int]]:
+    try:
+        backend = backends.create(batch.backend)
+    except HtsweepError:  # another sweep's missing plugin must not hide the error about a misspelt name
+        return {}
+    return backend.scheduler_ids(batch) if isinstance(backend, HasSchedulerIds) else {}
+
+
 def resolve_with_runs(project: ProjectLike, reference: str | None, manifest: str | None = None) -> SweepTarget:
     """Do as `resolve`, but also accept a part of a sweep: a manifest, or a scheduler's job ID."""
     project = Project.find(project)
@@ -176,7 +185,7 @@ def resolve_with_runs(project: ProjectLike, reference: str | None, manifest: str
         return resolve(project, reference)
     except HtsweepError:
         for batch in _every_batch(project):
-            if jobs := backends.create(batch.backend).scheduler_ids(batch).get(reference):
+            if jobs := _scheduler_ids(batch).get(reference):
                 runs = tuple(run for job in jobs for run in batch.jobs[job])
                 return replace(resolve(project, str(batch.results)), selected_runs=runs)
         raise

@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 
 from htsweep import backends
+from htsweep.backends.capabilities import TakesLauncherOptions
 from htsweep.config import yaml_document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
@@ -89,8 +90,8 @@ def _apply_backend_options(
         log.warning("the image is not used, because nothing here can run it; the function runs in this Python")
         raw_settings = yaml_document.merge(raw_settings, {"environment": {"container": ""}})
     mounts = {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in function_sweep.remote_mounts}
-    section = backend.convert_launcher_options(function_sweep.options, mounts)
-    if section is not None:
+    if isinstance(backend, TakesLauncherOptions):
+        section = backend.convert_launcher_options(function_sweep.options, mounts)
         return yaml_document.merge(raw_settings, {name: section}), {}
     if function_sweep.options:
         log.warning("azure_region and azure_mode_kwargs do not apply to this backend, and are ignored")

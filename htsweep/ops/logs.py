@@ -9,7 +9,8 @@ from pathlib import Path
 
 from htsweep import backends
 from htsweep.backends import job_files
-from htsweep.backends.base import TAIL_BYTES, Backend
+from htsweep.backends.base import Backend
+from htsweep.backends.capabilities import TAIL_BYTES, TailsLogs
 from htsweep.engine import poll_progress
 from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
@@ -118,6 +119,8 @@ def _read_running_tails(store: Store, run_status: RunStatus, backend: Backend) -
             stream: read_tail(str(path), secrets, MAX_TAIL_BYTES)
             for stream, path in _log_files(store, run_status).items()
         }
+    if not isinstance(backend, TailsLogs):
+        return {}
     if run_status.detail == tracker.NOT_RETURNED_YET:  # the job's streams now belong to its next run
         return {}
     try:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from htsweep import backends
+from htsweep.backends.capabilities import OpensShell
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.config.site_profile import SiteProfile
@@ -17,6 +18,7 @@ from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import load_sweep, stage_payload
 from htsweep.engine.submit.dispatch import BatchSpec, new_batch, write_files
+from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command, Run
 from htsweep.staging import environment, payload, recipes
 from htsweep.staging.environment import BuildRecord
@@ -41,6 +43,9 @@ def shell(
     project = Project.find(project)
     target_run, settings, earlier_batch = _choose_run(project, sweep, run)
     backend_name = stage_payload.choose_backend(backend, settings)
+    scheduler = backends.create(backend_name)
+    if not isinstance(scheduler, OpensShell):
+        raise HtsweepError(f"the {backend_name} backend has no interactive jobs", "use --backend local")
     area = stage_payload.staging_area(project, settings, backend_name)
     if earlier_batch:
         job_payload = stage_payload.reuse_payload(earlier_batch, settings, backend_name)
@@ -58,7 +63,6 @@ def shell(
         requests, _with_install_tools(area, job_payload, settings), settings, backend_name, numbers=numbers
     )
     batch = new_batch(spec, SweepState(store))
-    scheduler = backends.create(backend_name)
     files = scheduler.render_shell(batch)
     store.claim(batch)
     saved, staged = store.folder / "packages.tar.gz", None

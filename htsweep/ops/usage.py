@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from htsweep import backends
 from htsweep.analysis.tables.table import Table
+from htsweep.backends.capabilities import LogsJobStarts
 from htsweep.config.project import Project
 from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
@@ -103,9 +104,10 @@ def _read_attempts(store: Store, batch: Batch) -> Iterator[AttemptUsage]:
         yield AttemptUsage(
             *hardware, bool(outcome["failure"]), *_resource_hours(batch, runs[number], outcome["seconds"])
         )
-    if batch.waits:
+    backend = backends.create(batch.backend)
+    if batch.waits or not isinstance(backend, LogsJobStarts):
         return
-    for job, machine, began, ended in backends.create(batch.backend).job_starts(batch):
+    for job, machine, began, ended in backend.job_starts(batch):
         recorded = itertools.chain.from_iterable(spans.get(run.number, ()) for run in batch.jobs[job])
         if not any(start < ended + _TIME_TOLERANCE and began < end for start, end in recorded):
             yield AttemptUsage(machine, "", "", True, *_resource_hours(batch, batch.jobs[job][0], ended - began))

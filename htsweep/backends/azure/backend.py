@@ -23,7 +23,8 @@ from htsweep.backends.azure.batch_api import (
     task_requests,
 )
 from htsweep.backends.azure.options import choose_vm_size, from_doodad, read_options
-from htsweep.backends.base import TAIL_BYTES, BatchState, JobState
+from htsweep.backends.base import BatchState, JobState
+from htsweep.backends.capabilities import TAIL_BYTES, DefersSubmission, HasSchedulerIds, TailsLogs, TakesLauncherOptions
 from htsweep.model.errors import CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
 from htsweep.store import records
 from htsweep.store.batch import Batch, Receipt
@@ -78,7 +79,9 @@ def _make_plan(batch: Batch) -> AzureJobPlan:
     )
 
 
-class AzureBackend(object_storage.ObjectStorageBackend):
+class AzureBackend(
+    object_storage.ObjectStorageBackend, DefersSubmission, TailsLogs, HasSchedulerIds, TakesLauncherOptions
+):
     settings_section = "azure"
 
     def __init__(self) -> None:
@@ -228,5 +231,5 @@ class AzureBackend(object_storage.ObjectStorageBackend):
         except HtsweepError as error:
             yield CheckResult("error", str(error), error.hint)
 
-    def convert_launcher_options(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
+    def convert_launcher_options(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any]:
         return from_doodad(options, mounts)

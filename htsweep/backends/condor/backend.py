@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from htsweep.backends.base import HELD_FOR_DISK_SPACE, TAIL_BYTES, Backend, BatchState, scheduler_job_name
+from htsweep.backends.base import HELD_FOR_DISK_SPACE, Backend, BatchState, scheduler_job_name
+from htsweep.backends.capabilities import TAIL_BYTES, FetchesProgress, HoldsJobs, LogsJobStarts, OpensShell, TailsLogs
 from htsweep.backends.condor import commands, doctor_and_shell, event_log, results_link, submit_file
 from htsweep.backends.condor.controller_dag import ControllerDag
 from htsweep.backends.condor.job_cluster import DISK_SPACE_STATUS, JobCluster
@@ -70,8 +71,8 @@ def _may_be_queued(cluster: JobCluster) -> bool:
         return True
 
 
-class CondorBackend(Backend):
-    uses_site_profile = has_controller_job = can_hold = True
+class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, LogsJobStarts):
+    uses_site_profile = has_controller_job = True
     progress_tool = "condor_tail"
 
     def __init__(self) -> None:

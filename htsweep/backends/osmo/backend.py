@@ -13,6 +13,7 @@ from typing import Any
 
 from htsweep.backends import object_storage
 from htsweep.backends.base import BatchState, JobState
+from htsweep.backends.capabilities import DefersSubmission, HasSchedulerIds, TailsLogs
 from htsweep.backends.osmo import client, workflow
 from htsweep.backends.osmo.client import WorkflowSubmission
 from htsweep.model.errors import CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
@@ -96,7 +97,7 @@ def _upload(batch: Batch, workflows: list[WorkflowSubmission]) -> None:
     client.upload(workflow.batch_url(batch, config, "control"), batch.folder / "cancelled.json")
 
 
-class OsmoBackend(object_storage.ObjectStorageBackend):
+class OsmoBackend(object_storage.ObjectStorageBackend, DefersSubmission, TailsLogs, HasSchedulerIds):
     settings_section = "osmo"
 
     def render(self, batch: Batch) -> dict[str, str]:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from htsweep.backends.base import HELD_FOR_DISK_SPACE, Backend, BatchState
+from htsweep.backends.capabilities import DefersSubmission, HasSchedulerIds, HoldsJobs, LogsJobStarts, OpensShell
 from htsweep.backends.slurm import commands, controller_job, doctor_and_shell, sbatch_plan
 from htsweep.backends.slurm.batch_state import BatchMonitor, QueueSnapshot, WaitingBatchMonitor
 from htsweep.backends.slurm.commands import JobLimitReached, RequestRefused
@@ -21,8 +22,8 @@ from htsweep.util.console import log
 MAX_TASKS_PER_CALL = 1000
 
 
-class SlurmBackend(Backend):
-    shares_filesystem = has_controller_job = can_hold = True
+class SlurmBackend(Backend, DefersSubmission, HoldsJobs, OpensShell, LogsJobStarts, HasSchedulerIds):
+    shares_filesystem = has_controller_job = True
     time_limit_setting = "slurm.time"
 
     def __init__(self) -> None:
@@ -165,6 +166,8 @@ class SlurmBackend(Backend):
             if job_id := array.read_job_id():
                 names |= {job_id: array.jobs} | {f"{job_id}_{index}": [job] for index, job in enumerate(array.jobs)}
         return names
+
+    render_shell = render
 
     def open_shell(self, batch: Batch) -> None:
         doctor_and_shell.open_shell(batch)

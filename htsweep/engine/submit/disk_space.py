@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from htsweep.backends import run_tool
 from htsweep.backends.base import HELD_FOR_DISK_SPACE
+from htsweep.backends.capabilities import HoldsJobs
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.engine.diagnose import large_outputs
@@ -112,8 +113,10 @@ def hold_or_release_jobs(tracker: Tracker, state: SweepState) -> None:
         shortage = _shortage_note(state)
         state.notes += [shortage] if shortage else []
         for batch, runs in waiting.items():
+            backend = tracker.backend(batch.backend)
+            assert isinstance(backend, HoldsJobs)
             try:
-                (_hold if shortage else _release)(tracker, state, batch, runs)
+                (_hold if shortage else _release)(backend, state, batch, runs)
             except SchedulerError as error:
                 state.notes.append(f"the jobs of batch {batch.number} could not be held or released: {error}")
 
@@ -129,7 +132,7 @@ def _not_started(tracker: Tracker, state: SweepState) -> dict[Batch, list[RunSta
 
 
 def _can_hold(tracker: Tracker, batch: Batch) -> bool:
-    return tracker.backend(batch.backend).can_hold and not batch.waits and tracker.controls(batch)
+    return isinstance(tracker.backend(batch.backend), HoldsJobs) and not batch.waits and tracker.controls(batch)
 
 
 def _shortage_note(state: SweepState) -> str:
@@ -146,17 +149,17 @@ def _shortage_note(state: SweepState) -> str:
     return f"{problem}, but {space}. {held}; {_FIX}, for runs that you cancel and submit again"
 
 
-def _hold(tracker: Tracker, state: SweepState, batch: Batch, runs: list[RunStatus]) -> None:
+def _hold(backend: HoldsJobs, state: SweepState, batch: Batch, runs: list[RunStatus]) -> None:
     if queued := [status for status in runs if status.state == "queued"]:
-        tracker.backend(batch.backend).hold(batch, {status.job for status in queued})
+        backend.hold(batch, {status.job for status in queued})
         state.runs.update(
             (status.run.key, status._replace(state="held", detail=HELD_FOR_DISK_SPACE)) for status in queued
         )
 
 
-def _release(tracker: Tracker, state: SweepState, batch: Batch, runs: list[RunStatus]) -> None:
+def _release(backend: HoldsJobs, state: SweepState, batch: Batch, runs: list[RunStatus]) -> None:
     if held := [status for status in runs if status.detail.startswith(HELD_FOR_DISK_SPACE)]:
-        tracker.backend(batch.backend).release(batch, {status.job for status in held})
+        backend.release(batch, {status.job for status in held})
         state.runs.update((status.run.key, status._replace(state="queued", detail="")) for status in held)
 
 

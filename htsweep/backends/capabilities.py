@@ -1,0 +1,89 @@
+"""What only some backends can do. A backend inherits from each class that it supports, and callers use `isinstance`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, ClassVar
+
+from htsweep.backends.base import BatchState
+from htsweep.store.batch import Batch
+
+TAIL_BYTES = 65536
+
+
+class DefersSubmission(ABC):
+    """A backend whose `submit` may leave jobs for later, as when a site limits the jobs in its queue."""
+
+    @abstractmethod
+    def submit_pending(self, batch: Batch, state: BatchState) -> None:
+        """Submit the jobs that are not in the queue yet. Called only if `poll` has set `state.needs_submit`."""
+
+
+class HoldsJobs(ABC):
+    """A backend that can hold queued jobs. htsweep does so while their outputs would not fit on the disk."""
+
+    @abstractmethod
+    def hold(self, batch: Batch, jobs: Collection[int]) -> None:
+        """Keep queued jobs from starting. A job that has started in the meantime keeps running.
+
+        `poll` must then report HELD_FOR_DISK_SPACE as their detail. Store that in the scheduler: the disk may be full.
+        """
+
+    @abstractmethod
+    def release(self, batch: Batch, jobs: Collection[int]) -> None:
+        """Let jobs start that `hold` has held."""
+
+
+class OpensShell(ABC):
+    """A backend with interactive jobs, for `htsweep shell`."""
+
+    @abstractmethod
+    def render_shell(self, batch: Batch) -> dict[str, str]:
+        """Return the files of a one-job batch for `open_shell`, as `render` does for `submit`."""
+
+    @abstractmethod
+    def open_shell(self, batch: Batch) -> None:
+        """Open an interactive shell in the sandbox of the batch's job. Return once its outbox is copied back."""
+
+
+class TailsLogs(ABC):
+    """A backend that can read the logs of a running job, for `htsweep logs`. A shared filesystem makes it needless."""
+
+    @abstractmethod
+    def tail(self, batch: Batch, job: int, stream: str) -> str | None:
+        """Return the last TAIL_BYTES of a running job's "out" or "err" stream."""
+
+
+class FetchesProgress(ABC):
+    """A backend that can fetch the progress report of a running job that cannot deliver it."""
+
+    progress_tool: ClassVar[str]  # the program that `fetch_progress` calls, for messages
+
+    @abstractmethod
+    def fetch_progress(self, batch: Batch, job: int) -> bytes:
+        """Return the job's latest progress report."""
+
+
+class LogsJobStarts(ABC):
+    """A backend whose scheduler logs each start of a job, so that `htsweep usage` also counts killed attempts."""
+
+    @abstractmethod
+    def job_starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
+        """Return (job, machine, start time, end time) for each start that has ended."""
+
+
+class HasSchedulerIds(ABC):
+    """A backend whose own job ids users can give to commands in place of a sweep's name."""
+
+    @abstractmethod
+    def scheduler_ids(self, batch: Batch) -> dict[str, list[int]]:
+        """Return the jobs behind each of the scheduler's ids."""
+
+
+class TakesLauncherOptions(ABC):
+    """A backend that uses the keyword options and remote mounts of `sweep_function`."""
+
+    @abstractmethod
+    def convert_launcher_options(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any]:
+        """Return the options and mounts as this backend's section of the settings."""
