@@ -1,4 +1,4 @@
-"""The backends that run batches. Code outside this package creates one by name and uses only `Backend`."""
+"""The backends that run batches. Other code creates one by name, and uses only `Backend` and its capabilities."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import shutil
 
 from htsweep.backends import foreground_driver
 from htsweep.backends.base import Backend
+from htsweep.config import backend_names
 from htsweep.model.constants import BACKENDS, SUBMIT_TOOLS
 from htsweep.model.errors import HtsweepError, suggest
 
@@ -28,8 +29,27 @@ def installed_alternative() -> str:
 
 
 def create(name: str) -> Backend:
+    """Return a new backend: a built-in one, or else one that another package provides."""
     if name == FOREGROUND_DRIVER:
         return foreground_driver.ForegroundDriver()
-    if name not in BACKENDS:
-        raise HtsweepError(f"there is no backend {name!r}", suggest(name, BACKENDS))
-    return importlib.import_module(f"htsweep.backends.{name}").create()
+    if name in BACKENDS:
+        return importlib.import_module(f"htsweep.backends.{name}").create()
+    return _load_plugin(name)
+
+
+def _load_plugin(name: str) -> Backend:
+    entry_point = backend_names.find_plugins().get(name)
+    if entry_point is None:
+        hint = f"install the package that provides it, or {suggest(name, backend_names.all_backends())}"
+        raise HtsweepError(f"there is no backend {name!r}", hint)
+    problem = f"the backend {name!r} could not be loaded from {entry_point.value}"
+    hint = "fix or reinstall the package that provides it"
+    try:
+        backend = entry_point.load()()
+    except HtsweepError:
+        raise
+    except Exception as error:  # another package's code can raise anything
+        raise HtsweepError(f"{problem}: {type(error).__name__}: {error}", hint) from error
+    if not isinstance(backend, Backend):
+        raise HtsweepError(f"{problem}: it returned {type(backend).__name__}, not a Backend", hint)
+    return backend

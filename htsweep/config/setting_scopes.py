@@ -8,7 +8,6 @@ from typing import Any
 
 from htsweep.config.schema import Scope
 from htsweep.config.settings import Settings
-from htsweep.model.constants import BACKENDS
 from htsweep.model.errors import HtsweepError
 
 _REASON_AND_HINT: dict[Scope, tuple[str, str]] = {
@@ -24,12 +23,10 @@ _REASON_AND_HINT: dict[Scope, tuple[str, str]] = {
 def iter_scopes(
     document: dict[str, Any], section: Any = Settings, inherited: Scope = "batch"
 ) -> Iterator[tuple[str, Scope]]:
-    """Yield the dotted name and the scope of each setting in a document. Other keys are ignored."""
+    """Yield the dotted name and the scope of each setting in a document. Backends' sections are ignored."""
     fields = {field.name: field for field in dataclasses.fields(section) if field.metadata}
     for name, value in document.items():
-        if name in BACKENDS:
-            yield name, "batch"
-        elif name in fields:
+        if name in fields:
             scope = fields[name].metadata["scope"] or inherited
             default = getattr(section(), name)
             if dataclasses.is_dataclass(default) and isinstance(value, dict):

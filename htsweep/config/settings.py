@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from htsweep.config import stored_settings, yaml_document
+from htsweep.config import backend_names, stored_settings, yaml_document
 from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS, Metric, read_metric
 from htsweep.config.schema import (
     boolean,
-    choice,
     count,
     dict_of,
     duration,
@@ -244,7 +243,7 @@ class Settings:
     until_decided: UntilDecidedSettings | None = key(switchable_section(UntilDecidedSettings), scope="project")
     """[Adds seeds until the methods differ significantly](#until_decided)."""
 
-    backend: str = key(choice(*BACKENDS), "", scope="batch")
+    backend: str = key(scalar(backend_names.parse_backend, str.lower), "", scope="batch")
     """[Where runs are submitted](backends.md); by default `condor` if `condor_submit` is on PATH, else `local`."""
     max_parallel: int = key(positive, 0, scope="batch")
     """The most jobs of a batch that run at once; by default no limit, or locally as many as the cores and memory
@@ -380,7 +379,8 @@ SETTING_KEYS = (*key_readers(Settings), *BACKENDS)
 
 def read_settings(raw: dict[str, Any]) -> Settings:
     """Validate raw settings. A backend's section is not checked here; the backend reads it."""
-    general = {name: value for name, value in raw.items() if name not in BACKENDS}
+    own_keys = {*key_readers(Settings), *PROJECT_ONLY_KEYS}
+    general = {name: value for name, value in raw.items() if not backend_names.is_backend_section(name, own_keys)}
     if name := next((name for name in general if name in PROJECT_ONLY_KEYS), None):
         raise setting_error(name, name, "applies to the whole project", "write it in htsweep.yaml")
     return replace(read_dataclass(Settings, general, other_keys=PROJECT_ONLY_KEYS), raw=raw)

@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from htsweep.config import stored_settings, yaml_document
+from htsweep.config import backend_names, stored_settings, yaml_document
 from htsweep.config.project import Project
 from htsweep.config.schema import (
     boolean,
     dict_of,
     duration,
     key,
+    key_readers,
     list_of,
     positive,
     read_dataclass,
@@ -184,7 +185,8 @@ def load(project: Project, settings: Settings) -> SiteProfile:
         settings.raw.get("site"), stored_settings.StoredString
     ):  # batches that are already queued must finish
         _refuse_outdated_copy(name, raw)
-    sections = {backend: raw.pop(backend) for backend in BACKENDS if backend in raw}
+    own_keys = key_readers(SiteProfile)
+    sections = {name: raw.pop(name) for name in list(raw) if backend_names.is_backend_section(name, own_keys)}
     site = replace(read_dataclass(SiteProfile, raw, other_keys=BACKENDS), sections=sections)
     return replace(site, staging=_expand_staging_folder(project, settings.staging or site.staging))
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from htsweep.functions.call import DoodadConfig, GitInfo, save_doodad_config
-from htsweep.model.constants import BACKENDS
 from htsweep.util.console import log
 
 SweptFunction = Callable[[DoodadConfig, dict[str, Any]], object]
@@ -70,11 +69,14 @@ def sweep_function(
         ValueError: `mode` is unknown.
         HtsweepError: A folder is missing, versions would be mixed, the submission fails, or the project has a host.
     """
+    from htsweep.config import backend_names
     from htsweep.config.project import Project
     from htsweep.planners.function_variants import make_variants
 
-    if mode not in (None, "here_no_doodad", *BACKENDS):
-        raise ValueError(f"unknown mode {mode!r}; choose from: here_no_doodad, {', '.join(BACKENDS)}")
+    if mode not in (None, "here_no_doodad") and not backend_names.is_backend(str(mode)):
+        raise ValueError(
+            f"unknown mode {mode!r}; choose from: here_no_doodad, {', '.join(backend_names.all_backends())}"
+        )
     project = Project.find()
     code_dirs = [Path(folder).expanduser().resolve() for folder in code_dirs_to_mount or ()]
     name, infos = _sweep_name(log_path, add_date_to_logname), _read_git_infos([project.root, *code_dirs])

@@ -1,6 +1,6 @@
 """Constants that the command line needs before it imports anything else."""
 
-# Each is a module of htsweep.backends, and may have a section in the settings and in a site profile.
+# The built-in backends. Each is a module of htsweep.backends. config/backend_names.py finds those of other packages.
 BACKENDS = ("condor", "local", "slurm", "osmo", "azure")
 SUBMIT_TOOLS = {"slurm": "sbatch"}  # the command that shows that a non-default scheduler is installed
 FAILURE_KINDS = ("crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure")
