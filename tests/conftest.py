@@ -1,14 +1,10 @@
-"""A project in a temporary folder, driven through the real command line."""
+"""Fixtures for a scratch project on each backend, with the pool, the cluster or the stand-in that it needs."""
 
 import contextlib
 import json
 import os
 import shutil
-import signal
 import subprocess
-import sys
-import tarfile
-import textwrap
 from pathlib import Path
 
 import preloaded
@@ -16,8 +12,9 @@ import pytest
 import standins
 from hypothesis import settings
 from paper import Paper
-from standins import schedulers
-from standins.waiting import until
+
+from htsweep.testing import PROGRAM as PROGRAM
+from htsweep.testing import ScratchProject, until
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("quick")
@@ -32,27 +29,6 @@ HAS_SLURM = bool(os.environ.get("SLURM_CONF") and shutil.which("slurm-admin"))  
 # The scheduler gives a slot that another job has left to any job that fits in it, and the pool holds a job only for
 # outgrowing its slot. So beside other tests, a hog is one only where it gets no more than it asked for.
 TIGHT_SLOT = "requirements: 'TARGET.DynamicSlot =!= true || TARGET.Memory <= RequestMemory'"
-
-# Writes what it was given, and does what its flags say.
-PROGRAM = """
-import json, os, sys, time
-from pathlib import Path
-def flag(name, default=None):
-    return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else default
-run, seed = os.environ["HTSWEEP_RUN"], os.environ["HTSWEEP_SEED"]
-Path("results").mkdir(exist_ok=True)
-Path(f"results/{run}.json").write_text(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "version": 1}))
-print("out of", run)
-print("err of", run, file=sys.stderr)
-while flag("--until") and not os.path.exists(flag("--until")):
-    time.sleep(0.1)
-if flag("--tally"):
-    with open(flag("--tally"), "a") as tally:
-        tally.write(run + "\\n")
-if seed in flag("--bad-seeds", "").split(",") and not os.path.exists(flag("--mended", "")):
-    raise KeyError("reward")
-sys.exit(int(flag("--exit", 0)))
-"""
 
 
 def pytest_collection_modifyitems(items):
@@ -71,100 +47,15 @@ def pytest_runtest_setup(item):
         standins.require("apptainer", shutil.which("apptainer"))
 
 
-def heed_ctrl_c():
-    """Tests that a script starts in the background ignore it, and so would their children."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+class Lab(ScratchProject):
+    """A scratch project with forked commands, and with helpers for git and for our pool."""
 
+    forked = True  # see preloaded.py
 
-class Lab:
-    def __init__(self, root, backend):
-        self.root, self.backend, self.outside = root, backend, root.parent
-        self.env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        self.env["XDG_STATE_HOME"] = str(self.outside / "state")
-        self.extra = ""  # settings that a backend needs
-        self.children = []
-        self.forked = True  # see preloaded.py
-        self.write("t.py", PROGRAM)
-        self.settings("")
-
-    def write(self, name, text):
-        path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(text), encoding="utf-8")
-        return path
-
-    def settings(self, text):
-        self.write("htsweep.yaml", f"backend: {self.backend}\n{self.extra}" + textwrap.dedent(text))
-
-    def sweep(self, *commands, name="s", resources="0.25,0.1"):
-        self.write(f"commands/{name}.txt", "".join(f"{resources},{command}\n" for command in commands))
-
-    def start(self, *words, preexec_fn=heed_ctrl_c, **options):
-        command = [sys.executable, "-m", "htsweep", *map(str, words)]
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-        self.children.append(subprocess.Popen(command, cwd=self.root, env=self.env, preexec_fn=preexec_fn, **options))
-        return self.children[-1]
-
-    def cli(self, *words, status=0, timeout=420):
-        """What the command printed, on either stream; `stdout` keeps the first alone."""
+    def _run(self, arguments, timeout):
         if self.forked and self.env.get("PYTHONPATH") == os.environ.get("PYTHONPATH"):
-            code, self.stdout, err = preloaded.run([*map(str, words)], self.root, self.env, timeout)
-        else:
-            child = self.start(*words)
-            self.stdout, err = child.communicate(timeout=timeout)
-            code = child.returncode
-        assert "Traceback (most recent call last):\n  File" not in err, err
-        assert status is None or code == status, self.stdout + err
-        return self.stdout + err
-
-    def json(self, *words):
-        self.cli(*words, "--json")
-        return json.loads(self.stdout)
-
-    def runs(self, name="s"):
-        return self.json("status", name)["runs"]
-
-    def counts(self, name="s"):
-        return self.json("status", name)["counts"]
-
-    def results(self, name="s"):
-        return self.root / "results" / name
-
-    def merged(self, run, name="s"):
-        return json.loads((self.results(name) / "merged" / f"{run}.json").read_text())
-
-    def files(self, name="s"):
-        """The text of each file in merged/."""
-        top = self.results(name) / "merged"
-        return {path.relative_to(top).as_posix(): path.read_text() for path in top.rglob("*") if path.is_file()}
-
-    def tarball(self, path, name="s"):
-        """The text of each file in a tarball of the sweep's."""
-        with tarfile.open(self.results(name) / path) as archive:
-            return {one.name: archive.extractfile(one).read().decode() for one in archive if one.isfile()}
-
-    def log(self, run, stream="out", name="s"):
-        return (self.results(name) / f"logs/run_{run}.{stream}").read_text()
-
-    def tallied(self):
-        """The runs that have written to the file `tally`, once for each time."""
-        return sorted(map(int, (self.outside / "tally").read_text().split()))
-
-    def tree(self):
-        """Every path in the project, with each file's bytes."""
-        return {path: path.read_bytes() if path.is_file() else None for path in self.root.rglob("*")}
-
-    def said(self, *words, **options):
-        """What a command printed, with its wrapped lines joined."""
-        return " ".join(self.cli(*words, **options).split())
-
-    def scores(self, name="s", *options):
-        self.cli("table", name, "--runs", "--format", "json", *options)
-        return [row["score"] for row in json.loads(self.stdout)["rows"] if row["state"] == "done"]
-
-    def batches(self, name="s"):
-        paths = sorted(self.results(name).glob("records/batch_*/manifest.json"), key=lambda p: int(p.parent.name[6:]))
-        return [json.loads(path.read_text()) for path in paths if not path.with_name("void.json").exists()]
+            return preloaded.run(arguments, self.root, self.env, timeout)
+        return super()._run(arguments, timeout)
 
     def job(self, process, name="s", batch=-1):
         number = self.batches(name)[batch]["number"]
@@ -198,10 +89,7 @@ class Lab:
         return path
 
     def close(self):
-        for child in self.children:
-            if child.poll() is None:
-                child.terminate()
-                child.wait()
+        super().close()
         if self.backend == "condor":
             ours = f'regexp("^{self.outside}/", Iwd)'
             subprocess.run(["condor_rm", "-constraint", ours], capture_output=True, timeout=60)
@@ -285,19 +173,16 @@ def azure(tmp_path):
 
 @pytest.fixture(
     params=[
-        pytest.param(("local", schedulers.Local), id="local"),
-        pytest.param(("condor", schedulers.Condor), id="condor", marks=pytest.mark.pool),
-        pytest.param(("slurm", schedulers.Slurm), id="slurm", marks=pytest.mark.slurm),
-        pytest.param(("osmo", schedulers.Osmo), id="osmo", marks=pytest.mark.slow),
-        pytest.param(("azure", schedulers.Azure), id="azure", marks=pytest.mark.slow),
+        "local",
+        pytest.param("condor", marks=pytest.mark.pool),
+        pytest.param("slurm", marks=pytest.mark.slurm),
+        pytest.param("osmo", marks=pytest.mark.slow),
+        pytest.param("azure", marks=pytest.mark.slow),
     ]
 )
 def anywhere(request, tmp_path):
-    """Each backend in turn, for the contract. `scheduler` does what a test cannot do the same way on all."""
-    backend, scheduler = request.param
-    for lab in lab_for(tmp_path, backend):
-        lab.scheduler = scheduler(lab)
-        yield lab
+    """A project on each backend in turn."""
+    yield from lab_for(tmp_path, request.param)
 
 
 @pytest.fixture

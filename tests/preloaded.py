@@ -5,15 +5,17 @@ That would hide a missing import, so test_cold_starts.py also starts every comma
 
 import multiprocessing
 import os
-import pkgutil
 import sys
 import tempfile
+from pathlib import Path
 
 import htsweep
 
 HEAVY = ["jinja2", "pathspec", "tqdm", "yaml", "matplotlib.figure", "isal.igzip", "scipy.special"]
 CLIENTS = ["azure.batch", "azure.storage.blob"]  # those that are not installed are passed over
-OURS = [module.name for module in pkgutil.walk_packages(htsweep.__path__, "htsweep.") if "__main__" not in module.name]
+PACKAGE = Path(htsweep.__file__).parent
+MODULES = [path.relative_to(PACKAGE.parent).with_suffix("").parts for path in sorted(PACKAGE.rglob("*.py"))]
+OURS = [".".join(parts) for parts in MODULES if not {"__init__", "__main__", "testing"} & set(parts)]
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload([*HEAVY, *CLIENTS, *OURS])
 

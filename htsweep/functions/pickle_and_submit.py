@@ -187,7 +187,8 @@ def _files_to_stage(
     """Return the files to stage besides the project, the folders to import from, and each mount point's location."""
     files, paths, locations = [], [], {}
     for package in (Path(__file__).parents[1], *packages):
-        files += [(str(file), f"{FOLDER}/{file.relative_to(package.parent)}") for file in sorted(package.rglob("*.py"))]
+        modules = [file for file in sorted(package.rglob("*.py")) if not file.is_relative_to(package / "testing")]
+        files += [(str(file), f"{FOLDER}/{file.relative_to(package.parent)}") for file in modules]
     script = Path(sys.argv[0]).resolve()
     beside_script = [script.parent] if script.suffix == ".py" else []
     for index, folder in enumerate(dict.fromkeys([*beside_script, *code_dirs])):
