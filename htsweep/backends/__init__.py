@@ -40,7 +40,7 @@ def create(name: str) -> Backend:
 def _load_plugin(name: str) -> Backend:
     entry_point = backend_names.find_plugins().get(name)
     if entry_point is None:
-        hint = f"install the package that provides it, or {suggest(name, backend_names.all_backends())}"
+        hint = f"install the package that provides it; if there is none, {suggest(name, backend_names.all_backends())}"
         raise HtsweepError(f"there is no backend {name!r}", hint)
     problem = f"the backend {name!r} could not be loaded from {entry_point.value}"
     hint = "fix or reinstall the package that provides it"

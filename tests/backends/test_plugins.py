@@ -109,7 +109,12 @@ def test_a_batch_whose_plugin_was_uninstalled_says_so(project):
 def test_a_built_in_backend_wins_and_starts_no_search_for_plugins(project):
     project.write("htsweep.yaml", "backend: local\nslurm: {partition: short}\nlabels: {}")
     project.write("experiments/y.yaml", "command: t.py\nmemory: 0.25\ndisk: 0.1\nbase_params: {optim.lr: 1}")
-    for arguments in ("--help", "submit s --backend local", "submit y -s optim.lr=2 -s new=1", "status s", "status"):
+    for arguments in ("submit s --backend local", "submit y -s optim.lr=2 -s new=1"):
+        # A progress bar makes tqdm import importlib.metadata, so here the search itself is taken away.
+        script = "from htsweep import cli, config; config.backend_names.find_plugins = None; cli.program()"
+        result = python(project, "-c", script, *arguments.split())
+        assert result.returncode == 0, result.stderr
+    for arguments in ("--help", "submit s 2 --backend local --dry-run", "status s", "status"):
         result = python(project, "-X", "importtime", "-m", "htsweep", *arguments.split())
         loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
         assert result.returncode == 0 and "htsweep.cli" in loaded, arguments
