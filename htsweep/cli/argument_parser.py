@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from htsweep.cli.host_forwarding import RUNS_HERE, RUNS_THERE, OnHost
+from htsweep.config import backend_names
 from htsweep.model import units
 from htsweep.model.constants import BACKENDS
 
@@ -140,8 +141,10 @@ def add_set(command: Any) -> None:
 
 def add_backend(command: Any) -> None:
     command.add_argument(
-        "--backend", choices=BACKENDS, help="default: the setting, else condor if installed, else local"
-    )
+        "--backend",
+        type=argument_type(backend_names.parse_backend),
+        help=f"{', '.join(BACKENDS)} or a plugin's name; default: the setting, else condor if installed, else local",
+    ).completer = lambda **_: backend_names.all_backends()
 
 
 def add_where(command: Any) -> None:

@@ -23,9 +23,8 @@ from htsweep.config import yaml_document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.engine.submit.stage_payload import choose_backend
-from htsweep.engine.submit.version_check import VersionConflict
 from htsweep.functions.call import FOLDER, DoodadConfig
-from htsweep.model.errors import HtsweepError
+from htsweep.model.errors import HtsweepError, VersionConflict
 from htsweep.model.units import plural
 from htsweep.model.values import Command
 from htsweep.ops.collect import collect

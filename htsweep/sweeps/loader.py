@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from htsweep.config import yaml_document
+from htsweep.config import backend_names, yaml_document
 from htsweep.config.project import Project
 from htsweep.config.schema import key_readers, warn_about_typos
 from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings, read_settings
@@ -98,8 +98,8 @@ def normalize_overrides(project: Project, path: Path | None, overrides: Mapping[
 
 def _strip_settings_prefix(name: str) -> str:
     bare = name.removeprefix("settings.")
-    if bare == name:
-        return name
+    if bare == name or backend_names.is_plugin_option(bare):
+        return bare
     return (
         bare
         if bare.partition(".")[0] in (*SETTING_KEYS, *key_readers(yaml_sweep.SweepDescription), *KEY_ALIASES)

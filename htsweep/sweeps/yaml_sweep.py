@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from htsweep.config import yaml_document
+from htsweep.config import backend_names, yaml_document
 from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS
 from htsweep.config.project import Project
 from htsweep.config.schema import (
@@ -114,6 +114,8 @@ def _apply_override(table: dict[str, Any], name: str, value: Any) -> dict[str, A
     fixed = _flat_parameters(table, "base_params")
     swept = _flat_parameters(table, "sweep_params")
     parameters = [*fixed, *swept]
+    if name not in parameters and backend_names.is_plugin_option(name):
+        return yaml_document.merge(table, yaml_document.nest_under(name, value))
     if name == "samples" and name not in parameters and table.get("random"):
         return _apply_override(table, "random.samples", value)
     name = _resolve_parameter_name(name, parameters)
@@ -242,6 +244,8 @@ def _merge_layers(project: Project, file_keys: dict[str, Any], overrides: Mappin
 def _refuse_unknown_keys(table: Mapping[str, Any]) -> None:
     known = [*key_readers(SweepDescription), *SETTING_KEYS]
     for name in table.keys() - set(known):
+        if backend_names.is_backend(name):
+            continue
         if name in ("seed", "seeds"):
             hint = "give a count to `submit`, or a list as sweep_params.seed"
         elif name in PROJECT_ONLY_KEYS:

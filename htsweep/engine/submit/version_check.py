@@ -15,8 +15,7 @@ from htsweep.engine.versions import external_packages
 from htsweep.engine.versions.changes import PACKAGE_PREFIX, Change, changed_names
 from htsweep.engine.versions.stale_runs import SHORT_ID_LENGTH, VERSIONED_STATES, SweepVersions, stale_note
 from htsweep.engine.versions.version import PlannedVersion, StoredVersion, Version
-from htsweep.model.errors import HtsweepError
-from htsweep.model.errors import VersionConflict as VersionConflict
+from htsweep.model.errors import HtsweepError, VersionConflict
 from htsweep.model.units import format_list, plural
 from htsweep.model.values import Command, Label, RunRequest, unique_commands
 from htsweep.planners.base import Plan, RespelledNumber

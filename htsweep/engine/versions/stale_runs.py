@@ -422,6 +422,7 @@ class StalenessChecker:
         """Return the commands in a batch's sweep file; none if it is gone, or if `-s` or a search made the commands."""
         request, sweep = self._request(batch), self._load_sweep(batch)
         options = {name.partition(".")[0] for name in request.overrides} - {*SETTING_KEYS, *KEY_ALIASES, "name"}
+        options -= batch.settings.raw.keys()  # the section of a plugin
         if not sweep or options or request.searches:
             return frozenset()
         return frozenset(command.argv for command in sweep.commands)
