@@ -18,4 +18,4 @@ nav:
   - Run: [sweeps.md, environments.md, running.md, failures.md, versions.md, tuning.md, experiments.md]
   - Read the results: [results.md, metrics.md, comparing.md, figures.md, space.md]
   - Where it runs: [hosts.md, sites.md, slurm.md, images.md, backends.md]
-  - Reference: [commands.md, settings.md, python.md, formats.md, benchmarks.md, architecture.md, CHANGELOG.md]
+  - Reference: [glossary.md, commands.md, settings.md, python.md, formats.md, benchmarks.md, architecture.md, CHANGELOG.md]
