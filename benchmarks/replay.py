@@ -49,7 +49,7 @@ class Replay:
         return RunStatus(run, "done")
 
     def wake(self, search: Search) -> list[GroupProgress]:
-        """What a wake does: record the decisions that are due, and send their runs."""
+        """Do what a controller job does: record the decisions that are due, and submit their runs."""
         courses = searches.replay_search(search, self.known())
         self.decisions.update((one.question, one) for course in courses for one in course.unrecorded)
         for command, seed in [run for course in courses for run in course.due]:
@@ -59,7 +59,7 @@ class Replay:
         return courses
 
     def finish(self, search: Search) -> list[GroupProgress]:
-        """Wake until a wake sends nothing."""
+        """Take steps until one submits nothing."""
         while True:
             sent = sum(self.sendings.values())
             courses = self.wake(search)

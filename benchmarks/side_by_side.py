@@ -9,13 +9,13 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from active_status import active_status
 from aggregates import aggregates
-from elsewhere import host, slurm
-from following import following
+from controller_job import controller_job
 from harness import LONG, UNMATCHED, Benchmark, Results, Scratch, Taken
-from reporting import reporting, reporting_status
+from progress_reports import reporting, reporting_status
+from slurm_and_ssh import host, slurm
 from versions import finding_stale_runs, recording_reads
-from waking import wake
 
 TINY = {"t.sh": 'echo "step,score" > results/log_$$_$RANDOM.csv; echo 1,$RANDOM | tee -a results/* > /dev/null\n'}
 EVENTS = """
@@ -241,7 +241,7 @@ def environment(folder: Path, results: Results, repeats: int) -> None:
 
 ALL: list[Benchmark] = [
     queue,
-    following,
+    active_status,
     collect,
     tensorboard,
     large_table,
@@ -250,7 +250,7 @@ ALL: list[Benchmark] = [
     reporting_status,
     recording_reads,
     finding_stale_runs,
-    wake,
+    controller_job,
     slurm,
     host,
     tiny_runs,

@@ -14,7 +14,7 @@ from harness import UNMATCHED, Results, Scratch, rig
 NEW = 10  # runs that end between two calls
 
 
-class Ending:
+class SimulatedSweep:
     """A real queued sweep, whose runs are made to end: each gets a copy of one real run's events and files."""
 
     def __init__(self, folder: Path, real: Scratch, runs: int) -> None:
@@ -59,11 +59,11 @@ def _queued_by_the_recipe(folder: Path, runs: int) -> Iterator[Callable[[], floa
         yield lambda: recipe.time(f"CONDOR_CONFIG={config} condor_q -af ClusterId ProcId JobStatus")
 
 
-def following(folder: Path, results: Results, repeats: int) -> None:
+def active_status(folder: Path, results: Results, repeats: int) -> None:
     real = Scratch(folder, ["0.1,0.1,true"])
     real.run("htsweep submit s --wait")
     for runs in (10_000, 100_000):
-        sweep = Ending(folder, real, runs)
+        sweep = SimulatedSweep(folder, real, runs)
         sweep.end(runs * 9 // 10)
         first, work = sweep.operations(), f"`status` of {runs:,} runs under way"
         with _queued_by_the_recipe(folder, runs) as query:

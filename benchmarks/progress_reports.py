@@ -1,4 +1,4 @@
-"""What live reports cost a run, and what they cost `status`."""
+"""What progress reports cost a run, and what they cost `status`."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def reporting(folder: Path, results: Results, repeats: int) -> None:
 
 
 def reporting_status(folder: Path, results: Results, repeats: int) -> None:
-    """No pool here runs 10,000 jobs at once. They are queued, their log says that they run, and a digest is copied."""
+    """No pool here runs 10,000 jobs at once. They are queued, their log says that they run, and a report is copied."""
     real = Scratch(folder, ["1,1,python*t.py"], **{"t.py": WAITS})
     real.run("htsweep submit s")
     _until_it_reports(real)
