@@ -35,7 +35,6 @@ class Series:
 
 
 def series_over_rows(values: Array) -> Series:
-    """Return a curve whose steps are the row numbers."""
     return Series(np.arange(len(values), dtype=float), values, ROW, span=len(values))
 
 

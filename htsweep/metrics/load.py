@@ -132,16 +132,13 @@ def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> Run
 
 def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
     """Return whether analysis needs a file. JSON, arrays and text often hold other data, so they are read."""
-    if (
-        _is_named_by_user(name, wanted)
-        or name in (CONTINUATIONS_FILE, RESUMED_FILE)
-        or guess_format(name) not in ("json", "npz", "npy", "text")
-    ):
+    file_format, is_segment_list = guess_format(name), name in (CONTINUATIONS_FILE, RESUMED_FILE)
+    if is_segment_list or _is_named_by_user(name, wanted) or file_format not in ("json", "npz", "npy", "text"):
         return bool(choose_reader(name, wanted))
-    if guess_format(name).startswith("np") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
+    if file_format in ("npz", "npy") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
         return False
     loaded = load_open_files([(name, size, content)], wanted, {})
-    return bool(loaded.sources or (loaded.skipped and guess_format(name) == "json"))
+    return bool(loaded.sources or (loaded.skipped and file_format == "json"))
 
 
 def _open_members(archive: tarfile.TarFile) -> Iterator[OpenFile]:
@@ -155,11 +152,8 @@ def _drop_truncated_row(member: OpenFile) -> OpenFile:
     if guess_format(name) != "csv" or size > MAX_BYTES:
         return member
     data = content.read()
-    return (
-        name,
-        size,
-        io.BytesIO(data[: size - truncated_row_length("csv", data[:EDGE_BYTES], data[-EDGE_BYTES:], killed=True)]),
-    )
+    excess = truncated_row_length("csv", data[:EDGE_BYTES], data[-EDGE_BYTES:], killed=True)
+    return name, size, io.BytesIO(data[: size - excess])
 
 
 def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
@@ -170,7 +164,6 @@ def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
 
 
 def load_open_files(members: Iterable[OpenFile], wanted: Metric, logs: Mapping[str, str]) -> RunMetrics:
-    """Load a run's metrics from open files."""
     run = _RunLoader(wanted)
     with np.errstate(all="ignore"):  # infinite values are data
         for member in members:
@@ -194,10 +187,6 @@ def choose_reader(name: str, wanted: Metric) -> readers.MetricReader | None:
     return _pattern_reader(wanted) if named and wanted.pattern else readers.find_reader(name, named)
 
 
-def _is_same_axis(axis: str, step: str) -> bool:
-    return name_heuristics.name_matches(axis, step) or name_heuristics.name_matches(step, axis)
-
-
 class _RunLoader:
     """Reads a run's files one by one, and then joins their curves."""
 
@@ -205,10 +194,7 @@ class _RunLoader:
         self.wanted = wanted
         self.logs: list[MetricLog] = []
         self.monitors: dict[str, RawTable] = {}
-        self.segment_lists: dict[str, list[list[str]]] = {
-            CONTINUATIONS_FILE: [],
-            RESUMED_FILE: [],
-        }  # the worker's lists of segments
+        self.segment_lists: dict[str, list[list[str]]] = {CONTINUATIONS_FILE: [], RESUMED_FILE: []}
         self.printed: set[str] = set()  # the files in which the user's pattern matched
         self.skipped: list[str] = []
 
@@ -240,14 +226,10 @@ class _RunLoader:
 
     def _build_log(self, files: list[str], tables: list[RawTable]) -> MetricLog:
         step = self.wanted.step if self._is_wanted(files[-1]) else ""
-        return MetricLog(
-            files,
-            {
-                name: series
-                for table in tables
-                for name, series in table_to_curves.extract_curves(table, files[-1], step).items()
-            },
-        )
+        curves: dict[str, Series] = {}
+        for table in tables:
+            curves |= table_to_curves.extract_curves(table, files[-1], step)
+        return MetricLog(files, curves)
 
     def build_curves(self) -> Iterator[tuple[CurveSource, Series]]:
         joined = []
@@ -257,11 +239,10 @@ class _RunLoader:
             logs += [self._build_log(files, [table]) for files, table in segments.merge_monitors(monitors)]
             joined += segments.join_logs(logs, self.segment_lists[CONTINUATIONS_FILE], self.segment_lists[RESUMED_FILE])
         # A folder that holds all the logs gives none of them a role, even if it is called `test`.
-        shared_folders = (
-            naming.common_prefix([log.paths[-1].split("/")[:-1] for log in joined]) if len(joined) > 1 else []
-        )
+        folders = [log.paths[-1].split("/")[:-1] for log in joined]
+        shared_depth = len(naming.common_prefix(folders)) if len(joined) > 1 else 0
         for log in segments.drop_duplicate_formats(joined):
-            yield from self._attach_sources(log, "/".join(log.paths[-1].split("/")[len(shared_folders) :]))
+            yield from self._attach_sources(log, "/".join(log.paths[-1].split("/")[shared_depth:]))
 
     def _attach_sources(self, log: MetricLog, role_path: str) -> Iterator[tuple[CurveSource, Series]]:
         in_file = self._is_wanted(log.paths[-1])
@@ -279,7 +260,7 @@ class _RunLoader:
                 single=series.episodic or len(series.steps) == 1,
                 episodic=series.episodic,
                 in_file=in_file,
-                over_step=not step or _is_same_axis(series.axis, step),
+                over_step=not step or name_heuristics.either_matches(series.axis, step),
             )
             yield source, series
 

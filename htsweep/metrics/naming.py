@@ -29,6 +29,8 @@ _TIME = re.compile(
 _NUMBER = re.compile(r"(?<![a-z])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])|\d+")  # a number, or a hexadecimal id
 _GROUP_WORD_AT_END = re.compile(rf"(?<![a-z])({'|'.join(sorted(GROUP_WORDS))})[-_= ]?$", re.I)
 
+Files = tuple[str, ...]  # the files of one run that have a given column
+
 
 def original_path(path: str) -> str:
     """Return the path of the file that a copy from before a checkpoint was made from, or else the path itself."""
@@ -72,13 +74,8 @@ def write_order_key(path: str) -> tuple[Any, ...]:
     """Return a sort key that puts the segments of a log in the order in which they were written."""
     copy, source = _COPY.match(path), original_path(path)
     timestamp = re.search(r"tfevents\.(\d+)", source)
-    return (
-        int(timestamp[1]) if timestamp else 0,
-        not _SEGMENT_FOLDER.search(source),
-        natural_sort_key(source),
-        not copy,
-        natural_sort_key(path),
-    )
+    started = int(timestamp[1]) if timestamp else 0
+    return started, not _SEGMENT_FOLDER.search(source), natural_sort_key(source), not copy, natural_sort_key(path)
 
 
 def common_pattern(paths: Iterable[str]) -> str:
@@ -104,9 +101,6 @@ def common_prefix(lists: list[list[str]]) -> list[str]:
     return shared
 
 
-Files = tuple[str, ...]  # the files of one run that have a given column
-
-
 class _PathWord(NamedTuple):
     text: str
     after: str  # for a number, the word before it, so that the 0 of fold_0 differs from that of seed_0
@@ -119,9 +113,8 @@ def name_metrics(column: str, layouts: Collection[Files]) -> dict[Files, list[st
     not in every run's paths, such as a seed or a parameter's value, are left out of the prefix.
     """
     if column.startswith("["):  # a column of an array that has no name
-        return {
-            files: [name + column for name in array_names] for files, array_names in name_metrics("", layouts).items()
-        }
+        array_names = name_metrics("", layouts)
+        return {files: [name + column for name in names] for files, names in array_names.items()}
     most_files = max(map(len, layouts))
     if most_files == 1 and column:
         return {files: [column] for files in layouts}
@@ -139,9 +132,8 @@ def _split_path(file: str) -> list[str]:
 def _differing_parts(files: Files, column: str) -> list[list[str]]:
     """Return the parts of each file's path that not all files have. An unnamed column keeps its file's stem."""
     all_parts = [_split_path(file) for file in files]
-    return [
-        unshared or ([] if column else parts[-1:]) for unshared, parts in zip(_drop_shared_parts(all_parts), all_parts)
-    ]
+    differing = _drop_shared_parts(all_parts)
+    return differing if column else [unshared or parts[-1:] for unshared, parts in zip(differing, all_parts)]
 
 
 def _distinguishing_words(files: Files, column: str) -> set[_PathWord]:

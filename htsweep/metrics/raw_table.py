@@ -26,8 +26,8 @@ class NumberColumn(NamedTuple):
     notes: tuple[str, ...] = ()  # the guesses that the reader made
 
     @classmethod
-    def from_values(cls, values: Any) -> NumberColumn:
-        return cls(np.arange(len(values)), np.asarray(values, float))
+    def from_values(cls, values: Any, *notes: str) -> NumberColumn:
+        return cls(np.arange(len(values)), np.asarray(values, float), notes=notes)
 
     def to_dense(self, length: int) -> Array:
         """Return a value for every row, with NaN where the column has none."""
@@ -39,9 +39,8 @@ class NumberColumn(NamedTuple):
         """Return the column as it would be in a table of only these rows."""
         indexes, has_value = _locate_rows(rows, self.rows)
         _, is_blank = _locate_rows(rows, self.blanks)
-        return NumberColumn(
-            np.flatnonzero(has_value), self.values[indexes[has_value]], np.flatnonzero(is_blank), self.notes
-        )
+        values = self.values[indexes[has_value]]
+        return NumberColumn(np.flatnonzero(has_value), values, np.flatnonzero(is_blank), self.notes)
 
 
 def _locate_rows(wanted: Array, rows: Array) -> tuple[Array, Array]:
@@ -117,10 +116,8 @@ def rows_to_table(rows: Iterable[Mapping[str, Any]], prefix: str = "", notes: tu
         if is_label_column(name, np.array(values[name], float), words[name].values()):
             words[name] |= zip(number_rows.pop(name), map(str, values[name]))
     numbers = {
-        name: NumberColumn(
-            np.array(number_rows[name]), np.array(values[name], float), np.array(blanks[name], int), notes
-        )
-        for name in number_rows
+        name: NumberColumn(np.array(filled), np.array(values[name], float), np.array(blanks[name], int), notes)
+        for name, filled in number_rows.items()
     }
     texts = {
         name: np.array([cells.get(row, "") for row in range(length)], object)

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Curves = dict[str, Series]
 
 _JOINED_NOTE = "the numbered files are one curve, since each continues the steps of the previous one"
-_SEQUENTIAL_MONITORS_NOTE = "the monitor files were written one after another, and are joined as one resumed training"
+_SEQUENTIAL_NOTE = "the monitor files were written one after another, and are joined as one resumed training"
 _NOT_JOINED_NOTE = (
     "this file is not joined to the similar one across a checkpoint: nothing shows that they form one curve"
 )
@@ -61,12 +61,11 @@ def merge_monitors(monitors: dict[str, RawTable]) -> Iterable[tuple[list[str], R
         order = np.argsort(ends, kind="stable")
         last_start = max(episodes[path].start_time for path in group)
         is_sequential = any(episodes[path].ends[-1] < last_start for path in group if monitors[path].length)
+        notes = [_SEQUENTIAL_NOTE] if is_sequential else []
         numbers = {}
         for name in (name for name in tables[0].numbers if all(name in table.numbers for table in tables)):
             values = np.concatenate([table.numbers[name].to_dense(table.length) for table in tables])
-            numbers[name] = NumberColumn.from_values(values[order])._replace(
-                notes=(_SEQUENTIAL_MONITORS_NOTE,) if is_sequential else ()
-            )
+            numbers[name] = NumberColumn.from_values(values[order], *notes)
         steps = "timesteps", lengths[order].cumsum()
         yield group, RawTable(len(order), numbers, prefix=tables[0].prefix, own_step=steps)
 
@@ -99,10 +98,11 @@ def drop_duplicate_formats(logs: list[MetricLog]) -> list[MetricLog]:
     for group in _group_by(logs, lambda log: posixpath.splitext(naming.strip_segment_parts(log.paths[-1]))[0]):
         seen: Curves = {}
         for log in group:
-            duplicates = {
-                name for name in seen.keys() & log.curves if values_agree(seen[name].values, log.curves[name].values)
+            unique = {
+                name: series
+                for name, series in log.curves.items()
+                if not (name in seen and values_agree(seen[name].values, series.values))
             }
-            unique = {name: series for name, series in log.curves.items() if name not in duplicates}
             seen = unique | seen
             kept.append(MetricLog(log.paths, unique))
     return kept
@@ -161,9 +161,8 @@ def _merge_logs(logs: list[MetricLog]) -> MetricLog:
     parts = [*(part for part, later in zip(parts, parts[1:]) if not _is_repeated(part, later)), parts[-1]]
     names = dict.fromkeys(name for part in parts for name in part)
     segments = {name: [part[name] for part in parts if name in part] for name in names}
-    joined = MetricLog(
-        [path for log in logs for path in log.paths], {name: _join_series(series) for name, series in segments.items()}
-    )
+    paths = [path for log in logs for path in log.paths]
+    joined = MetricLog(paths, {name: _join_series(series) for name, series in segments.items()})
     for name in filter(name_heuristics.counter_rank, names):
         if _counter_restarts(segments[name]) and not joined.curves[name].notes:
             return _add_note(joined, f"{name} starts again in a later file, which may be from another training")
@@ -175,7 +174,6 @@ def _counter_restarts(counters: list[Series]) -> bool:
 
 
 def _join_series(parts: list[Series]) -> Series:
-    """Join the segments of one metric."""
     notes = [note for part in parts for note in part.notes]
     if len(parts) == 1:
         return parts[0]

@@ -19,7 +19,7 @@ _LOGGED_TWICE_NOTE = "a step was logged twice, as after a restart or a last eval
 def build_series(
     values: Array, counters: Counters, proposed: Iterable[str], named_by_user: bool, evaluation: bool
 ) -> Series | None:
-    """Return a curve over the first proposed counter that is a valid axis. A `stated` one is checked less."""
+    """Return a curve over the first proposed counter that is a valid axis. The user's is checked less."""
     for name in filter(counters.__contains__, proposed):
         others = {other: steps for other, steps in counters.items() if other != name}
         steps = _accumulate_over_epochs(counters[name], others)

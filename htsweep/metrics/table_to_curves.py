@@ -16,11 +16,13 @@ from htsweep.metrics.curve import ROW, Array, Series, series_over_rows
 from htsweep.metrics.missing_values import MissingValues
 from htsweep.metrics.raw_table import MAX_COLUMNS, NumberColumn, RawTable
 from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.metrics.name_heuristics import counter_rank, guess_role
 
 MAX_PARTS = 100  # the most curves into which one label column splits a metric
+_MAX_COUNTERS = 100
 
 
-class SteplessTable:
+class _SteplessTable:
     """What the rows of a table without steps are.
 
     `examples` names the columns that show that the rows are examples. `total` is the label of its summary rows.
@@ -37,24 +39,20 @@ class SteplessTable:
                 break
 
 
-def has_row_per_item(table: RawTable) -> bool:
+def _has_row_per_item(table: RawTable) -> bool:
     """Return whether each row is a different example, or one of a few folds, tasks or the like."""
     few = table.length <= MAX_PARTS
-    return any(
-        _find_key_columns(
-            table,
-            lambda name: (
-                name_heuristics.is_example_column(name) or (few and name_heuristics.is_group_or_task_column(name))
-            ),
-        )
-    )
+
+    def names_items(name: str) -> bool:
+        return name_heuristics.is_example_column(name) or (few and name_heuristics.is_group_or_task_column(name))
+
+    return any(_find_key_columns(table, names_items))
 
 
 def _find_key_columns(table: RawTable, fits: Callable[[str], bool]) -> Iterator[str]:
     """Yield the columns whose name `fits` and whose integer or text differs in every row, except checkpoints."""
-    integers = {
-        name: column.values for name, column in table.numbers.items() if fits(name) and not (column.values % 1).any()
-    }
+    numbers = {name: column.values for name, column in table.numbers.items() if fits(name)}
+    integers = {name: values for name, values in numbers.items() if not (values % 1).any()}
     for name, cells in (integers | table.texts).items():
         if fits(name) and 1 < table.length == len(set(cells)) and not name_heuristics.is_checkpoint_path(str(cells[0])):
             yield name
@@ -69,23 +67,20 @@ def _find_example_columns(table: RawTable) -> str:
     return " and ".join(signs.values()) if len(signs) > 1 else ""
 
 
-_MAX_COUNTERS = 100
-
-
 def extract_curves(table: RawTable, path: str, step: str = "") -> dict[str, Series]:
     """Return a curve for each metric. The column `step` is the axis if the table has it and it is a valid one."""
     curves: dict[str, Series] = {}
     for part in _split_table(replace(table, moments=_count_step_changes(table))):
-        role = name_heuristics.guess_role(f"{path.rpartition('/')[2]}/{part.prefix}")
+        role = guess_role(f"{path.rpartition('/')[2]}/{part.prefix}")
         curves |= {part.prefix + name: series for name, series in _CurveBuilder(part, role, step).build()}
     return curves
 
 
 def _find_counters(table: RawTable) -> list[str]:
     """Return the columns whose name and numbers could be a step's, the most likely first."""
-    ranks, is_listing = {}, has_row_per_item(table)
+    ranks, is_listing = {}, _has_row_per_item(table)
     for name, column in table.numbers.items():
-        if rank := name_heuristics.counter_rank(name):
+        if rank := counter_rank(name):
             numbers = column.values[np.isfinite(column.values)]
             if is_listing and (name_heuristics.is_amount(name) or not step_axis.could_be_steps(numbers)):
                 continue  # such as the number of epochs that each fold took
@@ -128,9 +123,7 @@ def _split_table(table: RawTable) -> Iterator[RawTable]:
         has_metric_names = is_long and name_heuristics.is_metric_name_column(column) and len(labels) <= MAX_COLUMNS
         if not (has_metric_names or (len(labels) <= MAX_PARTS and name_heuristics.are_role_labels(labels))):
             continue
-        rest = replace(
-            table, texts={other: other_cells for other, other_cells in table.texts.items() if other != column}
-        )
+        rest = replace(table, texts={name: texts for name, texts in table.texts.items() if name != column})
         for label, part in rest.split(cells):
             if has_metric_names:
                 part.numbers = _rename_value_column(label, part.numbers)
@@ -144,7 +137,7 @@ def _split_table(table: RawTable) -> Iterator[RawTable]:
 def _rename_value_column(label: str, numbers: dict[str, NumberColumn]) -> dict[str, NumberColumn]:
     """Rename the column `value` to `label`, and keep only the step and group columns beside it."""
     value = next(column for name, column in numbers.items() if name.lower() == "value")
-    kept = (name for name in numbers if name_heuristics.counter_rank(name) or name_heuristics.is_group_column(name))
+    kept = (name for name in numbers if counter_rank(name) or name_heuristics.is_group_column(name))
     return {name: numbers[name] for name in kept} | {label: value}
 
 
@@ -166,7 +159,7 @@ class _CurveBuilder:
             self.counters[self.user_step] = self._align_to_rows(table.numbers[self.user_step])
         self.main_steps = self.counters.get(self.user_step or next(iter(self.counters), ""))
         self.paired_counters = _pair_counters(table, self.counter_names)
-        self.stepless = None if self._has_steps() else SteplessTable(table)
+        self.stepless = None if self._has_steps() else _SteplessTable(table)
 
     def _has_steps(self) -> bool:
         if self.table.own_step or self.user_step or self.paired_counters or self.step == ROW:
@@ -188,16 +181,14 @@ class _CurveBuilder:
         for name in [*(name for name in self.table.numbers if name not in self.counter_names), *self.counter_names]:
             column = gaps.clean(self.table.numbers[name])
             if name not in used_as_axis and len(column.rows):
-                for prefix, series in self._build_column_curves(name, column.rows, column.values).items():
+                curves = dict(self._split_by_label(name, column.rows, column.values))
+                if self.stepless:
+                    curves |= self._summarize(self.stepless, name, column.rows, column.values)
+                for prefix, series in curves.items():
                     used_as_axis.add(series.axis)
                     yield prefix + name, series.with_notes(*column.notes)
 
-    def _build_column_curves(self, name: str, rows: Array, values: Array) -> dict[str, Series]:
-        """Return a column's curves, keyed by the prefix for their names."""
-        curves = dict(self._split_by_label(name, rows, values))
-        return curves | self._summarize(self.stepless, name, rows, values) if self.stepless else curves
-
-    def _summarize(self, listing: SteplessTable, name: str, rows: Array, values: Array) -> dict[str, Series]:
+    def _summarize(self, listing: _SteplessTable, name: str, rows: Array, values: Array) -> dict[str, Series]:
         """Return the table's summary row, or else the mean of its examples, or nothing if it has neither."""
         if (totals := listing.total_rows[rows]).any():
             curves = self._split_by_label(name, rows[totals], values[totals])  # each fold may have one
@@ -213,10 +204,8 @@ class _CurveBuilder:
         for column, cells in self._find_label_columns(name, rows):
             distinct, label_index = np.unique(cells, return_inverse=True)
             labels = list(distinct)
-            parts = [
-                self._build_series(name, rows[label_index == index], values[label_index == index])
-                for index in range(len(labels))
-            ]
+            masks = (label_index == index for index in range(len(labels)))
+            parts = [self._build_series(name, rows[mask], values[mask]) for mask in masks]
             if any(part.notes or part.axis != parts[0].axis for part in parts):
                 continue
             parts = [series_over_rows(part.values) if part.axis == ROW else part for part in parts]
@@ -249,14 +238,11 @@ class _CurveBuilder:
 
     def _build_series(self, name: str, rows: Array, values: Array) -> Series:
         """Return the curve of some rows over the best valid counter, or else over the row numbers."""
-        evaluation = (name_heuristics.guess_role(name) or self.role) == "evaluation"
+        evaluation = (guess_role(name) or self.role) == "evaluation"
         counters = self._counters_for(name)
         available = {other: steps[rows] for other, steps in counters.items() if np.isfinite(steps[rows]).any()}
-        if (
-            self.user_step
-            and self.user_step in available
-            and (curve := _series_over_counters(available, [self.user_step], values, True, evaluation))
-        ):
+        named = [self.user_step] if self.user_step and self.user_step in available else []
+        if named and (curve := _series_over_counters(available, named, values, True, evaluation)):
             return curve
         if not available or self.step == ROW:
             return self._series_over_rows(rows, values)
@@ -288,9 +274,7 @@ class _CurveBuilder:
 
     @cached_property
     def _end_of_training(self) -> int:
-        others = (
-            column for name, column in self.table.numbers.items() if name_heuristics.guess_role(name) != "evaluation"
-        )
+        others = (column for name, column in self.table.numbers.items() if guess_role(name) != "evaluation")
         return max((column.rows[-1] for column in others if len(column.rows)), default=self.table.length - 1)
 
 

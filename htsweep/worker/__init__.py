@@ -26,5 +26,5 @@ RESUME_ARGS = "{resume_args}"  # a placeholder in a command
 CHECKPOINT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")  # for the setting `checkpoint`
 LEFTOVER_DETAIL = "which came with the project"  # ends the `detail` of a run that continued from a leftover file
 PROGRESS_FILE = "digest.txt"  # in the sandbox, for condor_tail
-MAX_REPORT_BYTES = 16 * 1024  # bytes
+MAX_REPORT_BYTES = 16 * 1024
 PLATFORM_FILE = "htsweep-platform.json"  # in a built environment; describes the machine that built it

@@ -23,16 +23,17 @@ MAX_IDLE_CHECKPOINTS = 5
 
 
 class RunAttempt:
+    """Runs the steps and the command of one attempt, until it ends or reaches a checkpoint."""
+
     def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: AttemptProgress) -> None:
         self.header, self.progress = worker.header, progress
-        self.command_started = False  # whether the command was started
+        self.command_started = False
         self._interrupted_command: ProcessTree | None = None  # the command, if the worker interrupted it
         self._save_detector: SaveDetector | None = None  # set if the scheduler stopped the command
         self.context = AttemptContext(worker, run, outbox, progress, self._check_steps)
         self.steps = [_create_step(self.context, spec) for spec in (*self.header["steps"], *run["steps"])]
-        self.launch = LaunchOptions(worker.sandbox.variables(run), worker.sandbox.work, {}, {}).with_values(
-            run["values"]
-        )
+        launch = LaunchOptions(worker.sandbox.variables(run), worker.sandbox.work, {}, {})
+        self.launch = launch.with_values(run["values"])
 
     def prepare(self, for_shell: bool = False) -> None:
         """Run the steps that come before the command."""
@@ -115,9 +116,8 @@ class RunAttempt:
         if self.header["scheduler_checkpoints"] and (worker.signals.stopping or worker.time_is_up):
             from .outputs.checkpoints import SaveDetector
 
-            self._save_detector = SaveDetector(
-                worker.sandbox, worker.signals.stopped_at if worker.signals.all_were_signalled else None
-            )
+            signalled = worker.signals.stopped_at if worker.signals.all_were_signalled else None
+            self._save_detector = SaveDetector(worker.sandbox, signalled)
 
     def _stop_for_checkpoint(self, tree: ProcessTree) -> None:
         for step in self.steps:

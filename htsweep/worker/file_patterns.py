@@ -31,9 +31,8 @@ def may_be_metrics(name: str) -> bool:
 
 def is_small_metrics(name: str, size: int) -> bool:
     """Return whether a file may hold metrics, and is not an array as large as weights or a replay buffer."""
-    return (
-        bool(size) and may_be_metrics(name) and not (name.lower().endswith(ARRAY_SUFFIXES) and size > MAX_ARRAY_BYTES)
-    )
+    is_large_array = name.lower().endswith(ARRAY_SUFFIXES) and size > MAX_ARRAY_BYTES
+    return bool(size) and may_be_metrics(name) and not is_large_array
 
 
 def environment_prefixes(paths: Collection[str], base: str) -> tuple[str, ...]:
@@ -107,9 +106,7 @@ def saves_everything(outputs: Sequence[str] | None) -> bool:
 def is_saved(outputs: Sequence[str] | None, name: str) -> bool:
     """Return whether a successful run's file is saved under this `outputs` setting."""
     if name.startswith("results/"):
-        return (
-            match_patterns([pattern for pattern in outputs or () if re.match(r"!?(\./)?results/", pattern)], name)
-            is not False
-        )
+        rules = [pattern for pattern in outputs or () if re.match(r"!?(\./)?results/", pattern)]
+        return match_patterns(rules, name) is not False
     is_selected = match_patterns(outputs or (), name)
     return saves_everything(outputs) if is_selected is None else is_selected

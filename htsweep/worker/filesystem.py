@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 WORK_DIR_AND_PARENTS = (WORK_DIR, os.path.dirname(WORK_DIR), RUN_ROOT)
 SEGMENTS_DIR = "stretches"  # in the sandbox: NUMBER/PATH for each copy of a file at a checkpoint
+OWNER_MODE, GROUP_MODE, PUBLIC_MODE = 0o600, 0o660, 0o666  # modes for a new file, before the umask
 
 
 def resolve_path(path: str) -> str:
@@ -93,9 +94,6 @@ def remove(path: str) -> None:
         os.rmdir(path)
     elif os.path.lexists(path):
         os.unlink(path)
-
-
-OWNER_MODE, GROUP_MODE, PUBLIC_MODE = 0o600, 0o660, 0o666  # modes for a new file, before the umask
 
 
 def widest_mode(sources: Iterable[str], target: str) -> int:

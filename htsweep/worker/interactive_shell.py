@@ -51,10 +51,8 @@ def _shell_join(argv: Sequence[str]) -> str:
 
 def _write_tools(sandbox: Sandbox, packages: str, command: str) -> str:
     """Write the shell's `pip`, `htsweep-save` and start-up file, and return their folder."""
-    builder, folder = (
-        os.path.join(sandbox.root, sandbox.staged_files("builder")[0]),
-        os.path.join(sandbox.root, "tools"),
-    )
+    builder = os.path.join(sandbox.root, sandbox.staged_files("builder")[0])
+    folder = os.path.join(sandbox.root, "tools")
     scripts = {
         "pip": f'exec python "$HTSWEEP_WORKER" pip {shlex.quote(packages)} "$@"',
         "htsweep-save": _shell_join(["bash", builder, "", packages, f"{sandbox.root}/out/packages.tar.gz"]),

@@ -3,6 +3,8 @@
 job.sh FILE INDEX   run one job of a job file
 job.sh FILE -       run each `FILE INDEX` line of standard input, and print its exit status
 job.sh FILE shell   open a shell in the sandbox of the file's first run
+
+In place of FILE, the words `pack`, `pip` and `build` call the functions of environment/build.py.
 """
 
 from __future__ import annotations
@@ -33,7 +35,7 @@ from .runtime.context import Worker
 if TYPE_CHECKING:
     from .spec import JobHeader, RunSpec
 
-MAX_UNSAVED_SECONDS = 60  # seconds of finished runs that a packed job may hold before it saves them in a checkpoint
+MAX_UNSAVED_SECONDS = 60  # of finished runs that a packed job may hold before it saves them in a checkpoint
 
 
 def read_job(file: str, index: int) -> tuple[JobHeader, list[RunSpec]]:
@@ -46,7 +48,7 @@ def read_job(file: str, index: int) -> tuple[JobHeader, list[RunSpec]]:
     return header, json.loads(lines[2 + index - header["first_job"]])
 
 
-def execute_job(worker: Worker, runs: list[RunSpec]) -> int:
+def _execute_job(worker: Worker, runs: list[RunSpec]) -> int:
     """Execute the job's runs that have not finished yet, and return the job's exit status."""
     worker.channel = report_channel.create_channel(worker.header, int(worker.job_args[1]))
     state = _restore_state(worker, runs)
@@ -78,10 +80,8 @@ def execute_job(worker: Worker, runs: list[RunSpec]) -> int:
 
 def _restore_state(worker: Worker, runs: list[RunSpec]) -> JobProgress:
     """Restore the job from its checkpoint, or from its list of returned runs if that list is further on."""
-    # Runs share a job only if they are given the same files.
-    saved = worker.sandbox.restore_checkpoint(
-        runs[0], [worker.channel.checkpoint, os.path.basename(worker.channel.stop_checkpoint)]
-    )
+    checkpoints = [worker.channel.checkpoint, os.path.basename(worker.channel.stop_checkpoint)]
+    saved = worker.sandbox.restore_checkpoint(runs[0], checkpoints)  # all runs of a job are given the same files
     state = JobProgress.from_json(saved) if saved else JobProgress()
     returned = worker.channel.returned_statuses()
     if saved and not worker.channel.is_shared_disk:
@@ -180,7 +180,7 @@ def _serve_jobs(worker: Worker) -> None:
     worker.signals.parent_pipes.append(sys.stdin.fileno())  # the parent may have died before its pid was noted
     for line in sys.stdin:
         file, index = worker.job_args = line.split()
-        status = execute_job(worker, read_job(file, int(index))[1])
+        status = _execute_job(worker, read_job(file, int(index))[1])
         if worker.signals.stopping:
             break
         print(status, flush=True)
@@ -207,5 +207,5 @@ def main() -> int:
     elif index == "-":
         _serve_jobs(worker)
     else:
-        return execute_job(worker, runs)
+        return _execute_job(worker, runs)
     return 0

@@ -30,11 +30,6 @@ def clean_log(path: str, secrets: Iterable[str], limit: int) -> None:
             _rewrite(path, _shorten(path, limit))
 
 
-def _secret_lines(secrets: Iterable[str]) -> list[bytes]:
-    parts = [os.fsencode(part) for value in secrets for part in value.splitlines()]
-    return [part for part in parts if len(part) >= MIN_SECRET_LENGTH]
-
-
 def clean_tail(end: bytes, secrets: Iterable[str], cut: bool) -> str:
     """Return the end of a growing log as a terminal shows it, without secrets. `cut` means that its start is missing.
 
@@ -63,6 +58,11 @@ def read_tail(path: str, secrets: Iterable[str], size: int = 16384) -> str:
             return clean_tail(stream.read(size), secrets, cut=start > 0)
     except FileNotFoundError:
         return ""
+
+
+def _secret_lines(secrets: Iterable[str]) -> list[bytes]:
+    parts = [os.fsencode(part) for value in secrets for part in value.splitlines()]
+    return [part for part in parts if len(part) >= MIN_SECRET_LENGTH]
 
 
 def _rewrite(path: str, pieces: Iterable[bytes]) -> None:

@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from .spec import Outcome
 
 STAMP_PREFIX = "htsweep batch "  # a tarball's gzip comment, before the stamp of the batch that made it
-UNFINISHED_SUFFIX = (
-    " unfinished"  # follows the batch's stamp if the run failed; a later start of the job may still succeed
-)
+UNFINISHED_SUFFIX = " unfinished"  # after the stamp if the run failed; a later start of the job may still succeed
 
 
 def tarball_name(run: int) -> str:
@@ -88,10 +86,10 @@ class Outbox:
         """Write the tarball, and return its unpacked size. `files` maps each name below results/ to its path."""
         plain_folder = os.path.dirname(self.logs[0])  # the program's own results/ may be deleted or unreadable
         entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
-        several = len(files) > 1  # exact times are needed to find the newest file
+        exact = len(files) > 1  # exact times are needed to find the newest file
         draft, mode = self.tarball + ".part", filesystem.widest_mode(files.values(), self.tarball)
         size = pack(
-            entries, draft, comment=STAMP_PREFIX + stamp, exact=several, note=note, mode=mode, checksums=checksums
+            entries, draft, comment=STAMP_PREFIX + stamp, exact=exact, note=note, mode=mode, checksums=checksums
         )
         os.replace(draft, self.tarball)
         return size

@@ -70,43 +70,38 @@ def write_results(attempt: RunAttempt, ending: AttemptEnding, tries: int) -> tup
 
 def _pack_outputs(attempt: RunAttempt, ending: AttemptEnding, outcome: Outcome) -> None:
     """Write the tarball, and add the facts about the run's files to the outcome."""
-    context, header = attempt.context, attempt.header
-    changes = ChangedFiles(context.sandbox, attempt.launch.cwd)
-    context.sandbox.reads.record(attempt.progress, changes.stamps)
-    if attempt.progress.read is not None and _sees_all_reads(attempt):
-        read = read_tracking.build_record(
-            attempt.progress.read, context.sandbox.initial_stamps, context.run["argv"], header["imports"]
-        )
+    context, header, progress = attempt.context, attempt.header, attempt.progress
+    sandbox, outbox = context.sandbox, context.outbox
+    changes = ChangedFiles(sandbox, attempt.launch.cwd)
+    sandbox.reads.record(progress, changes.stamps)
+    if progress.read is not None and _sees_all_reads(attempt):
+        read = read_tracking.build_record(progress.read, sandbox.initial_stamps, context.run["argv"], header["imports"])
         outcome["read"] = read_tracking.encode_record(read)
     selection = select_files.select_outputs(changes, unfinished=bool(ending.failure))
     excess = selection.enforce_limit(header["max_outputs"], header["metric_file"]) if header["max_outputs"] else ""
     if excess and not ending.failure:
         outcome["failure"], outcome["detail"] = "bad_output", excess
-    if attempt.progress.checkpoints:
+    if progress.checkpoints:
         from .outputs import metric_segments
 
-        metric_segments.add_segments(selection, attempt.progress)
+        metric_segments.add_segments(selection, progress)
     stamp = header["stamp"] + (UNFINISHED_SUFFIX if outcome["failure"] else "")
     checksums: dict[str, int] = {}
-    content_bytes = context.outbox.pack_results(
+    content_bytes = outbox.pack_results(
         selection.files, stamp, _tarball_note(selection.files, attempt, ending), checksums
     )
-    tarball_bytes = os.path.getsize(context.outbox.tarball)
+    tarball_bytes = os.path.getsize(outbox.tarball)
     sandbox_bytes = sum(stamp[0] for stamp in changes.stamps.values())
     outcome["tarball_bytes"], outcome["unpacked_bytes"] = tarball_bytes, content_bytes
-    outcome["log_bytes"] = sum(os.path.getsize(log) for log in context.outbox.log_paths if os.path.exists(log))
-    outcome["disk_gb"] = round(
-        (header["environment_bytes"] + tarball_bytes + sandbox_bytes + outcome["log_bytes"]) / GB, 4
-    )
+    outcome["log_bytes"] = sum(os.path.getsize(log) for log in outbox.log_paths if os.path.exists(log))
+    disk_bytes = header["environment_bytes"] + tarball_bytes + sandbox_bytes + outcome["log_bytes"]
+    outcome["disk_gb"] = round(disk_bytes / GB, 4)
     if content_bytes >= select_files.LARGE_OUTPUT_BYTES:
         outcome["largest"] = selection.largest_groups(checksums)
-    elsewhere = (
-        selection.metrics_outside_results()
-        if changes.results and file_patterns.saves_everything(header["outputs"])
-        else []
-    )
-    if elsewhere:
-        outcome["outside_results"] = elsewhere[: select_files.MAX_LISTED]
+    if changes.results and file_patterns.saves_everything(header["outputs"]):
+        elsewhere = selection.metrics_outside_results()
+        if elsewhere:
+            outcome["outside_results"] = elsewhere[: select_files.MAX_LISTED]
     if selection.unsaved or ending.unsaved:
         outcome["left"] = [*selection.summarize_unsaved(), *ending.unsaved]
 

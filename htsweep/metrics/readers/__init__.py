@@ -23,11 +23,7 @@ READERS: dict[str, MetricReader] = {
     "text": text_file.read,
     "tensorboard": tensorboard_file.read,
 }
-BOUNDED_READERS = (
-    tensorboard_file.read,
-    text_file.read,
-    numpy_arrays.read_npy,
-)  # these never load the whole of a large file
+BOUNDED_READERS = (tensorboard_file.read, text_file.read, numpy_arrays.read_npy)  # these never load a large file whole
 
 
 def find_reader(name: str, named_by_user: bool = False) -> MetricReader | None:

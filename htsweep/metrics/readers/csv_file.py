@@ -9,7 +9,7 @@ import numpy as np
 
 from htsweep.metrics.raw_table import MonitorEpisodes, RawTable
 from htsweep.metrics.readers import numpy_arrays, parse_numbers
-from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.metrics.name_heuristics import counter_rank
 from htsweep.worker.metrics.parse_text import (
     INDEX_COLUMN,
     MONITOR_COLUMNS,
@@ -64,9 +64,7 @@ def _collect_columns(lines: list[CsvLine]) -> tuple[dict[str, list[str]], list[i
             sections.append((parse_header(line), []))
         elif len(line.cells) > len(names) and "".join(line.cells[len(names) :]).strip():
             too_wide.append(line.number)  # its cells cannot be matched to columns
-            rows.append(
-                [cell if name_heuristics.counter_rank(name) else "nan" for name, cell in zip(names, line.cells)]
-            )
+            rows.append([cell if counter_rank(name) else "nan" for name, cell in zip(names, line.cells)])
         else:
             rows.append(line.cells + [""] * (len(names) - len(line.cells)))
     columns: dict[str, list[str]] = {name: [] for names, _ in sections for name in names if name}

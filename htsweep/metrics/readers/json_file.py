@@ -10,10 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from htsweep.metrics import raw_table
-from htsweep.metrics.raw_table import NumberColumn, RawTable
+from htsweep.metrics.raw_table import NumberColumn, RawTable, rows_to_table
 from htsweep.metrics.readers import numpy_arrays
-from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.metrics.name_heuristics import counter_rank, guess_kind
 from htsweep.worker.metrics.parse_text import KeyedRows, flatten_json, is_json_number, is_number_list, json_to_row
 
 
@@ -28,12 +27,12 @@ def read(file: IO[bytes]) -> list[RawTable]:
     fields = dict(flatten_json({"": document}))
     lists = {name: value for name, value in fields.items() if isinstance(value, list) and value}
     singles = {name: value for name, value in fields.items() if name not in lists}
-    return [raw_table.rows_to_table([singles]), *_lists_to_tables(lists)]
+    return [rows_to_table([singles]), *_lists_to_tables(lists)]
 
 
 def read_lines(file: IO[bytes]) -> list[RawTable]:
     bad_lines: list[int] = []
-    table = raw_table.rows_to_table(json_to_row(row) for row in _parse_lines(file, bad_lines) if isinstance(row, dict))
+    table = rows_to_table(json_to_row(row) for row in _parse_lines(file, bad_lines) if isinstance(row, dict))
     if bad_lines:
         more = f" and {len(bad_lines) - 1:,} more" if bad_lines[1:] else ""
         table.errors.append(f"line {bad_lines[0]}{more} (not valid JSON)")
@@ -61,28 +60,25 @@ def _lists_to_tables(lists: dict[str, list[Any]]) -> Iterator[RawTable]:
     for name, items in lists.items():
         if all(isinstance(item, dict) for item in items):
             notes = ("the keys are read as steps",) if isinstance(items, KeyedRows) else ()
-            yield raw_table.rows_to_table(
-                _expand_histories(items) or map(json_to_row, items), f"{name}." if name else "", notes
-            )
+            yield rows_to_table(_expand_histories(items) or map(json_to_row, items), f"{name}." if name else "", notes)
         elif all(item is None or is_json_number(item) for item in items) or _is_matrix(items):
             numeric[name or "value"] = items
-    parents_with_steps = {name.rpartition(".")[0] for name in numeric if name_heuristics.counter_rank(name)}
+    parents_with_steps = {name.rpartition(".")[0] for name in numeric if counter_rank(name)}
     tables: dict[tuple[str, int], dict[str, NumberColumn]] = {}
     for name, items in numeric.items():
         parent = name.rpartition(".")[0]
         if _is_matrix(items) and not parents_with_steps:
             yield from filter(None, [numpy_arrays.matrix_to_table(name, np.array(items))])
         else:
-            tables.setdefault((parent if parent in parents_with_steps else "", len(items)), {}).update(
-                _list_to_columns(name, items)
-            )
+            key = parent if parent in parents_with_steps else "", len(items)
+            tables.setdefault(key, {}).update(_list_to_columns(name, items))
     yield from (RawTable(length, numbers) for (_, length), numbers in tables.items())
 
 
 def _list_to_columns(name: str, items: list[Any]) -> dict[str, NumberColumn]:
     if _is_matrix(items):
         return numpy_arrays.array_to_columns(name, np.array(items))
-    return raw_table.rows_to_table({name: item} for item in items).numbers
+    return rows_to_table({name: item} for item in items).numbers
 
 
 def _is_matrix(items: list[Any]) -> bool:
@@ -98,9 +94,7 @@ def _expand_histories(records: list[Any]) -> list[dict[str, Any]]:
     for trial, record in enumerate(records):
         fields = dict(flatten_json(record, keys_as_steps=False))
         lists = {name: value for name, value in fields.items() if is_number_list(value)}
-        if any(map(name_heuristics.counter_rank, fields.keys() - lists)) or not any(
-            map(name_heuristics.guess_kind, lists)
-        ):
+        if any(map(counter_rank, fields.keys() - lists)) or not any(map(guess_kind, lists)):
             return []
         for row in itertools.zip_longest(*lists.values()):
             present = {name: value for name, value in zip(lists, row) if value is not None}

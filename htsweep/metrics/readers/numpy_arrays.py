@@ -15,6 +15,7 @@ from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.metrics.parse_text import MAX_LIST_METRICS
 
 _AFTER_2001 = 1e9  # a Unix time
+MAX_BYTES_WITHOUT_STEPS = 16 * 1024**2  # without a step array, a larger file holds weights or data
 
 
 def array_to_columns(name: str, array: Array) -> dict[str, NumberColumn]:
@@ -29,11 +30,9 @@ def array_to_columns(name: str, array: Array) -> dict[str, NumberColumn]:
 
 def _add_matrix_columns(name: str, matrix: Array, combined: NumberColumn, start: int = 0) -> dict[str, NumberColumn]:
     """Return `combined`, which is a guess at the metric, and each column of the matrix from `start` on."""
-    if matrix.shape[1] > MAX_LIST_METRICS:
+    if not start < matrix.shape[1] <= MAX_LIST_METRICS:
         return {name: combined}
-    separate = {
-        f"{name}[{index}]": NumberColumn.from_values(matrix[:, index]) for index in range(start, matrix.shape[1])
-    }
+    separate = {f"{name}[{i}]": NumberColumn.from_values(matrix[:, i]) for i in range(start, matrix.shape[1])}
     return {name: combined._replace(notes=(f"{combined.notes[0]}; --metrics lists each separately",)), **separate}
 
 
@@ -49,27 +48,20 @@ def matrix_to_table(name: str, matrix: Array) -> RawTable | None:
         matrix = matrix.T
     step_index = int(matrix.shape[1] > 2 and matrix[:, 0].min() > _AFTER_2001)  # a timestamp may come before the step
     if not _are_steps(matrix[:, step_index], matrix[:, step_index + 1]):
-        mean = NumberColumn.from_values(matrix.mean(1))._replace(
-            notes=(f"the {matrix.shape[1]} {line_kind}s are averaged",)
-        )
+        mean = NumberColumn.from_values(matrix.mean(1), f"the {matrix.shape[1]} {line_kind}s are averaged")
         return RawTable(len(matrix), _add_matrix_columns(name, matrix, mean))
-    values = NumberColumn.from_values(matrix[:, step_index + 1])._replace(
-        notes=(f"{line_kind} {step_index} is read as the steps, and {line_kind} {step_index + 1} as the values",)
-    )
-    numbers = (
-        _add_matrix_columns(name, matrix, values, step_index + 2)
-        if matrix.shape[1] > step_index + 2
-        else {name: values}
-    )
+    note = f"{line_kind} {step_index} is read as the steps, and {line_kind} {step_index + 1} as the values"
+    values = NumberColumn.from_values(matrix[:, step_index + 1], note)
+    numbers = _add_matrix_columns(name, matrix, values, step_index + 2)
     return RawTable(len(matrix), numbers, own_step=(f"{line_kind} {step_index}", matrix[:, step_index]))
 
 
 def _is_transposed(matrix: Array) -> bool:
     """Return whether steps run along the rows, as with one row per seed, or a row of steps and one of values."""
-    wide = matrix.shape[1] > matrix.shape[0]
-    return wide and bool(
-        matrix.mean(0).var() > matrix.mean(1).var() or (matrix.shape[1] > 3 and _are_steps(*matrix[:2]))
-    )
+    height, width = matrix.shape
+    if width <= height:
+        return False
+    return bool(matrix.mean(0).var() > matrix.mean(1).var() or (width > 3 and _are_steps(*matrix[:2])))
 
 
 def _are_steps(numbers: Array, next_column: Array) -> bool:
@@ -79,9 +71,6 @@ def _are_steps(numbers: Array, next_column: Array) -> bool:
     is_round = not (numbers % 1).any() or (len(numbers) > 2 and step_axis.is_on_grid(numbers))
     are_close = np.allclose(numbers, next_column, rtol=0.3)
     return is_round and step_axis.could_be_steps(numbers) and not are_close
-
-
-MAX_BYTES_WITHOUT_STEPS = 16 * 1024**2  # without a step array, a larger file holds weights or data
 
 
 def read_npz(file: IO[bytes]) -> list[RawTable]:

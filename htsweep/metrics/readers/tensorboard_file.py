@@ -115,9 +115,8 @@ class _EventBlock:
         for indexes in np.split(order, np.flatnonzero(np.diff(tag_ids[order])) + 1):
             tag_records = records[indexes]
             _, scalars = self._parse_record(tag_records[0])
-            if [(scalar.at - self.summaries[tag_records[0]], scalar.format) for scalar in scalars] == [
-                (offset, struct_format)
-            ]:
+            layout = [(scalar.at - self.summaries[tag_records[0]], scalar.format) for scalar in scalars]
+            if layout == [(offset, struct_format)]:
                 yield _TagPoints(scalars[0].tag, tag_records, self.steps[tag_records], values[indexes])
             else:
                 yield from self._read_one_by_one(tag_records)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import io
-import re
 from typing import IO
 
 from htsweep.metrics.raw_table import MAX_BYTES, RawTable
 from htsweep.metrics.readers import csv_file, json_file, parse_numbers
 from htsweep.worker.logs import GAP_NOTICE
-from htsweep.worker.metrics.parse_text import looks_like_table
+from htsweep.worker.metrics.parse_text import find_printed, looks_like_table
 
 _SNIFF_BYTES = 65536
 
@@ -30,24 +29,17 @@ def read(file: IO[bytes]) -> list[RawTable]:
     return reader(io.BytesIO(data))
 
 
-_ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
-
-
 def read_printed(file: IO[bytes], name: str, pattern: str) -> list[RawTable]:
     """Read one row from each match of a pattern, which has a group `value` and may have a group `step`."""
     data = file.read()
-    text = _ANSI_STYLE.sub("", data.decode("utf-8", "replace").replace("\r\n", "\n"))
-    matches = [match.groupdict("") for match in re.finditer(pattern, text, re.M)]
+    matches = find_printed(pattern, data)
     if not matches:
         return []
     groups = {name: "value", **({"step": "step"} if "step" in matches[0] else {})}
-    table = parse_numbers.parse_table(
-        {column: [row[group].rstrip(",;:|") for row in matches] for column, group in groups.items()}
-    )
+    table = parse_numbers.parse_table({column: [row[group] for row in matches] for column, group in groups.items()})
     if text_column := next(iter(table.texts), None):
-        raise ValueError(
-            f"the pattern's {groups[text_column]} is {table.texts[text_column][0]!r}, which is not a number"
-        )
+        cell = table.texts[text_column][0]
+        raise ValueError(f"the pattern's {groups[text_column]} is {cell!r}, which is not a number")
     if "step" in groups:
         table.own_step = "step", table.numbers.pop("step").to_dense(table.length)
     if GAP_NOTICE in data:

@@ -22,6 +22,12 @@ from ..runtime import machine
 from ..tarball import pack, walk
 from . import relocate
 
+PREFIX_LENGTH = 200  # a path that is compiled into a program can only be replaced by a shorter one
+OLDEST_GLIBC = 28  # 2.28, of EL8
+_VERSION_CHECK = (
+    "import sys; sys.version_info >= (3, 7) or sys.exit('jobs need Python 3.7 or later, not ' + sys.version[:6])"
+)
+
 
 def pack_folder(folder: str, tarball: str) -> int:
     """Add this machine's platform to a folder of packages, and pack the folder. Return the exit status."""
@@ -68,13 +74,6 @@ def run_pip(folder: str, *arguments: str) -> int:
         if normalize(name) in replaced:
             shutil.rmtree(path)
     return status
-
-
-PREFIX_LENGTH = 200  # a path that is compiled into a program can only be replaced by a shorter one
-OLDEST_GLIBC = 28  # 2.28, of EL8
-_VERSION_CHECK = (
-    "import sys; sys.version_info >= (3, 7) or sys.exit('jobs need Python 3.7 or later, not ' + sys.version[:6])"
-)
 
 
 def build_environment(installer: str, script: str, tarball: str) -> int:

@@ -43,7 +43,7 @@ def _folder_packages(folder: str) -> dict[str, str]:
     return dict(named[name] for name in sorted(named, key=lambda name: os.lstat(f"{folder}/{name}").st_mtime))
 
 
-def site_folders(python: str) -> list[str]:
+def _site_folders(python: str) -> list[str]:
     """Return the folders in which packages are installed for the Python at this path."""
     prefix, version = os.path.dirname(os.path.dirname(python)), os.path.basename(os.path.realpath(python))
     if not re.fullmatch(r"python3\.\d+t?", version):
@@ -60,12 +60,12 @@ def python_packages(python: str) -> dict[str, str]:
     """Return the packages and the version of the Python at this path, except for tools that no run uses."""
     if not os.path.exists(python):
         return {}
-    folders = site_folders(python)
+    folders = _site_folders(python)
     packages = {**list_packages(folders), "python": os.path.basename(os.path.dirname(folders[0]))[len("python") :]}
-    return without_tools(packages)
+    return _without_tools(packages)
 
 
-def without_tools(packages: Mapping[str, str]) -> dict[str, str]:
+def _without_tools(packages: Mapping[str, str]) -> dict[str, str]:
     return {package: version for package, version in packages.items() if package not in ("htsweep", "pip")}
 
 
@@ -79,23 +79,17 @@ def packages_for_run(
     """
     python = _find_python(variables, program, cwd)
     sandbox_prefix, pythonpath = sandbox + os.sep, _pythonpath(variables)
-    site = site_folders(python) if python else []
+    site = _site_folders(python) if python else []
     site = [folder for folder in site if not (variables.get("PYTHONNOUSERSITE") and "/.local/lib/python" in folder)]
-    by_folder = {
-        folder: list_packages([folder])
-        for folder in (*pythonpath, *site)
-        if not folder.startswith(sandbox_prefix + WORK_DIR)
-    }
+    searched = (folder for folder in (*pythonpath, *site) if not folder.startswith(sandbox_prefix + WORK_DIR))
+    by_folder = {folder: list_packages([folder]) for folder in searched}
     chosen = set(pythonpath) - set(_pythonpath(os.environ))
     bin_folder = os.path.dirname(python)
     if bin_folder == os.path.dirname(submit_python) or bin_folder != os.path.dirname(sys.executable):
         chosen.update(site)
-    folders = [
-        path
-        for path in by_folder
-        if by_folder[path] and path in chosen and not path.startswith((sandbox_prefix, "/usr/"))
-    ]
-    external = without_tools(ChainMap(*(by_folder[folder] for folder in folders)))
+    outside = (path for path in by_folder if not path.startswith((sandbox_prefix, "/usr/")))
+    folders = [path for path in outside if by_folder[path] and path in chosen]
+    external = _without_tools(ChainMap(*(by_folder[folder] for folder in folders)))
     others = {name: version for name, version in ChainMap(*by_folder.values()).items() if external.get(name) != version}
     if not external:
         return {"packages": others}

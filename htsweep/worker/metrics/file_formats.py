@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .. import file_patterns
+from ..file_patterns import match_patterns
 
 _FORMAT_BY_EXTENSION = {
     "npz": "npz",
@@ -25,7 +25,7 @@ _NOT_METRICS = re.compile(
 
 
 def guess_format(name: str, named_by_user: bool = False) -> str:
-    """Return the format, or "" for a file without metrics. A file that the user `stated` is always read."""
+    """Return the format, or "" for a file without metrics. A file that the user named is always read."""
     if _NOT_METRICS.search(name) and not named_by_user:
         return ""
     if "tfevents" in name.rpartition("/")[2]:
@@ -35,9 +35,4 @@ def guess_format(name: str, named_by_user: bool = False) -> str:
 
 def matches_file_setting(name: str, pattern: str) -> bool:
     """Return whether the setting `metric.file` matches a file. The setting may start with results/."""
-    return bool(
-        pattern
-        and (
-            file_patterns.match_patterns([pattern], name) or file_patterns.match_patterns([pattern], f"results/{name}")
-        )
-    )
+    return bool(pattern) and any(match_patterns([pattern], path) for path in (name, f"results/{name}"))

@@ -61,6 +61,7 @@ _LOWER_IS_BETTER = _LOSSES | _word_set(
     "ece brier"
 )
 _SCORES = _word_set("score scores top")  # higher is better, unless another word says what kind of score it is
+_AGREEING = _LOWER_IS_BETTER | _HIGHER_IS_BETTER | _SCORES | _EVALUATION | _TRAINING | {"mean", "average", "total"}
 _NEGATED = _word_set("neg negative negated")
 _SPREADS = _word_set("std stdev stddev sem stderr var variance")
 _DERIVED = _SPREADS | _word_set("gap diff delta time to until")  # as in steps_to_success
@@ -77,17 +78,23 @@ _TASK = re.compile(
     r"([-_.](id|name))?",
     re.I,
 )
-_KNOWN_WORDS = _COUNTER_MODIFIERS.union(
-    *_COUNTER_UNITS,
-    _EVALUATION,
-    _HIGHER_IS_BETTER,
-    _LOWER_IS_BETTER,
-    _SCORES,
-    _BOOKKEEPING,
-    _word_set("average avg mean"),
-)
+_KNOWN_WORDS = _COUNTER_MODIFIERS.union(*_COUNTER_UNITS, _EVALUATION, _BOOKKEEPING, _word_set("average avg mean"))
+_KNOWN_WORDS |= _HIGHER_IS_BETTER | _LOWER_IS_BETTER | _SCORES
 _KNOWN_WORD_PATTERN = f"(?:{'|'.join(sorted((word for word in _KNOWN_WORDS if len(word) > 1), key=len, reverse=True))})"
 _RUN_TOGETHER = re.compile(f"{_KNOWN_WORD_PATTERN}(?={_KNOWN_WORD_PATTERN}{{0,5}}s?$)(?:s$)?")
+
+# The (roles, kinds) of metric to prefer as the default, best first. In RL, `val_loss` is the critic's loss.
+_ANY_ROLE = ("evaluation", "training", "other", "")
+_PREFERRED = (
+    (("evaluation",), ("return", "merit")),
+    (_ANY_ROLE, ("return",)),
+    (("other",), ("merit",)),
+    (("evaluation",), ("loss",)),
+    (_ANY_ROLE, ("merit",)),
+    (("evaluation",), ("",)),
+    (_ANY_ROLE, ("loss",)),
+)
+NUMBERED_PART = re.compile(rf"\[\d+\]$|(?<![a-z])({'|'.join(sorted(GROUP_WORDS))})[-_ ]?\d+", re.I)
 
 
 class Direction(NamedTuple):
@@ -170,9 +177,8 @@ def is_example_column(name: str) -> bool:
 
 def guess_example_field(name: str) -> str:
     """Return what a column would hold in a per-example table: "id", "prediction", "truth" or ""."""
-    return next(
-        (field for field, pattern in _EXAMPLE_FIELDS.items() if re.fullmatch(pattern, " ".join(split_words(name)))), ""
-    )
+    words = " ".join(split_words(name))
+    return next((field for field, pattern in _EXAMPLE_FIELDS.items() if re.fullmatch(pattern, words)), "")
 
 
 def is_id_column(name: str) -> bool:
@@ -220,37 +226,36 @@ def is_generic_name(name: str) -> bool:
     return not guess_kind(name) and _last_part_words(name) <= {"value", "mean", "avg", "average", "y"}
 
 
-def is_overall(name: str) -> bool:
+def _is_overall(name: str) -> bool:
     return not {"aggregate", "aggregated", "overall"}.isdisjoint(split_words(name))
 
 
-def is_secondary(name: str) -> bool:
+def _is_secondary(name: str) -> bool:
     """Return whether a metric is seldom the one reported, such as a per-step reward or a recall."""
     return not _find_terms(name).isdisjoint(_word_set("rewards discounted nonzero won precision recall 5"))
 
 
-def is_reward_term(name: str) -> bool:
+def _is_reward_term(name: str) -> bool:
     """Return whether a name is that of one term of a reward, such as `reward_ctrl`."""
-    name_words = split_words(name.rpartition("/")[2])
-    after = {
-        next_word
-        for word, next_word in zip(name_words, name_words[1:])
-        if word in ("reward", "rew") and next_word.isalpha()
-    }
+    words = split_words(name.rpartition("/")[2])
+    after = {second for first, second in zip(words, words[1:]) if first in ("reward", "rew") and second.isalpha()}
     return not after <= _KNOWN_WORDS | {"per", "sum"}
 
 
-def is_headline(name: str) -> bool:
+def _is_headline(name: str) -> bool:
     """Return whether a metric is usually the one reported: an episode return, AP, mAP or mIoU."""
-    return not _find_terms(name).isdisjoint(
-        _EPISODES | {"episodic"} if guess_kind(name) == "return" else _word_set("ap map miou")
-    )
+    signs = _EPISODES | {"episodic"} if guess_kind(name) == "return" else _word_set("ap map miou")
+    return not _find_terms(name).isdisjoint(signs)
 
 
 def name_matches(name: str, wanted: str) -> bool:
     """Return whether `wanted` is a name or its last parts, in any case: Timesteps matches `time/timesteps`."""
     name, wanted = name.lower(), wanted.lower()
     return name == wanted or name.endswith((f"/{wanted}", f".{wanted}"))
+
+
+def either_matches(first: str, second: str) -> bool:
+    return name_matches(first, second) or name_matches(second, first)
 
 
 def are_role_labels(labels: Collection[str]) -> bool:
@@ -294,32 +299,27 @@ def guess_roles(names: Collection[str], path: str) -> dict[str, str]:
     return {name: guess_role(name) or default for name in names}
 
 
-def _find_terms_and_key_words(name: str) -> frozenset[str]:
+def _find_all_terms(name: str) -> frozenset[str]:
     """Return a name's terms, and key words inside longer words, such as the loss in `qloss`."""
     return _find_terms(name).union(re.findall("loss|error|reward|return", name.lower()))
 
 
 def guess_direction(name: str) -> Direction:
     """Guess whether a lower or a higher value of a metric is better."""
-    terms = _find_terms_and_key_words(name)
+    terms = _find_all_terms(name)
     lower = bool(terms & _LOWER_IS_BETTER)
     higher = bool(terms & _HIGHER_IS_BETTER) or (bool(terms & _SCORES) and not lower)
     if not (lower or higher):
         return Direction(lower=False, sure=False)
-    last_terms = _find_terms_and_key_words(
-        name.rpartition("/")[2]
-    )  # loss/entropy is logged with the losses, but may not be a loss
-    last_part_agrees = bool(
-        last_terms
-        & (_LOWER_IS_BETTER | _HIGHER_IS_BETTER | _SCORES | _EVALUATION | _TRAINING | {"mean", "average", "total"})
-    )
+    # loss/entropy is logged with the losses, but may not be a loss.
+    last_part_agrees = not _find_all_terms(name.rpartition("/")[2]).isdisjoint(_AGREEING)
     is_clear = lower != higher and last_part_agrees and terms.isdisjoint(_DERIVED)
     return Direction(lower != bool(terms & _NEGATED), sure=is_clear)
 
 
 def guess_kind(name: str) -> str:
     """Guess what a metric measures: "bookkeeping", "loss", "return", "merit" (any other score) or "" (unknown)."""
-    terms = _find_terms_and_key_words(name)
+    terms = _find_all_terms(name)
     if counter_rank(name) or _find_terms(name.rpartition("/")[2]) & _BOOKKEEPING:
         return "bookkeeping"
     if terms & _LOSSES:
@@ -327,22 +327,6 @@ def guess_kind(name: str) -> str:
     if terms & _RETURNS or terms >= {"episode", "score"}:
         return "return"
     return "merit" if terms & (_HIGHER_IS_BETTER | _LOWER_IS_BETTER | _SCORES) else ""
-
-
-# The (roles, kinds) of metric to prefer as the default, best first. In RL, `val_loss` is the critic's loss.
-_ANY_ROLE = ("evaluation", "training", "other", "")
-_PREFERRED = (
-    (("evaluation",), ("return", "merit")),
-    (_ANY_ROLE, ("return",)),
-    (("other",), ("merit",)),
-    (("evaluation",), ("loss",)),
-    (_ANY_ROLE, ("merit",)),
-    (("evaluation",), ("",)),
-    (_ANY_ROLE, ("loss",)),
-)
-
-
-NUMBERED_PART = re.compile(rf"\[\d+\]$|(?<![a-z])({'|'.join(sorted(GROUP_WORDS))})[-_ ]?\d+", re.I)
 
 
 class MetricRank(NamedTuple):
@@ -370,7 +354,6 @@ def may_be_score(rank: MetricRank) -> bool:
 
 
 def file_stem(file: str) -> str:
-    """Return a file's name without its folder and extension."""
     return file.rpartition("/")[2].rpartition(".")[0]
 
 
@@ -381,7 +364,7 @@ def descriptive_name(file: str, column: str) -> str:
 
 def rank_metric(name: str, file: str, column: str, role: str, axis: str, single: bool) -> MetricRank:
     """Rank a metric by what one run shows. The caller fills in the fields that compare runs."""
-    kind, overall = guess_kind(descriptive_name(file, column)), is_overall(name)
+    kind, overall = guess_kind(descriptive_name(file, column)), _is_overall(name)
     column_has_role = bool(guess_role(column))
     is_plain_list = not (kind or column_has_role) and axis == ROW  # such as a list of predictions
     matches = [role in roles and kind in kinds and not is_plain_list for roles, kinds in _PREFERRED]
@@ -395,9 +378,9 @@ def rank_metric(name: str, file: str, column: str, role: str, axis: str, single:
         is_not_overall=not overall,
         has_role_only_from_path=not (column_has_role or overall or kind == "return"),
         is_part=bool(re.search(r"[=[]", name) or NUMBERED_PART.search(column)),
-        is_secondary=is_secondary(column),
-        is_reward_component=is_reward_term(column),
-        is_not_headline=not is_headline(column),
+        is_secondary=_is_secondary(column),
+        is_reward_component=_is_reward_term(column),
+        is_not_headline=not _is_headline(column),
         is_single=single,
         has_no_steps=axis == ROW,
     )

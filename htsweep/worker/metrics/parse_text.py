@@ -1,4 +1,4 @@
-"""Parse text logs: numbers in cells, the lines and header of a CSV file, JSON objects as rows, and truncated rows."""
+"""Parse text logs: numbers in cells, printed output, CSV lines and headers, JSON objects, and truncated rows."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from . import name_heuristics
+from .name_heuristics import counter_rank, is_episode_list, mentions_group
 
 _SPECIAL_CELLS = {"true": 1.0, "false": 0.0, **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null", "none", "-"))}
 _WRAPPED_NUMBER = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^\],)]*).*\)|\[([^,\s]*)\]|(.*?) ?%", re.I)
@@ -19,6 +19,14 @@ _NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")  # (5) and 5- are how sp
 _DIGIT_SPACES = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 NUMERAL = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.I)
 THOUSANDS_COMMAS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
+MONITOR_COLUMNS = {"r": "return", "l": "length"}  # columns of Gym's and Stable-Baselines3's monitor files
+INDEX_COLUMN = "index column"
+MAX_TITLE_LINES = 50
+_MAX_LINES_ABOVE_HEADER = 2  # lines allowed above the header when the file's name does not say that it is a table
+MAX_LIST_METRICS = 100  # the longest list whose numbers each become a metric
+EDGE_BYTES = 65536  # bytes to read from each end of a file
+WRITE_BUFFER = 4096  # a smaller file cannot have been cut at the end of a write buffer
 
 
 def looks_like_number(cell: str) -> bool:
@@ -47,10 +55,11 @@ def parse_cell(cell: str) -> float | str | None:
         return _SPECIAL_CELLS.get(text.lower(), text)
 
 
-MONITOR_COLUMNS = {"r": "return", "l": "length"}  # columns of Gym's and Stable-Baselines3's monitor files
-INDEX_COLUMN = "index column"
-MAX_TITLE_LINES = 50
-_MAX_LINES_ABOVE_HEADER = 2  # lines allowed above the header when the file's name does not say that it is a table
+def find_printed(pattern: str, output: bytes) -> list[dict[str, str]]:
+    """Return the named groups of each match in a program's printed output, without colours or closing punctuation."""
+    text = _ANSI_STYLE.sub("", output.decode("utf-8", "replace").replace("\r\n", "\n"))
+    matches = (match.groupdict("") for match in re.finditer(pattern, text, re.M))
+    return [{group: cell.rstrip(",;:|") for group, cell in match.items()} for match in matches]
 
 
 class CsvLine(NamedTuple):
@@ -95,7 +104,7 @@ def has_number(line: CsvLine) -> bool:
 
 
 def _is_header_with_step(line: CsvLine) -> bool:
-    return any(map(name_heuristics.counter_rank, line.cells)) and not has_number(line)
+    return any(map(counter_rank, line.cells)) and not has_number(line)
 
 
 def find_header(lines: list[CsvLine]) -> int | None:
@@ -143,9 +152,6 @@ def looks_like_table(text: str) -> bool:
     return is_header and all(abs(len(row) - len(header)) <= 1 for row in below)
 
 
-MAX_LIST_METRICS = 100  # the longest list whose numbers each become a metric
-
-
 class KeyedRows(list):  # type: ignore[type-arg]  # Python 3.7 takes no parameter here
     """The rows of a JSON object whose keys are all numbers, such as epochs."""
 
@@ -167,7 +173,7 @@ def json_to_row(record: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in flatten_json(record, keys_as_steps=False):
         if not is_number_list(value):
             row[name] = value
-        elif name_heuristics.is_episode_list(name):
+        elif is_episode_list(name):
             row[name] = sum(value) / len(value)
         elif len(value) <= MAX_LIST_METRICS:
             row.update((f"{name}[{index}]", number) for index, number in enumerate(value))
@@ -177,17 +183,12 @@ def json_to_row(record: Mapping[str, Any]) -> dict[str, Any]:
 def flatten_json(record: Mapping[str, Any], prefix: str = "", keys_as_steps: bool = True) -> Iterator[tuple[str, Any]]:
     """Yield the fields of nested objects under dotted names.
 
-    With `keyed`, an object whose keys are numbers becomes a list, unless its name suggests folds or seeds.
+    With `keys_as_steps`, an object whose keys are numbers becomes a list, unless its name suggests folds or seeds.
     """
     for name, value in record.items():
         if not isinstance(value, dict) or _is_sacred_number(value):
             yield prefix + name, value if isinstance(value, float) else _decode_numbers(value)
-        elif (
-            keys_as_steps
-            and len(value) > 1
-            and all(map(str.isdecimal, value))
-            and not name_heuristics.mentions_group(name)
-        ):
+        elif keys_as_steps and len(value) > 1 and all(map(str.isdecimal, value)) and not mentions_group(name):
             yield prefix + name, _keyed_object_to_list(value)
         else:
             yield from flatten_json(value, f"{prefix}{name}." if prefix or name else "", keys_as_steps)
@@ -221,10 +222,6 @@ def _decode_numbers(value: Any) -> Any:
     return value
 
 
-EDGE_BYTES = 65536  # bytes to read from each end of a file
-WRITE_BUFFER = 4096  # a smaller file cannot have been cut at the end of a write buffer
-
-
 def truncated_row_length(file_format: str, start: bytes, end: bytes, killed: bool) -> int:
     """Return the length of a truncated last row, or 0. `start` and `end` are the first and last bytes of the file.
 
@@ -237,7 +234,7 @@ def truncated_row_length(file_format: str, start: bytes, end: bytes, killed: boo
         return 0 if _is_json(last) else len(last)
     names = re.split(r"[^\w/ .-]+", start.decode("utf-8", "replace"))
     # without a step column it may not be a log
-    if file_format != "csv" or not any(map(name_heuristics.counter_rank, names)):
+    if file_format != "csv" or not any(map(counter_rank, names)):
         return 0
     separator = detect_separator(before.decode("utf-8", "replace")).encode()
     is_short = last.count(separator) < before.rpartition(b"\n")[2].count(separator)

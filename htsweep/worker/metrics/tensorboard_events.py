@@ -116,7 +116,6 @@ def _read_fields(data: bytes, span: _Span) -> Iterator[tuple[int, _Span]]:
 
 
 def parse_event(event: bytes) -> tuple[int, list[Scalar]]:
-    """Return an event's step and its scalars."""
     fields = dict(_read_fields(event, _Span(0, len(event))))
     step = _read_varint(event, fields[_EVENT_STEP].start)[0] if _EVENT_STEP in fields else 0
     summary = _read_fields(event, fields.get(_EVENT_SUMMARY, _Span(0, 0)))
@@ -136,10 +135,7 @@ def _find_scalar(event: bytes, span: _Span) -> Scalar | None:
         return None
     formats = {_TENSOR_BYTES: _TYPES.get(event[tensor[_TENSOR_TYPE].start], ""), **_TENSOR_NUMBERS}
     for field, struct_format in formats.items():
-        if (
-            struct_format
-            and field in tensor
-            and tensor[field].end - tensor[field].start == struct.calcsize(struct_format)
-        ):
-            return Scalar(tag, tensor[field].start, struct_format)
+        content = tensor.get(field)
+        if struct_format and content and content.end - content.start == struct.calcsize(struct_format):
+            return Scalar(tag, content.start, struct_format)
     return None

@@ -7,8 +7,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from os.path import basename
 
-from .. import CHECKPOINT_PATTERNS, file_patterns, filesystem
+from .. import CHECKPOINT_PATTERNS, filesystem
+from ..file_patterns import is_cache
 from ..runtime.sandbox import Sandbox
 from ..tarball import walk
 from .metric_segments import checksum_before
@@ -21,6 +23,9 @@ _GENERIC_WORD = re.compile(
     r"(best|last|latest|final|first|initial|step|epoch|episode|ep|iter|iteration|ckpt|checkpoint|model|weight|rl|v|of"
     r"|val|valid|loss|acc|accuracy)s?"
 )
+_LOG_FILE = r"(?i)\.(csv|tsv|jsonl|ndjson|log|out|err)$|tfevents|/wandb/|(log|progress)[^/]*\.txt$"
+MAX_WATCHED_FILES = 100  # how many of the newest files are checked for mere appending
+CLOCK_SLACK = 0.02  # seconds by which a file's time may lag the clock
 
 
 def find_newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
@@ -50,16 +55,11 @@ def _first_matches(names: Collection[str], patterns: Sequence[str]) -> tuple[str
         for pattern in patterns:
             matches = [name for name in names if fnmatch.fnmatch(f"/{name}", f"*/{pattern.rstrip('/')}")]
             if not _TRAINING_STATE.search(pattern):
-                matches = [
-                    name for name in matches if not (is_training_state(_basename(name)) or _STATE_FOLDER.search(name))
-                ]
+                matches = [name for name in matches if not is_training_state(basename(name))]
+                matches = [name for name in matches if not _STATE_FOLDER.search(name)]
             if matches:
                 return pattern, matches
     return "", []
-
-
-def _basename(name: str) -> str:
-    return name.rpartition("/")[2]
 
 
 def narrow_patterns(results: Iterable[str], patterns: Sequence[str]) -> Sequence[str]:
@@ -81,13 +81,13 @@ def ambiguous_candidates(
     if tuple(patterns) != CHECKPOINT_PATTERNS:
         return []
     searched = results if _first_matches(results, patterns)[1] else names
-    models = [name for name in searched if not _TRAINING_STATE.search(_basename(name))]
+    models = [name for name in searched if not _TRAINING_STATE.search(basename(name))]
     matches = {name for pattern in patterns for name in _first_matches(models, [pattern])[1]}
     matches.update(_first_matches(names, narrow_patterns(results, patterns))[1])
-    name_counts = Counter(map(_basename, matches))
+    name_counts = Counter(map(basename, matches))
 
     def short_name(name: str) -> str:
-        return "/".join(name.split("/")[-2:]) if name_counts[_basename(name)] > 1 else _basename(name)
+        return "/".join(name.split("/")[-2:]) if name_counts[basename(name)] > 1 else basename(name)
 
     kinds = {_model_words(short_name(name)): short_name(name) for name in sorted(matches)}
     if all(_numbers(name) for kind, name in kinds.items() if kind):  # best.pt belongs with resnet_epoch9.pt
@@ -102,7 +102,6 @@ def _model_words(name: str) -> tuple[str, ...]:
 
 
 def ambiguity_message(candidates: Sequence[str]) -> tuple[str, str]:
-    """Return the message and the hint for an ambiguous checkpoint."""
     return f"the checkpoint could be {' or '.join(candidates[:4])}", f"set one, as in `checkpoint: {candidates[0]}`"
 
 
@@ -147,13 +146,7 @@ def find_newest_on_disk(names: dict[str, str], patterns: Sequence[str]) -> str |
 
 
 def uses_checkpoint(argv: Sequence[str]) -> bool:
-    """Return whether a command uses {checkpoint}."""
     return any("{checkpoint}" in argument for argument in argv)
-
-
-_LOG_FILE = r"(?i)\.(csv|tsv|jsonl|ndjson|log|out|err)$|tfevents|/wandb/|(log|progress)[^/]*\.txt$"
-MAX_WATCHED_FILES = 100  # how many of the newest files are checked for mere appending
-CLOCK_SLACK = 0.02  # seconds by which a file's time may lag the clock
 
 
 class SaveDetector:
@@ -172,12 +165,8 @@ class SaveDetector:
         self.checksums = {path: checksum_before(path, self.before[path][0]) for path in newest}
 
     def _state_files(self) -> dict[str, list[int]]:
-        files = self.sandbox.written_files()
-        return {
-            path: stamp
-            for path, stamp in files.items()
-            if not (re.search(_LOG_FILE, path) or file_patterns.is_cache(path))
-        }
+        files = self.sandbox.written_files().items()
+        return {path: stamp for path, stamp in files if not (re.search(_LOG_FILE, path) or is_cache(path))}
 
     def has_saved(self) -> bool:
         """Return whether a file was created or rewritten since the signal. Appending to a file does not count."""

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .. import file_patterns, filesystem
+from .. import filesystem
+from ..file_patterns import generalize, is_small_metrics, mask_timestamps
 from .select_files import SEGMENT
 
 if TYPE_CHECKING:
@@ -22,9 +23,7 @@ if TYPE_CHECKING:
     from .select_files import OutputSelection
 
 SEGMENT_PREFIX = "before-checkpoint-"  # in the tarball, before-checkpoint-N/NAME is NAME as it was at checkpoint N
-CONTINUATIONS_FILE = (
-    SEGMENT_PREFIX + "files.json"
-)  # in the tarball: lists of files, where each file may continue the one before
+CONTINUATIONS_FILE = SEGMENT_PREFIX + "files.json"  # in the tarball: lists of files that may continue each other
 RESUMED_FILE = SEGMENT_PREFIX + "resumed.json"  # the lists that surely continue, since a resumed run started a new file
 MAX_COPY_BYTES = 100 * 1024**2  # for all copies of one attempt
 CHECKSUM_BYTES = 65536
@@ -57,7 +56,7 @@ def save_segment(changed: filesystem.FileStamps, progress: AttemptProgress) -> N
             os.unlink(copy)
         else:
             space -= os.path.getsize(copy)
-    sizes = {path: stamp[0] for path, stamp in changed.items() if file_patterns.is_small_metrics(path, stamp[0])}
+    sizes = {path: stamp[0] for path, stamp in changed.items() if is_small_metrics(path, stamp[0])}
     # TensorBoard's files go last: it never writes to one twice, so they are lost only if the program removes them.
     for _, size, path in sorted(("tfevents" in path, size, path) for path, size in sizes.items()):
         progress.begun.setdefault(path, number)
@@ -92,23 +91,21 @@ def add_segments(outputs: OutputSelection, progress: AttemptProgress) -> None:
     """Add to the outputs the copies and file lists that are needed to join the segments into whole curves."""
     names = {path: name for name, path in outputs.files.items()}
     known = {**_find_successors(names, progress), **names}
-    copies = sorted(
-        (copy, number, path) for copy, number, path in _list_copies() if path in known and not _is_prefix_of(copy, path)
-    )
-    for name, copy in {f"{SEGMENT_PREFIX}{number}/{known[path]}": copy for copy, number, path in copies}.items():
-        outputs.add(name, copy)
-    gaps = {
-        path: size
-        for path, size, checksum in progress.unkept
-        if path in known and checksum_before(path, size) != checksum
+    copies = {
+        f"{SEGMENT_PREFIX}{number}/{known[path]}": copy
+        for copy, number, path in sorted(_list_copies())
+        if path in known and not _is_prefix_of(copy, path)
     }
+    for name, copy in copies.items():
+        outputs.add(name, copy)
+    unkept = (entry for entry in progress.unkept if entry[0] in known)
+    gaps = {path: size for path, size, checksum in unkept if checksum_before(path, size) != checksum}
     outputs.unsaved += [(known[path], size, SEGMENT) for path, size in gaps.items()]
     continuations = _find_continuations(names, progress)
-    abandoned = {
-        names[path] for path, size in progress.cut_off.items() if path in names and os.lstat(path).st_size == size
-    }
+    cut_off = progress.cut_off.items()
+    abandoned = {names[path] for path, size in cut_off if path in names and os.lstat(path).st_size == size}
     resumed = [
-        files for files in continuations if abandoned.issuperset(files[:-1]) and not re.search(_STAGE_NAME, files[0])
+        logs for logs in continuations if abandoned.issuperset(logs[:-1]) and not re.search(_STAGE_NAME, logs[0])
     ]
     for name, lists in ((CONTINUATIONS_FILE, continuations), (RESUMED_FILE, resumed)):
         if lists:
@@ -126,14 +123,10 @@ def _find_successors(names: dict[str, str], progress: AttemptProgress) -> dict[s
     """Map each log that the program removed to the next log whose name differs only in a timestamp."""
     similar: dict[str, list[str]] = {}
     for path in sorted(names, key=lambda path: _first_segment(path, progress)):
-        similar.setdefault(file_patterns.mask_timestamps(path), []).append(path)
+        similar.setdefault(mask_timestamps(path), []).append(path)
     successors = {}
     for path, number in progress.begun.items():
-        later = (
-            other
-            for other in similar.get(file_patterns.mask_timestamps(path), ())
-            if _first_segment(other, progress) > number
-        )
+        later = (other for other in similar.get(mask_timestamps(path), ()) if _first_segment(other, progress) > number)
         successor = None if os.path.lexists(path) else next(later, None)
         if successor:
             successors[path] = names[successor]
@@ -144,9 +137,9 @@ def _find_continuations(names: dict[str, str], progress: AttemptProgress) -> lis
     """Return lists of files, one from each segment, whose names differ only in a folder's digits or a timestamp."""
     similar: dict[tuple[str, str], list[tuple[int, str]]] = {}
     for path, name in names.items():
-        if file_patterns.is_small_metrics(path, os.lstat(path).st_size):
+        if is_small_metrics(path, os.lstat(path).st_size):
             folder, file = os.path.split(name)
-            shape = file_patterns.generalize(folder), file_patterns.mask_timestamps(file)
+            shape = generalize(folder), mask_timestamps(file)
             similar.setdefault(shape, []).append((_first_segment(path, progress), name))
     series = [files for files in similar.values() if len({number for number, _ in files}) == len(files) > 1]
     return [[name for _, name in sorted(files)] for files in series]

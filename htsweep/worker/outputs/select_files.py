@@ -10,12 +10,21 @@ import os
 from typing import TYPE_CHECKING
 
 from .. import WORK_DIR, file_patterns, filesystem
+from ..file_patterns import generalize, match_patterns, top_folder
 
 if TYPE_CHECKING:
     from ..runtime.sandbox import Sandbox
     from ..spec import OutputGroup, UnsavedFiles
 
     TarEntry = tuple[str, str]  # a name in the tarball, and the file's path
+
+# The reasons why a file is not saved. Outcomes store these words.
+UNLISTED, TOO_LARGE, UNREADABLE, LINK, SEGMENT = "unlisted", "too large", "unreadable", "link", "stretch"
+MAX_LISTED = 20  # how many files, and then how many folders, an outcome names
+CONFLICT_FOLDER = "beside-results"  # the folder for a file whose name is already taken
+LARGE_OUTPUT_BYTES = 1024**2  # an outcome names outputs of at least this size
+MAX_GROUPS = 12  # how many an outcome records
+METRICS_ALLOWANCE = 64 * 1024**2  # a file of metrics up to this size is saved whatever max_outputs says
 
 
 class ChangedFiles:
@@ -29,30 +38,21 @@ class ChangedFiles:
         self.base = os.path.relpath(cwd) if cwd.startswith(sandbox.work + "/") else WORK_DIR
         # After a `cd` in the setup lines, the program's results/ is no longer the one at the top.
         results = f"{self.base}/results" if os.path.isdir(f"{self.base}/results") else f"{WORK_DIR}/results"
-        self.results_folder = filesystem.resolve_path(
-            results
-        )  # the program may have made it a link to a folder anywhere
+        self.results_folder = filesystem.resolve_path(results)  # the program may have made it a link to anywhere
         below = self.stamps if self.results_folder in self.stamps else filesystem.scan_stamps(self.results_folder)
-        inside = [path for path in below if path.startswith(self.results_folder + "/")]
-        self.results = {
-            path: path[len(self.results_folder) + 1 :]
-            for path in inside
-            if below[path][:2] != sandbox.initial_stamps.get(path, [])[:2]
-        }
-        self.changed = sorted(path for path in self.stamps if self._has_changed(path, sandbox.initial_stamps))
+        prefix, initial = self.results_folder + "/", sandbox.initial_stamps
+        inside = (path for path in below if path.startswith(prefix))
+        self.results = {path: path[len(prefix) :] for path in inside if below[path][:2] != initial.get(path, [])[:2]}
+        self.changed = sorted(path for path in self.stamps if self._has_changed(path, initial))
         results_folders = {results, self.results_folder} if os.path.isdir(results) else set()
-        self.others = {
-            path: self._output_name(path)
-            for path in self.changed
-            if path not in self.results and path not in results_folders
-        }
+        others = (path for path in self.changed if path not in self.results and path not in results_folders)
+        self.others = {path: self._output_name(path) for path in others}
 
     def _has_changed(self, path: str, initial_stamps: filesystem.FileStamps) -> bool:
         """Return whether a path changed. A folder counts only if it is unreadable, and so stands for its files."""
         stamp = self.stamps[path]
-        return stamp[:2] != initial_stamps.get(path, [])[:2] and not (
-            filesystem.is_folder(stamp) and filesystem.is_readable(path)
-        )
+        differs = stamp[:2] != initial_stamps.get(path, [])[:2]
+        return differs and not (filesystem.is_folder(stamp) and filesystem.is_readable(path))
 
     def _output_name(self, path: str) -> str:
         top = path.partition("/")[0]
@@ -77,7 +77,7 @@ class ChangedFiles:
         environments = file_patterns.environment_prefixes(self.others, self.base)
         saved, unlisted = {}, {}
         for path, name in self.others.items():
-            is_selected = file_patterns.match_patterns(rules or (), name)
+            is_selected = match_patterns(rules or (), name)
             if file_patterns.is_cache(name) or path.startswith(environments):
                 is_selected = bool(is_selected and file_patterns.is_named_literally(rules or (), name))
             if is_selected or (is_selected is None and by_default):
@@ -85,15 +85,6 @@ class ChangedFiles:
             elif is_selected is None:
                 unlisted[path] = name
         return saved, unlisted
-
-
-# The reasons why a file is not saved. Outcomes store these words.
-UNLISTED, TOO_LARGE, UNREADABLE, LINK, SEGMENT = "unlisted", "too large", "unreadable", "link", "stretch"
-MAX_LISTED = 20  # how many files, and then how many folders, an outcome names
-CONFLICT_FOLDER = "beside-results"  # the folder for a file whose name is already taken
-LARGE_OUTPUT_BYTES = 1024**2  # an outcome names outputs of at least this size
-MAX_GROUPS = 12  # how many an outcome records
-METRICS_ALLOWANCE = 64 * 1024**2  # a file of metrics up to this size is saved whatever max_outputs says
 
 
 class OutputSelection:
@@ -107,9 +98,7 @@ class OutputSelection:
     def add(self, name: str, path: str, original_name: str = "") -> None:
         """Add a file. If its name conflicts with an earlier file's, put it in beside-results/."""
         parents = [self.files.get(name[:end]) for end, char in enumerate(name) if char == "/"]
-        if name in self.files or any(
-            parent and (os.path.islink(parent) or os.path.isfile(parent)) for parent in parents
-        ):
+        if name in self.files or any(os.path.islink(parent) or os.path.isfile(parent) for parent in parents if parent):
             self.add(f"{CONFLICT_FOLDER}/{name}", path, original_name)
             return
         self.files[name] = path
@@ -118,10 +107,9 @@ class OutputSelection:
 
     def sizes(self) -> dict[str, int]:
         """Return the size of each of the program's own files, by its name in the tarball."""
-        paths = ((name, self.files[name]) for name in self.original_names)
-        return {
-            name: os.path.getsize(path) for name, path in paths if os.path.isfile(path) and not os.path.islink(path)
-        }
+        files = ((name, self.files[name]) for name in self.original_names)
+        regular = ((name, path) for name, path in files if os.path.isfile(path) and not os.path.islink(path))
+        return {name: os.path.getsize(path) for name, path in regular}
 
     def enforce_limit(self, limit: int, metric_file: str) -> str:
         """If the files exceed `limit`, keep only the metrics. Return the reason for the run's failure, if any."""
@@ -133,10 +121,7 @@ class OutputSelection:
         more = f" and {len(largest) - 3:,} more" if largest[3:] else ""
         for name, written in list(self.original_names.items()):
             size = sizes.get(name, 0)
-            is_named = metric_file and (
-                file_patterns.match_patterns([metric_file], name)
-                or file_patterns.match_patterns([metric_file], written)
-            )
+            is_named = metric_file and (match_patterns([metric_file], name) or match_patterns([metric_file], written))
             if not ((is_named or file_patterns.is_small_metrics(name, size)) and size <= max(limit, METRICS_ALLOWANCE)):
                 del self.files[name], self.original_names[name]
                 if size:
@@ -160,20 +145,14 @@ class OutputSelection:
     def metrics_outside_results(self) -> list[str]:
         """Return patterns for the files outside results/ that may be taken for metrics."""
         names = (name for name, written in self.original_names.items() if not written.startswith("results/"))
-        return sorted(
-            {
-                file_patterns.generalize(file_patterns.top_folder(name))
-                for name in names
-                if file_patterns.may_be_metrics(name)
-            }
-        )
+        return sorted({generalize(top_folder(name)) for name in names if file_patterns.may_be_metrics(name)})
 
     def summarize_unsaved(self) -> list[UnsavedFiles]:
         """Return the unsaved files: the largest one by one, and the rest grouped by folder."""
         ordered = sorted(self.unsaved, key=lambda file: (file[2] in (UNLISTED, TOO_LARGE), -file[1]))
         rest: dict[tuple[str, str], list[int]] = {}
         for name, size, reason in ordered[MAX_LISTED:]:
-            group = file_patterns.top_folder(name) if "/" in name else "*" + os.path.splitext(name)[1]
+            group = top_folder(name) if "/" in name else "*" + os.path.splitext(name)[1]
             if (group, reason) not in rest and len(rest) >= MAX_LISTED:
                 group = "*"
             rest.setdefault((group, reason), []).append(size)
@@ -188,14 +167,12 @@ def _format_size(size: int) -> str:
 def _group_patterns(name: str, size: int) -> list[str]:
     """Return the patterns that a file counts under: one for its top folder, and one for similar files."""
     prefix = "results/" if name.startswith("results/") else ""
-    top = prefix + file_patterns.top_folder(name[len(prefix) :])
+    top = prefix + top_folder(name[len(prefix) :])
     if top == name:
-        return [file_patterns.generalize(name)]
-    folder = file_patterns.generalize(top)
-    return [
-        folder,
-        file_patterns.generalize(name) if size >= LARGE_OUTPUT_BYTES else f"{folder}**/*{os.path.splitext(name)[1]}",
-    ]
+        return [generalize(name)]
+    folder = generalize(top)
+    similar = generalize(name) if size >= LARGE_OUTPUT_BYTES else f"{folder}**/*{os.path.splitext(name)[1]}"
+    return [folder, similar]
 
 
 def select_outputs(changes: ChangedFiles, unfinished: bool) -> OutputSelection:
@@ -212,9 +189,8 @@ def select_outputs(changes: ChangedFiles, unfinished: bool) -> OutputSelection:
     for name, path in sorted(elsewhere):
         outputs.add(name[2:] if name.startswith("~/") else name, path, original_name=name)
     saved = set(outputs.files.values())  # an unlisted file may be saved through a link
-    outputs.unsaved += [
-        (name, changes.stamps[path][0], UNLISTED) for path, name in unlisted.items() if path not in saved
-    ]
+    unsaved = ((path, name) for path, name in unlisted.items() if path not in saved)
+    outputs.unsaved += [(name, changes.stamps[path][0], UNLISTED) for path, name in unsaved]
     return outputs
 
 
@@ -229,10 +205,8 @@ class _LinkResolver:
         if not os.path.islink(path):
             return self._plain_entry(name, path, prefix)
         target, real = os.readlink(path), filesystem.resolve_path(path)
-        leads_inside = not os.path.isabs(target) and self.names.get(
-            _link_destination(path, target)
-        ) == _link_destination(name, target)
-        if leads_inside and real in self.names and os.path.exists(real):
+        keeps_its_target = self.names.get(_link_destination(path, target)) == _link_destination(name, target)
+        if keeps_its_target and not os.path.isabs(target) and real in self.names and os.path.exists(real):
             return [(name, path)]
         if os.path.isfile(real):
             return self._plain_entry(name, real, prefix)

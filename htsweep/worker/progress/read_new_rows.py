@@ -14,7 +14,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from ..metrics import name_heuristics, parse_text, tensorboard_events
+from ..metrics import parse_text
+from ..metrics.name_heuristics import counter_rank
+from ..metrics.tensorboard_events import FOOTER, HEADER, find_record_bounds, parse_event, record_size
 
 if TYPE_CHECKING:
     Row = dict[str, Any]
@@ -23,9 +25,10 @@ if TYPE_CHECKING:
 SAMPLES = 48
 FINGERPRINT_BYTES = 256  # bytes compared to tell a file that has grown from one that was rewritten
 _SMALL_EVENT = re.compile(rb"(?s)(?=..\0{6}....\x09)")  # a length, its checksum, and the key of the time field
+_NUMPY_TYPES = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q", "b1": "?"}
 
 
-class RecordFraming(NamedTuple):
+class _Framing(NamedTuple):
     """How to find the boundaries of a format's records."""
 
     find_start: Callable[[bytes], int | None]  # the start of the first record in bytes taken from anywhere
@@ -38,24 +41,17 @@ def _find_line_start(block: bytes) -> int | None:
 
 def _find_event_start(block: bytes) -> int | None:
     starts = (match.start() for match in _SMALL_EVENT.finditer(block))
-    return next(
-        (
-            offset
-            for offset in starts
-            if tensorboard_events.record_size(block[offset : offset + tensorboard_events.HEADER])
-        ),
-        None,
-    )
+    return next((offset for offset in starts if record_size(block[offset : offset + HEADER])), None)
 
 
-LINES = RecordFraming(_find_line_start, lambda block: block.rfind(b"\n") + 1)
-EVENTS = RecordFraming(_find_event_start, lambda block: tensorboard_events.find_record_bounds(block)[-1])
+LINES = _Framing(_find_line_start, lambda block: block.rfind(b"\n") + 1)
+EVENTS = _Framing(_find_event_start, lambda block: find_record_bounds(block)[-1])
 
 
 class FileTail:
     """The read position in a file that is being appended to."""
 
-    def __init__(self, framing: RecordFraming) -> None:
+    def __init__(self, framing: _Framing) -> None:
         self.framing = framing
         self.offset = 0  # the end of the last record that was read
         self._fingerprint = b""
@@ -91,10 +87,6 @@ def _plan_reads(start: int, end: int, allowance: int) -> list[tuple[int, int]]:
     return [(start, edge), *((start + edge + n * stride, sample) for n in range(SAMPLES)), (end - edge, edge)]
 
 
-_NUMPY_TYPES = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q", "b1": "?"}
-_ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
-
-
 class CsvParser:
     """Parses CSV block by block, and remembers the header."""
 
@@ -122,7 +114,7 @@ class CsvParser:
             return value
         if not parse_text.THOUSANDS_COMMAS.fullmatch(value):
             return parse_text.parse_cell(value.replace(",", ".")) if self.separator != "," else None
-        is_sure = self.separator == "," or "." in value or name_heuristics.counter_rank(name)
+        is_sure = self.separator == "," or "." in value or counter_rank(name)
         return float(value.replace(",", "")) if is_sure else None
 
     def _read_header(self, text: str) -> list[list[str]]:
@@ -142,23 +134,19 @@ def parse_json_lines(block: bytes) -> Iterator[Row]:
 
 
 def parse_events(block: bytes) -> Iterator[Row]:
-    bounds = tensorboard_events.find_record_bounds(block)
+    bounds = find_record_bounds(block)
     for start, end in zip(bounds, bounds[1:]):
-        event = block[start + tensorboard_events.HEADER : end - tensorboard_events.FOOTER]
-        step, scalars = tensorboard_events.parse_event(event)
-        metrics = (scalar for scalar in scalars if not name_heuristics.counter_rank(scalar.tag))
-        yield {
-            "step": step,
-            **{tag: struct.unpack_from(struct_format, event, offset)[0] for tag, offset, struct_format in metrics},
-        }
+        event = block[start + HEADER : end - FOOTER]
+        step, scalars = parse_event(event)
+        metrics = (scalar for scalar in scalars if not counter_rank(scalar.tag))
+        values = {tag: struct.unpack_from(struct_format, event, offset)[0] for tag, offset, struct_format in metrics}
+        yield {"step": step, **values}
 
 
 def parse_printed(name: str, pattern: str, block: bytes) -> Iterator[Row]:
     """Yield a row for each match of the user's pattern in printed output."""
-    text = _ANSI_STYLE.sub("", block.decode("utf-8", "replace").replace("\r\n", "\n"))
-    for match in re.finditer(pattern, text, re.M):
-        groups = {group: parse_text.parse_cell(cell.rstrip(",;:|")) for group, cell in match.groupdict("").items()}
-        yield {name if group == "value" else group: number for group, number in groups.items()}
+    for match in parse_text.find_printed(pattern, block):
+        yield {name if group == "value" else group: parse_text.parse_cell(cell) for group, cell in match.items()}
 
 
 def parse_json_document(data: bytes) -> Iterator[list[Row]]:
@@ -169,9 +157,8 @@ def parse_json_document(data: bytes) -> Iterator[list[Row]]:
         if isinstance(items, list):
             records = (parse_text.json_to_row(item) for item in items if isinstance(item, dict))
             yield [{f"{name}.{key}".lstrip("."): value for key, value in row.items()} for row in records]
-    yield from _columns_to_tables(
-        {name or "value": items for name, items in fields.items() if parse_text.is_number_list(items)}
-    )
+    columns = {name or "value": items for name, items in fields.items() if parse_text.is_number_list(items)}
+    yield from _columns_to_tables(columns)
 
 
 def parse_npz(data: bytes) -> Iterator[list[Row]]:
@@ -179,16 +166,11 @@ def parse_npz(data: bytes) -> Iterator[list[Row]]:
     import zipfile  # slow to import, and few runs need it
 
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        members = {
-            member.filename[: -len(".npy")]: member
-            for member in archive.infolist()
-            if member.file_size <= 4 * len(data)
-        }
-        if any(map(name_heuristics.counter_rank, members)):
+        small = (member for member in archive.infolist() if member.file_size <= 4 * len(data))
+        members = {member.filename[: -len(".npy")]: member for member in small}
+        if any(map(counter_rank, members)):
             means = {name: _read_row_means(archive.read(member)) for name, member in members.items()}
-            yield from _columns_to_tables(
-                {"return" if name == "results" else name: values for name, values in means.items()}
-            )
+            yield from _columns_to_tables({"return" if name == "results" else name: means[name] for name in means})
 
 
 def _read_row_means(array: bytes) -> list[float]:

@@ -1,4 +1,4 @@
-"""Build the progress report of an active run: two lines of JSON, a `Summary` and its `Details`."""
+"""Build the progress report of an active run: two lines of JSON, a `ProgressSummary` and its `ProgressDetails`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class ProgressReporter:
         self.last_growth_time = began  # when any of its curves last grew
         self.longest_wait = 0.0  # the longest wait so far for a curve to grow
         self.latest: LatestPoint | None = None
-        self._last_steps: dict[tuple[str, str], float] = {}  # the last step of each curve
+        self._last_steps: dict[tuple[str, str], float] = {}
         self._first_seen: dict[tuple[str, str], tuple[float, float]] = {}  # each curve's first step seen, and when
         self._rate = 0.0
         self._curves: list[ProgressCurve] = []
@@ -58,9 +58,8 @@ class ProgressReporter:
             "rate": self._rate,
             "broken": next((metric.column[:200] for metric in curves if _has_diverged(metric, metric is main)), ""),
         }
-        self._curves = [
-            _to_report_curve(metric, MAIN_POINTS if metric is main else OTHER_POINTS) for metric in curves[:MAX_CURVES]
-        ]
+        others = (_to_report_curve(metric, OTHER_POINTS) for metric in curves[1:MAX_CURVES])
+        self._curves = [_to_report_curve(main, MAIN_POINTS), *others]
 
     def encode(self, streams: tuple[str, str], secrets: Iterable[str]) -> bytes:
         """Encode the report. Curves are dropped, and then logs shortened, until it fits the size limit."""
@@ -71,9 +70,8 @@ class ProgressReporter:
             "longest": self.longest_wait,
             "latest": self.latest,
         }
-        log_tails = {
-            name: logs.read_tail(path, secrets)[-LOG_TAIL_LENGTH:] for name, path in zip(("out", "err"), streams)
-        }
+        out, err = (logs.read_tail(path, secrets)[-LOG_TAIL_LENGTH:] for path in streams)
+        log_tails = {"out": out, "err": err}
         details: ProgressDetails = {"curves": list(self._curves), "logs": log_tails}
         while True:
             text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in (summary, details)).encode()
@@ -95,7 +93,6 @@ def _has_diverged(metric: FileCurve, is_main: bool) -> bool:
 
 
 def _to_report_curve(metric: FileCurve, points: int) -> ProgressCurve:
-    """Return a curve as it appears in the report, with at most `points` points."""
     axis, steps, values = metric.curve
     kept = downsample(steps, points)
     return {

@@ -14,24 +14,28 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from .. import file_patterns, filesystem
 from ..metrics import name_heuristics, parse_text
 from ..metrics.file_formats import guess_format, matches_file_setting
-from ..metrics.name_heuristics import ROW
+from ..metrics.name_heuristics import ROW, counter_rank
 from . import read_new_rows
-from .read_new_rows import EVENTS, LINES, FileTail
+from .read_new_rows import EVENTS, LINES, FileTail, parse_json_document, parse_npz
 
 if TYPE_CHECKING:
     from ..spec import MetricSpec
     from .read_new_rows import Row
 
-    Reader = Callable[[bytes], Iterator[read_new_rows.Row]]
+    Reader = Callable[[bytes], Iterator[Row]]
 
 
 DOWNSAMPLED_POINTS = 100  # a curve is downsampled to this many points
 RECENT_POINTS = 100  # recent points that are also kept, so that the last evaluation has all its episodes
 MAX_METRICS = 200
 _MONITOR_STEP = "timesteps"
+BYTES_PER_POLL = 128 * 1024  # bytes that one poll reads from a growing file
+MAX_WHOLE_FILE = 2 * 1024**2  # size limit for formats that must be read whole
+MAX_FILES = 32  # the most recently written files are followed
+_SNIFF_BYTES = 8192
 
 
-class LoggedPoint(NamedTuple):
+class _LoggedPoint(NamedTuple):
     counters: dict[str, float]  # includes the row number
     value: float
 
@@ -51,16 +55,16 @@ def downsample(positions: Sequence[float], count: int) -> list[int]:
     return list(bins.values())
 
 
-class CurveCollector:
+class _CurveCollector:
     """Collects the points of each metric in one file. `step` is the step column that the user named, if any."""
 
     def __init__(self, step: str) -> None:
         self.step = step
-        self.points: dict[str, list[LoggedPoint]] = {}
+        self.points: dict[str, list[_LoggedPoint]] = {}
         self.counted_steps = {ROW: 0.0, _MONITOR_STEP: 0.0}  # steps that are counted here, since no column holds them
         self.has_skipped_rows = False  # whether rows were skipped, which makes the counted steps estimates
         self._per_byte = dict(self.counted_steps)
-        self._is_counter_cache: dict[str, bool] = {}  # whether each column is a counter
+        self._is_counter_cache: dict[str, bool] = {}
 
     def add(self, rows: Iterable[Row], size: int, skipped: int = 0) -> None:
         """Add rows that take `size` bytes of the file, and that follow `skipped` unread bytes."""
@@ -86,14 +90,12 @@ class CurveCollector:
             if name_heuristics.is_metric_name_column(column) and "value" in numbers:
                 numbers[word] = numbers.pop("value")
             elif len(name_heuristics.split_words(word)) <= 2 and name_heuristics.guess_role(word):
-                numbers = {
-                    name if self._is_counter(name) else f"{word}/{name}": number for name, number in numbers.items()
-                }
+                numbers = {name if self._is_counter(name) else f"{word}/{name}": numbers[name] for name in numbers}
         return numbers
 
     def _is_counter(self, name: str) -> bool:
         if name not in self._is_counter_cache:
-            self._is_counter_cache[name] = bool(name_heuristics.counter_rank(name)) or self._is_user_step(name)
+            self._is_counter_cache[name] = bool(counter_rank(name)) or self._is_user_step(name)
         return self._is_counter_cache[name]
 
     def _is_user_step(self, name: str) -> bool:
@@ -106,21 +108,17 @@ class CurveCollector:
                 counters[name] = number
             elif name in self.points or len(self.points) < MAX_METRICS:
                 points = self.points.setdefault(name, [])
-                points.append(LoggedPoint(counters, number))
+                points.append(_LoggedPoint(counters, number))
                 if len(points) > 4 * DOWNSAMPLED_POINTS + RECENT_POINTS:
                     kept = downsample([point.counters[ROW] for point in points[:-RECENT_POINTS]], DOWNSAMPLED_POINTS)
                     points[:-RECENT_POINTS] = map(points.__getitem__, kept)
 
     def build_curves(self) -> dict[str, SampledCurve]:
-        return {
-            name: self._build_curve(points) for name, points in self.points.items() if name != parse_text.INDEX_COLUMN
-        }
+        return {name: self._build_curve(self.points[name]) for name in self.points if name != parse_text.INDEX_COLUMN}
 
-    def _build_curve(self, points: list[LoggedPoint]) -> SampledCurve:
+    def _build_curve(self, points: list[_LoggedPoint]) -> SampledCurve:
         names = points[len(points) // 2].counters
-        ranked = sorted(
-            names, key=lambda name: (not self._is_user_step(name), name_heuristics.counter_rank(name) or (99,))
-        )
+        ranked = sorted(names, key=lambda name: (not self._is_user_step(name), counter_rank(name) or (99,)))
         with_counter = {}
         for name in ranked:
             usable = [point for point in points if math.isfinite(point.counters.get(name, math.nan))]
@@ -146,12 +144,6 @@ def _choose_axis(counters: dict[str, list[float]]) -> str:
     rising = [name for name in moving if not falls[name]]
     restarting = [name for name in moving if 3 * falls[name] <= len(moves[name])]
     return (rising or restarting or ([ROW] if moving else list(counters)))[0]
-
-
-BYTES_PER_POLL = 128 * 1024  # bytes that one poll reads from a growing file
-MAX_WHOLE_FILE = 2 * 1024**2  # size limit for formats that must be read whole
-MAX_FILES = 32  # the most recently written files are followed
-_SNIFF_BYTES = 8192
 
 
 class FileCurve(NamedTuple):
@@ -182,7 +174,7 @@ class _WatchedFile:
         self._reset()
 
     def _reset(self) -> None:
-        self.collector = CurveCollector(self.metric["step"])
+        self.collector = _CurveCollector(self.metric["step"])
         self.tail = FileTail(EVENTS if self.file_format == "tensorboard" else LINES)
         self.reader: Reader | None = None
 
@@ -202,11 +194,9 @@ class _WatchedFile:
             elif self.file_format in ("json", "npz") and 0 < status.st_size <= MAX_WHOLE_FILE:
                 file.seek(0)
                 self._reset()
-                parse_whole = (
-                    read_new_rows.parse_json_document if self.file_format == "json" else read_new_rows.parse_npz
-                )
+                parse_whole = parse_json_document if self.file_format == "json" else parse_npz
                 for table in parse_whole(file.read()):
-                    self.collector.counted_steps[name_heuristics.ROW] = 0
+                    self.collector.counted_steps[ROW] = 0
                     self.collector.add(table, status.st_size)
         self.curves = self.collector.build_curves()
 
@@ -218,16 +208,15 @@ class _WatchedFile:
             return read_new_rows.parse_events
         file.seek(0)
         start = file.read(_SNIFF_BYTES)
-        if self.file_format == "jsonl" or (
-            self.file_format in ("json", "text") and b"}\n{" in start.replace(b"\r", b"")
-        ):
+        has_json_lines = b"}\n{" in start.replace(b"\r", b"")
+        if self.file_format == "jsonl" or (self.file_format in ("json", "text") and has_json_lines):
             return read_new_rows.parse_json_lines
         text = start[: LINES.find_end(start)].decode("utf-8-sig", "replace")
-        if self.file_format == "csv" and (
-            len(start) == _SNIFF_BYTES or any(map(parse_text.has_number, parse_text.split_csv(text)))
-        ):
-            return read_new_rows.CsvParser()
-        return read_new_rows.CsvParser() if self.file_format == "text" and parse_text.looks_like_table(text) else None
+        if self.file_format == "csv":
+            is_table = len(start) == _SNIFF_BYTES or any(map(parse_text.has_number, parse_text.split_csv(text)))
+        else:
+            is_table = self.file_format == "text" and parse_text.looks_like_table(text)
+        return read_new_rows.CsvParser() if is_table else None
 
 
 class MetricWatcher:
@@ -255,7 +244,7 @@ class MetricWatcher:
                 file.poll(path, status)
             roles = name_heuristics.guess_roles(file.curves, name)
             for column, curve in file.curves.items():
-                is_counted = curve.axis == name_heuristics.ROW or column.startswith("monitor/")
+                is_counted = curve.axis == ROW or column.startswith("monitor/")
                 metric = FileCurve(name, column, curve, is_counted and file.collector.has_skipped_rows)
                 ranked.append((self._rank(metric, roles[column]), metric))
         return _merge_monitors([metric for _, metric in sorted(ranked, key=lambda pair: pair[0])])
@@ -263,9 +252,7 @@ class MetricWatcher:
     def _rank(self, metric: FileCurve, role: str) -> tuple[Any, ...]:
         file, column, curve, _ = metric
         name, is_printed = self.metric["name"], file in ("stdout", "stderr")
-        is_named = bool(name) and (
-            name_heuristics.name_matches(column, name) or name_heuristics.name_matches(name, column)
-        )
+        is_named = bool(name) and name_heuristics.either_matches(column, name)
         rank = name_heuristics.rank_metric(column, file, column, role, curve.axis, len(curve.steps) == 1)
         is_option = rank.is_single and rank.has_no_steps  # such as a loss weight in a file of options
         return not is_named, not (is_printed or matches_file_setting(file, self.metric["file"])), is_option, rank
@@ -279,8 +266,8 @@ class MetricWatcher:
         roots = (results, base.partition("/")[0], "home")
         for path in dict.fromkeys(path for root in roots for path in _walk_files(root)):
             name = filesystem.relative_name(path, (results, base, *filesystem.WORK_DIR_AND_PARENTS, "home"))
-            stated = matches_file_setting(name, self.metric["file"])
-            file_format = "printed" if stated and self.metric["pattern"] else guess_format(name, stated)
+            is_named = matches_file_setting(name, self.metric["file"])
+            file_format = "printed" if is_named and self.metric["pattern"] else guess_format(name, is_named)
             if file_format:
                 with suppress(OSError):
                     status = os.stat(path)

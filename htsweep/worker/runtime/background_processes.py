@@ -43,9 +43,7 @@ class BackgroundWork:
 
     def __init__(self, context: AttemptContext, tree: ProcessTree, jobs_started: Callable[[], list[bool]]) -> None:
         self.context, self.tree, self.jobs_started = context, tree, jobs_started
-        self.exited_at = self.sampled_at = self.active_at = (
-            0.0  # times: the command's exit, the last sample, the last activity
-        )
+        self.exited_at = self.sampled_at = self.active_at = 0.0  # the command's exit, the last sample and activity
         self.ticks: dict[int, int] = {}  # the CPU time of each process that is not a shell
         self.io_counters: dict[int, bytes] = {}
         self.files: FileStamps = {}  # what the run had written when the command exited
@@ -101,17 +99,15 @@ class BackgroundWork:
         if now - self.active_at <= self._idle_limit(now - self.active_at):
             return False
         if self.is_main and now - self.active_at > STUCK_AFTER:
-            raise AttemptInterrupted(
-                "crash", f"its work in the background did nothing for {STUCK_AFTER} seconds: {names}"
-            )
+            problem = f"its work in the background did nothing for {STUCK_AFTER} seconds: {names}"
+            raise AttemptInterrupted("crash", problem)
         self.context.outbox.write_message(f"stopping idle background processes: {names}")
         return True
 
     def _note_activity(self, now: float, working: Processes) -> None:
         seconds, has_traffic = self._sample(working)
-        is_busy = seconds >= BUSY_CPU_SHARE * (now - self.sampled_at) or any(
-            working[pid][STATE] == b"D" for pid in self.ticks
-        )
+        waits_for_disk = any(working[pid][STATE] == b"D" for pid in self.ticks)
+        is_busy = seconds >= BUSY_CPU_SHARE * (now - self.sampled_at) or waits_for_disk
         outweighs_the_command = _ticks_to_seconds(sum(self.ticks.values())) > 2 * self.tree.cpu_seconds
         is_early = self.sampled_at == self.exited_at if self.are_shell_jobs else now < self.exited_at + MAX_MONITOR_WAIT
         if not self.is_main and is_early and outweighs_the_command and has_traffic:
@@ -146,9 +142,8 @@ class BackgroundWork:
         for status, cpu_seconds, exited in self.tree.processes.orphans.values():
             was_killed, waited = status < 0 or status > 128, exited - self.exited_at
             is_main = self.is_main or (self.are_shell_jobs and cpu_seconds > 2 * self.tree.cpu_seconds)
-            matters = (self.are_shell_jobs and waited > HELPER_EXIT_TIME) or (
-                is_main and not (was_killed and waited < SAMPLE_INTERVAL)
-            )
+            is_late_job = self.are_shell_jobs and waited > HELPER_EXIT_TIME
+            matters = is_late_job or (is_main and not (was_killed and waited < SAMPLE_INTERVAL))
             if matters and status not in (0, -signal.SIGPIPE, 128 + signal.SIGPIPE):
                 return status, ", in the background"
         return None

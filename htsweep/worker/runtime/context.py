@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -37,7 +38,7 @@ class LaunchOptions(NamedTuple):
     def with_values(self, values: Mapping[str, object]) -> LaunchOptions:
         """Return a copy that has these values as placeholders and as HTSWEEP_ variables."""
         placeholders = {f"{{{name}}}": str(value) for name, value in values.items()}
-        variables = {_variable_name(name): value for name, value in values.items()}
+        variables = {"HTSWEEP_" + re.sub("[.-]", "_", name.upper()): value for name, value in values.items()}
         return self.with_variables(variables)._replace(placeholders={**self.placeholders, **placeholders})
 
     def with_variables(self, variables: Mapping[str, object]) -> LaunchOptions:
@@ -67,10 +68,6 @@ class LaunchOptions(NamedTuple):
         return list(argv)
 
 
-def _variable_name(name: str) -> str:
-    return "HTSWEEP_" + name.upper().replace(".", "_").replace("-", "_")
-
-
 class Worker:
     """The state of the worker process, which lasts from one run to the next."""
 
@@ -84,9 +81,7 @@ class Worker:
         self.deadline = time.monotonic() + (header["job_timeout"] or float("inf"))
         self.job_args = sys.argv[1:3]  # the job file, and the job's index
         self.channel = report_channel.ReportChannel(header, 0)  # replaced for each job
-        self.has_made_progress = os.path.exists(
-            RESUME_FILE
-        )  # whether a checkpoint or a whole run was completed on this machine
+        self.has_made_progress = os.path.exists(RESUME_FILE)  # a checkpoint or a whole run was completed here
         self._cancellations: tuple[int, dict[str, set[int]]] = (0, {})
 
     @property
@@ -129,15 +124,9 @@ class AttemptContext:
         return sum(tree.current_memory() for tree in self._trees if tree.status is None)
 
     def start(self, argv: Sequence[str], launch: LaunchOptions, logs: tuple[str, str]) -> ProcessTree:
+        command = launch.fill_placeholders(argv)
         try:
-            tree = ProcessTree(
-                self.worker.processes,
-                launch.fill_placeholders(argv),
-                launch.variables(),
-                launch.cwd,
-                logs,
-                launch.preexec,
-            )
+            tree = ProcessTree(self.worker.processes, command, launch.variables(), launch.cwd, logs, launch.preexec)
         except OSError as error:
             hint = _START_HINTS.get(error.errno or 0, "")
             raise AttemptInterrupted("setup", f"cannot start {argv[0]}: {error.strerror}{hint}") from None

@@ -12,6 +12,7 @@ from . import report_channel
 
 OWN_CGROUPS, CGROUPS = "/proc/self/cgroup", "/sys/fs/cgroup"
 _MEMORY_EVENTS = {"memory": "memory.oom_control", "": "memory.events"}  # by controller: cgroups version 1, and 2
+LOOPBACK = "127.0.0.1"
 
 
 def _read_machine_ad(name: str) -> str:
@@ -49,10 +50,8 @@ def gpu_model() -> str:
 
 def pool_platform() -> dict[str, str]:
     """Return the pool's names for this machine's architecture and system. Outside a pool the system is empty."""
-    return {
-        "pool_arch": _read_machine_ad("Arch") or os.uname().machine,
-        "pool_system": _read_machine_ad("OpSysMajorVer"),
-    }
+    arch = _read_machine_ad("Arch") or os.uname().machine
+    return {"pool_arch": arch, "pool_system": _read_machine_ad("OpSysMajorVer")}
 
 
 def node_rank() -> int:
@@ -97,9 +96,6 @@ def expose_logs(logs: tuple[str, str]) -> Iterator[None]:
     finally:
         for name, _ in names:
             os.replace(name + ".own", name)
-
-
-LOOPBACK = "127.0.0.1"
 
 
 def bind_address(host: str) -> str:

@@ -155,7 +155,7 @@ def _list_processes() -> dict[int, list[bytes]]:
     """Return the fields of every running process in /proc. Without /proc, return nothing."""
     pids = filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())
     rows = ((int(pid), _read_stat(pid)) for pid in pids)
-    return {pid: fields for pid, fields in rows if fields and fields[0] != b"Z"}
+    return {pid: fields for pid, fields in rows if fields and fields[STATE] != b"Z"}
 
 
 def _process_groups(members: dict[int, list[bytes]]) -> set[int]:

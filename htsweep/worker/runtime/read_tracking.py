@@ -139,17 +139,13 @@ def build_record(
     names = {path[prefix_length:] for path in (*files, *_links_to(paths, initial_stamps))}
     if len(names) > MAX_RECORDED_FILES:
         names = {"".join(name.partition("/")[:2]) for name in names}
-    return {
-        "files": sorted(names),
-        "listed": sorted((folder[prefix_length:], extension) for folder, extension in kinds),
-    }
+    folders = sorted((folder[prefix_length:], extension) for folder, extension in kinds)
+    return {"files": sorted(names), "listed": folders}
 
 
-def _links_to(paths: Collection[str], initial_stamps: filesystem.FileStamps) -> list[str]:
+def _links_to(paths: Collection[str], stamps: filesystem.FileStamps) -> list[str]:
     """Return the links through which these paths could have been reached."""
-    links = [
-        path for path, stamp in initial_stamps.items() if isinstance(stamp[1], str) and path.startswith(WORK_DIR + "/")
-    ]
+    links = [path for path, stamp in stamps.items() if isinstance(stamp[1], str) and path.startswith(WORK_DIR + "/")]
     reached = {*paths, *filesystem.parent_folders(dict(zip(paths, paths)))} if links else ()
     return [link for link in links if filesystem.resolve_path(link) in reached]
 

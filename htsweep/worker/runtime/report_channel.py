@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 CHIRP_TIMEOUT = 10  # seconds
 CHIRP_BLOCK_BYTES = 1024**2
+# In bytes. Chirp bypasses the access point's transfer queue, which HTCondor allows for transfers up to this size.
+MAX_CHIRP_BYTES = 100 * 1024**2
 
 
 class ChirpRefused(OSError):
@@ -80,17 +82,13 @@ def connect_chirp() -> Iterator[ChirpClient]:
             yield client
 
 
-# In bytes. Chirp bypasses the access point's transfer queue, which HTCondor allows for transfers up to this size.
-MAX_CHIRP_BYTES = 100 * 1024**2
-
-
 class ReportSchedule:
     """The times of a job's next poll and progress report. All runs share it, so short runs report no more often."""
 
     def __init__(self) -> None:
         self.began = time.monotonic()
         self.next_poll = self.next_report = self.began + 1
-        self.cpu_seconds = 0.0  # CPU seconds spent on polling
+        self.cpu_seconds = 0.0  # spent on polling
         self.has_reported_point = False
 
     def next_deadline(self, longest: float) -> float:
@@ -120,9 +118,7 @@ class ReportChannel:
     def __init__(self, header: JobHeader, job: int) -> None:
         self.batch, self.schedule = header["batch"], ReportSchedule()
         self.checkpoint = "checkpoint.tar.gz"  # the scheduler copies this file from the sandbox
-        self.stop_checkpoint = (
-            f"{OUTBOX}/{checkpoint_name(self.batch, job)}"  # a checkpoint taken when the job is stopped
-        )
+        self.stop_checkpoint = f"{OUTBOX}/{checkpoint_name(self.batch, job)}"  # taken when the job is stopped
         self.report_file, self.statuses_file = progress_report_name(self.batch, job), job_statuses_name(self.batch, job)
         self.unsaved_seconds = 0.0  # seconds of work in finished runs that could not be returned
         self._last_return = time.monotonic()

@@ -92,7 +92,6 @@ class Sandbox:
                 self.secrets = json.load(stream)
 
     def staged_files(self, *roles: str) -> list[str]:
-        """Return the names of the staged files that have one of these roles."""
         return [name for role, name in self.header["files"] if role in roles]
 
     def _writable_roots(self) -> list[str]:
@@ -189,12 +188,9 @@ class Sandbox:
     def save_checkpoint(self, state: dict[str, Any], checkpoint: str) -> None:
         """Write the checkpoint: the job's state first, then every file that differs from the snapshot."""
         now = self.scan()
-        gone = [
-            path
-            for path, stamp in self.initial_stamps.items()
-            if path not in now or _file_type(now[path]) != _file_type(stamp)
-        ]
-        saved = {"state": state, "pristine": self.initial_stamps, "snapshot": sorted(self.reads.snapshot), "gone": gone}
+        initial = self.initial_stamps
+        gone = [path for path in initial if path not in now or _file_type(now[path]) != _file_type(initial[path])]
+        saved = {"state": state, "pristine": initial, "snapshot": sorted(self.reads.snapshot), "gone": gone}
         with open(RESUME_FILE, "w") as stream:
             json.dump({**saved, "time": time.time()}, stream)
         readable = [path for path in self.changed_files(now) if os.path.islink(path) or os.access(path, os.R_OK)]
@@ -211,9 +207,8 @@ class Sandbox:
             self._is_prepared = True
             self._scan_and_watch(saved["snapshot"])
             return saved["state"]
-        complete = [
-            (saved, path) for saved, path in zip(map(_read_checkpoint_state, checkpoints), checkpoints) if saved
-        ]
+        states = zip(map(_read_checkpoint_state, checkpoints), checkpoints)
+        complete = [(saved, path) for saved, path in states if saved]
         if not complete:
             return None
         saved, checkpoint = max(complete, key=lambda pair: pair[0]["time"])
@@ -226,7 +221,6 @@ class Sandbox:
         return saved["state"]
 
     def variables(self, run: RunSpec) -> dict[str, str]:
-        """Return the environment variables for a run's programs."""
         env = {**os.environ, **self.secrets, **self.header["env"]}
         # Some pools set HOME to the sandbox itself, where a run's files would mix with the pool's and the worker's.
         if not os.access(env.get("HOME", ""), os.W_OK) or os.path.realpath(env["HOME"]) == self.root:

@@ -196,11 +196,8 @@ def install_traps(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[
         is_dash = os.path.realpath(shutil.which(shell) or "").endswith("dash")  # whose echo reads escapes
         options = ["-O", "expand_aliases", *["-O", "xpg_echo"] * is_dash]
         argv = [*argv[:start], "bash", *options, *script, *argv[start + 1 :]]
-    for name, content in (
-        (TRAPS_FILE, _PREAMBLE + _TRAPS),
-        (SCRIPT_TEXT_FILE, text.replace("\0", "")),
-        (REPORT_FILE, ""),
-    ):
+    files = {TRAPS_FILE: _PREAMBLE + _TRAPS, SCRIPT_TEXT_FILE: text.replace("\0", ""), REPORT_FILE: ""}
+    for name, content in files.items():
         with open(name, "wb") as stream:
             stream.write(content.encode(errors="replace"))
     return argv, {
@@ -213,9 +210,9 @@ def install_traps(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[
 
 def _is_wrapped_program(argument: str, cwd: str) -> bool:
     """Return whether an argument of a wrapper such as `env` is the shell or interpreter that it starts."""
-    return "=" not in argument and bool(
-        _find_shell(argument, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{argument} ")
-    )
+    if "=" in argument:
+        return False
+    return bool(_find_shell(argument, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{argument} "))
 
 
 def _read(path: str, size: int) -> str:
@@ -266,9 +263,8 @@ def jobs_started(variables: dict[str, str]) -> list[bool]:
 
 
 def _is_a_program(command: str) -> bool:
-    return bool(re.search(_PROGRAM, command)) and not (
-        re.search(_PYTHON_UTILITY, command) or re.match(_UTILITY, command)
-    )
+    is_utility = re.search(_PYTHON_UTILITY, command) or re.match(_UTILITY, command)
+    return bool(re.search(_PROGRAM, command)) and not is_utility
 
 
 def _is_an_ignored_crash(command: str, status: int, subshell_status: int | None) -> bool:
@@ -292,9 +288,7 @@ def _handles_pipe(last_command: str) -> bool:
 def _without_monitors(reports: list[TrapReport]) -> list[TrapReport]:
     """Drop the failures of subshells that may be monitors: they still run, or the script may have killed them."""
     kills = any(kind == "kill" for _, kind, _, _ in reports)
-    return [
-        report for report in reports if report[1] != "substep" or not (kills or os.path.exists(f"/proc/{report[0]}"))
-    ]
+    return [item for item in reports if item[1] != "substep" or not (kills or os.path.exists(f"/proc/{item[0]}"))]
 
 
 def find_failure(variables: dict[str, str]) -> tuple[int, str] | None:

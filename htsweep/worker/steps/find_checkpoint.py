@@ -25,9 +25,7 @@ class FindCheckpointStep(Step):
     def before(self, launch: LaunchOptions) -> LaunchOptions:
         patterns, unpacked = self.spec["patterns"], self.context.sandbox.initial_stamps
         present = walk(f"{self.spec['input']}/results", "")
-        input_files = {
-            path: name for path, name in present if path in unpacked
-        }  # without the files that this run has added
+        input_files = {path: name for path, name in present if path in unpacked}  # not the files that this run added
         elsewhere = read_note(locate_input(self.context.run["inputs"][self.spec["input"]])).get("places", {})
         in_results = [name for path, name in input_files.items() if name not in elsewhere and os.path.isfile(path)]
         checkpoint = checkpoints.find_newest_on_disk(input_files, checkpoints.narrow_patterns(in_results, patterns))

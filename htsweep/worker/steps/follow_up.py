@@ -34,22 +34,17 @@ class FollowUpStep(Step):
 
     def _run(self, name: str, argv: list[str], launch: LaunchOptions) -> StepRecord:
         changes = ChangedFiles(self.context.sandbox, launch.cwd)
-        patterns = checkpoints.narrow_patterns(changes.results.values(), self.spec["patterns"])
+        results, patterns = changes.results.values(), self.spec["patterns"]
         files = {**changes.results, **changes.split_others()[0]}
-        checkpoint = checkpoints.find_newest_on_disk(files, patterns) or ""
-        candidates = checkpoints.ambiguous_candidates(
-            checkpoint, files.values(), changes.results.values(), self.spec["patterns"]
-        )
+        checkpoint = checkpoints.find_newest_on_disk(files, checkpoints.narrow_patterns(results, patterns)) or ""
+        candidates = checkpoints.ambiguous_candidates(checkpoint, files.values(), results, patterns)
         if checkpoints.uses_checkpoint(argv) and (candidates or not checkpoint):
-            return _skipped_record(
-                name, "; ".join(checkpoints.ambiguity_message(candidates)) if candidates else "no checkpoint was found"
-            )
+            reason = "; ".join(checkpoints.ambiguity_message(candidates)) if candidates else "no checkpoint was found"
+            return _skipped_record(name, reason)
+        launch = launch.with_values({"checkpoint": "" if candidates else checkpoint})
         began, log = time.monotonic(), self.context.outbox.log_path(f"{name}.log")
         try:
-            tree = self.context.start(
-                argv, launch.with_values({"checkpoint": "" if candidates else checkpoint}), (log, log)
-            )
-            status = self.context.wait(tree)
+            status = self.context.wait(self.context.start(argv, launch, (log, log)))
             reason = f"exit code {status}" if status else ""
         except AttemptInterrupted as interruption:
             reason = interruption.ending.detail

@@ -64,9 +64,8 @@ class _NodeStep(Step):
     def _add_node_variables(self, launch: LaunchOptions, port: int) -> LaunchOptions:
         size, rank, host = self.spec["count"], self.context.worker.rank, _master_host()
         launch = launch.with_values({"nodes": size, "node_rank": rank, "master_addr": host, "master_port": port})
-        return launch.with_variables(
-            {"MASTER_ADDR": host, "MASTER_PORT": port, "NODE_RANK": rank, "RANK": rank, "WORLD_SIZE": size}
-        )
+        for_torch = {"MASTER_ADDR": host, "MASTER_PORT": port, "NODE_RANK": rank, "RANK": rank, "WORLD_SIZE": size}
+        return launch.with_variables(for_torch)
 
 
 class LeadNodeStep(_NodeStep):

@@ -15,6 +15,7 @@ from .. import RUN_ROOT, WORK_DIR, filesystem
 from ..metrics.file_formats import guess_format
 from ..metrics.parse_text import EDGE_BYTES, truncated_row_length
 from ..outputs import checkpoints, metric_segments
+from ..outputs.checkpoints import is_part_of
 from ..outputs.select_files import ChangedFiles
 from ..runtime.attempt_state import BadMachineError
 from ..runtime.context import AttemptContext, LaunchOptions
@@ -84,11 +85,10 @@ class ResumeStep(Step):
         if not name or name in (metric_segments.CONTINUATIONS_FILE, metric_segments.RESUMED_FILE):
             return None
         roots = (RUN_ROOT, "home", filesystem.SEGMENTS_DIR, *self.context.sandbox.inputs)
-        candidates = (path for path in (earlier, f"{WORK_DIR}/results/{name}") if "/" in path)
-        return next(
-            (path for path in candidates if filesystem.resolve_path(os.path.dirname(path)).partition("/")[0] in roots),
-            None,
-        )
+        for path in (earlier, f"{WORK_DIR}/results/{name}"):
+            if "/" in path and filesystem.resolve_path(os.path.dirname(path)).partition("/")[0] in roots:
+                return path
+        return None
 
     def _select_checkpoint(self, launch: LaunchOptions) -> str | None:
         """Return the newest complete checkpoint. Delete newer truncated ones, which the program might load."""
@@ -103,13 +103,10 @@ class ResumeStep(Step):
             if not checkpoints.is_truncated(newest):
                 break
             truncated.append(newest)
-            names = {
-                path: name for path, name in names.items() if not checkpoints.is_part_of(os.path.abspath(path), newest)
-            }
+            names = {path: name for path, name in names.items() if not is_part_of(os.path.abspath(path), newest)}
         for path in truncated:
-            self.context.outbox.write_message(
-                f"{os.path.relpath(path, launch.cwd)} is incomplete; using an earlier checkpoint"
-            )
+            name = os.path.relpath(path, launch.cwd)
+            self.context.outbox.write_message(f"{name} is incomplete; using an earlier checkpoint")
             filesystem.remove(path)
         return newest
 
@@ -118,9 +115,8 @@ class ResumeStep(Step):
         if not checkpoints.uses_checkpoint(arguments):
             return tuple(arguments)
         if not checkpoint:
-            self.context.outbox.write_message(
-                f"there is no {' or '.join(self.spec['patterns'])}, so resume_args are not used"
-            )
+            patterns = " or ".join(self.spec["patterns"])
+            self.context.outbox.write_message(f"there is no {patterns}, so resume_args are not used")
             return ()
         return tuple(argument.replace("{checkpoint}", checkpoint) for argument in arguments)
 

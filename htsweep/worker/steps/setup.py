@@ -32,17 +32,14 @@ class SetupStep(Step):
 
     def before(self, launch: LaunchOptions) -> LaunchOptions:
         context = self.context
-        script, dump, failed = (
-            os.path.join(context.sandbox.root, f"setup.{suffix}") for suffix in ("sh", "json", "failed")
-        )
+        script, dump, failed = (f"{context.sandbox.root}/setup.{suffix}" for suffix in ("sh", "json", "failed"))
         for path in (dump, failed):
             open(path, "w").close()
         note_command = shlex.quote(f'printf %s "$BASH_COMMAND" > {shlex.quote(failed)}')
         dump_command = " ".join(map(shlex.quote, [sys.executable, "-E", "-S", "-c", _DUMP_STATE, dump]))
+        lines = ["set -eo pipefail", f"trap {note_command} DEBUG", *self.lines, "set +x", dump_command]
         with open(script, "w", encoding="utf-8") as stream:
-            stream.write(
-                "\n".join(["set -eo pipefail", f"trap {note_command} DEBUG", *self.lines, "set +x", dump_command, ""])
-            )
+            stream.write("\n".join(lines) + "\n")
         status = context.wait(context.start(["bash", os.path.relpath(script, launch.cwd)], launch, context.outbox.logs))
         if status or not os.path.getsize(dump):
             with open(failed, encoding="utf-8", errors="replace") as stream:
