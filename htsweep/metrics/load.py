@@ -119,7 +119,6 @@ def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]
 
 
 def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> RunMetrics:
-    """Load a run's metrics from the curves in its progress report."""
     run = _RunLoader(wanted)
     by_file: dict[str, dict[str, Series]] = {}
     for curve in curves:
@@ -194,6 +193,7 @@ class _RunLoader:
         self.wanted = wanted
         self.logs: list[MetricLog] = []
         self.monitors: dict[str, RawTable] = {}
+        # The worker's lists of the files that continue each other.
         self.segment_lists: dict[str, list[list[str]]] = {CONTINUATIONS_FILE: [], RESUMED_FILE: []}
         self.printed: set[str] = set()  # the files in which the user's pattern matched
         self.skipped: list[str] = []

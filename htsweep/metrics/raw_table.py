@@ -68,7 +68,7 @@ class RawTable:
     prefix: str = ""  # for the names of its metrics
     own_step: tuple[str, Array] | None = None  # name and values of the step, if the format defines one
     episodes: MonitorEpisodes | None = None  # set if each row is an episode
-    moments: Array | None = None  # for each row, how often the file's main counter changed before it
+    step_changes: Array | None = None  # for each row, how often the file's main counter changed before it
     errors: list[str] = field(default_factory=list)  # the parts of the file that could not be read
 
     def __post_init__(self) -> None:
@@ -78,8 +78,8 @@ class RawTable:
     def select_rows(self, rows: Array) -> RawTable:
         numbers = {name: column.select_rows(rows) for name, column in self.numbers.items()}
         texts = {name: column[rows] for name, column in self.texts.items()}
-        moments = None if self.moments is None else self.moments[rows]
-        return replace(self, length=len(rows), numbers=numbers, texts=texts, moments=moments)
+        step_changes = None if self.step_changes is None else self.step_changes[rows]
+        return replace(self, length=len(rows), numbers=numbers, texts=texts, step_changes=step_changes)
 
     def split(self, labels: Array) -> Iterator[tuple[str, RawTable]]:
         """Yield each label with the table of its rows. `labels` has one label per row."""

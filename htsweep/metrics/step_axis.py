@@ -19,7 +19,7 @@ _LOGGED_TWICE_NOTE = "a step was logged twice, as after a restart or a last eval
 def build_series(
     values: Array, counters: Counters, proposed: Iterable[str], named_by_user: bool, evaluation: bool
 ) -> Series | None:
-    """Return a curve over the first proposed counter that is a valid axis. The user's is checked less."""
+    """Return a curve over the first proposed counter that is a valid axis. The checks are looser if `named_by_user`."""
     for name in filter(counters.__contains__, proposed):
         others = {other: steps for other, steps in counters.items() if other != name}
         steps = _accumulate_over_epochs(counters[name], others)
@@ -64,7 +64,6 @@ def _accumulate_over_epochs(steps: Array, others: Counters) -> Array:
 
 
 def _is_axis(steps: Array, others: Counters, evaluation: bool) -> bool:
-    """Return whether a counter is the step axis, given the other counters of the same rows."""
     if _rises(steps):
         return True
     another_rises = any(map(_rises, others.values()))

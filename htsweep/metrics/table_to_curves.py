@@ -70,7 +70,7 @@ def _find_example_columns(table: RawTable) -> str:
 def extract_curves(table: RawTable, path: str, step: str = "") -> dict[str, Series]:
     """Return a curve for each metric. The column `step` is the axis if the table has it and it is a valid one."""
     curves: dict[str, Series] = {}
-    for part in _split_table(replace(table, moments=_count_step_changes(table))):
+    for part in _split_table(replace(table, step_changes=_count_step_changes(table))):
         role = guess_role(f"{path.rpartition('/')[2]}/{part.prefix}")
         curves |= {part.prefix + name: series for name, series in _CurveBuilder(part, role, step).build()}
     return curves
@@ -78,11 +78,11 @@ def extract_curves(table: RawTable, path: str, step: str = "") -> dict[str, Seri
 
 def _find_counters(table: RawTable) -> list[str]:
     """Return the columns whose name and numbers could be a step's, the most likely first."""
-    ranks, is_listing = {}, _has_row_per_item(table)
+    ranks, has_row_per_item = {}, _has_row_per_item(table)
     for name, column in table.numbers.items():
         if rank := counter_rank(name):
             numbers = column.values[np.isfinite(column.values)]
-            if is_listing and (name_heuristics.is_amount(name) or not step_axis.could_be_steps(numbers)):
+            if has_row_per_item and (name_heuristics.is_amount(name) or not step_axis.could_be_steps(numbers)):
                 continue  # such as the number of epochs that each fold took
             if not name_heuristics.counts_steps(name) or not (numbers % 1).any() or step_axis.is_on_grid(numbers):
                 ranks[name] = rank
@@ -176,10 +176,12 @@ class _CurveBuilder:
 
     def build(self) -> Iterator[tuple[str, Series]]:
         """Yield each metric's name and curve. A counter is a metric too, unless it was used as an axis."""
-        gaps = MissingValues(self.table, np.arange(self.table.length) if self.main_steps is None else self.main_steps)
+        missing = MissingValues(
+            self.table, np.arange(self.table.length) if self.main_steps is None else self.main_steps
+        )
         used_as_axis = {self.user_step, *self.paired_counters.values()}
         for name in [*(name for name in self.table.numbers if name not in self.counter_names), *self.counter_names]:
-            column = gaps.clean(self.table.numbers[name])
+            column = missing.clean(self.table.numbers[name])
             if name not in used_as_axis and len(column.rows):
                 curves = dict(self._split_by_label(name, column.rows, column.values))
                 if self.stepless:
@@ -188,15 +190,15 @@ class _CurveBuilder:
                     used_as_axis.add(series.axis)
                     yield prefix + name, series.with_notes(*column.notes)
 
-    def _summarize(self, listing: _SteplessTable, name: str, rows: Array, values: Array) -> dict[str, Series]:
+    def _summarize(self, stepless: _SteplessTable, name: str, rows: Array, values: Array) -> dict[str, Series]:
         """Return the table's summary row, or else the mean of its examples, or nothing if it has neither."""
-        if (totals := listing.total_rows[rows]).any():
+        if (totals := stepless.total_rows[rows]).any():
             curves = self._split_by_label(name, rows[totals], values[totals])  # each fold may have one
-            note = f"the row {listing.total!r} is used as the total; --step row reads all rows"
+            note = f"the row {stepless.total!r} is used as the total; --step row reads all rows"
             return {label: series_over_rows(total.values).with_notes(note, *total.notes) for label, total in curves}
-        if not listing.examples or len(values) < 2:
+        if not stepless.examples or len(values) < 2:
             return {}
-        note = f"the rows look like examples ({listing.examples}) and are averaged; --step row keeps them apart"
+        note = f"the rows look like examples ({stepless.examples}) and are averaged; --step row keeps them apart"
         return {"": series_over_rows(values.mean(keepdims=True)).with_notes(note)}
 
     def _split_by_label(self, name: str, rows: Array, values: Array) -> Iterator[tuple[str, Series]]:
@@ -254,9 +256,9 @@ class _CurveBuilder:
 
     def _stands_still(self, steps: Array, rows: Array) -> bool:
         """Return whether most of these rows repeat a step although training continued between them."""
-        if self.table.moments is None:
+        if self.table.step_changes is None:
             return False
-        repeats = (np.diff(steps) == 0) & (np.diff(self.table.moments[rows]) > 0)
+        repeats = (np.diff(steps) == 0) & (np.diff(self.table.step_changes[rows]) > 0)
         return bool(repeats.any() and 2 * np.count_nonzero(repeats) >= len(repeats))
 
     def _series_over_rows(self, rows: Array, values: Array) -> Series:

@@ -36,7 +36,6 @@ class RunAttempt:
         self.launch = launch.with_values(run["values"])
 
     def prepare(self, for_shell: bool = False) -> None:
-        """Run the steps that come before the command."""
         for step in self.steps:
             if step.runs_in_shell or not for_shell:
                 self.launch = step.before(self.launch)
@@ -161,7 +160,7 @@ class RunAttempt:
 
 
 def _create_step(context: AttemptContext, spec: StepSpec) -> Step:
-    """Create the step for a spec. A job imports only the steps that it uses."""
+    """Create the step for a spec. The imports are here so that a job loads only the steps that it uses."""
     if spec["kind"] == "unpack":
         from .steps.unpack_inputs import UnpackStep
 

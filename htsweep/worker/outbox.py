@@ -87,10 +87,9 @@ class Outbox:
         plain_folder = os.path.dirname(self.logs[0])  # the program's own results/ may be deleted or unreadable
         entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
         exact = len(files) > 1  # exact times are needed to find the newest file
-        draft, mode = self.tarball + ".part", filesystem.widest_mode(files.values(), self.tarball)
-        size = pack(
-            entries, draft, comment=STAMP_PREFIX + stamp, exact=exact, note=note, mode=mode, checksums=checksums
-        )
+        draft, comment = self.tarball + ".part", STAMP_PREFIX + stamp
+        mode = filesystem.widest_mode(files.values(), self.tarball)
+        size = pack(entries, draft, comment=comment, exact=exact, note=note, mode=mode, checksums=checksums)
         os.replace(draft, self.tarball)
         return size
 
@@ -109,7 +108,6 @@ class Outbox:
         shutil.copy(self.outcome, f"{self.outcome[: -len('.json')]}-{ended:.3f}.json")  # `prune` deletes attempts/
 
     def discard(self) -> None:
-        """Delete the run's files from the outbox."""
         import glob
 
         staged = glob.glob(f"large/*-{tarball_name(self.run)}")

@@ -87,9 +87,8 @@ def _pack_outputs(attempt: RunAttempt, ending: AttemptEnding, outcome: Outcome) 
         metric_segments.add_segments(selection, progress)
     stamp = header["stamp"] + (UNFINISHED_SUFFIX if outcome["failure"] else "")
     checksums: dict[str, int] = {}
-    content_bytes = outbox.pack_results(
-        selection.files, stamp, _tarball_note(selection.files, attempt, ending), checksums
-    )
+    note = _tarball_note(selection.files, attempt, ending)
+    content_bytes = outbox.pack_results(selection.files, stamp, note, checksums)
     tarball_bytes = os.path.getsize(outbox.tarball)
     sandbox_bytes = sum(stamp[0] for stamp in changes.stamps.values())
     outcome["tarball_bytes"], outcome["unpacked_bytes"] = tarball_bytes, content_bytes

@@ -1,6 +1,7 @@
 """One reader for each format of metric file. A reader takes an open file and returns its raw tables.
 
-A new format needs a module here, a line in READERS, and its extension in worker/metrics/file_formats.py.
+A new format needs a module here, a line in READERS, and its extension in worker/metrics/file_formats.py. With the
+extension in worker/file_patterns.py too, the worker also keeps copies of its files at checkpoints.
 """
 
 from __future__ import annotations

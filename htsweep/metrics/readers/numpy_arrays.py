@@ -96,7 +96,6 @@ def read_npz(file: IO[bytes]) -> list[RawTable]:
 
 
 def _group_by_length(named: dict[str, Array]) -> list[RawTable]:
-    """Make one table of each group of arrays with the same length."""
     tables: dict[int, dict[str, NumberColumn]] = {}
     for name, array in named.items():
         if _holds_numbers(array):

@@ -15,7 +15,7 @@ import numpy as np
 
 from htsweep.metrics.curve import Array
 from htsweep.metrics.raw_table import NumberColumn, RawTable
-from htsweep.worker.metrics import tensorboard_events
+from htsweep.worker.metrics.tensorboard_events import FOOTER, HEADER, Scalar, parse_event, read_blocks
 
 _TIME_KEY, _STEP_KEY, _SUMMARY_KEY = 0x09, 0x10, 0x2A  # the usual order of an event; a step of 0 is left out
 _TIME_SIZE = 9
@@ -36,7 +36,7 @@ def read(file: IO[bytes]) -> list[RawTable]:
     by_tag: dict[str, bytearray] = defaultdict(bytearray)  # each tag's records, steps and values, as rows of floats
     count, errors = 0, []
     try:
-        for block, bounds in tensorboard_events.read_blocks(file):
+        for block, bounds in read_blocks(file):
             first, count = count, count + len(bounds) - 1
             for tag, records, tag_steps, values in _EventBlock(block, bounds).read_scalars():
                 by_tag[tag] += np.column_stack([first + records, tag_steps, values.astype(float)]).tobytes()
@@ -58,8 +58,8 @@ class _EventBlock:
     def __init__(self, block: bytes, bounds: list[int]) -> None:
         self.block = block
         self.bytes = np.frombuffer(block, np.uint8)
-        self.starts = np.array(bounds[:-1], int) + tensorboard_events.HEADER
-        self.ends = np.array(bounds[1:], int) - tensorboard_events.FOOTER
+        self.starts = np.array(bounds[:-1], int) + HEADER
+        self.ends = np.array(bounds[1:], int) - FOOTER
         self.steps, self.summaries = self._read_steps()
 
     def _bytes_at(self, offsets: Array) -> Array:
@@ -84,10 +84,10 @@ class _EventBlock:
             yield from self._read_same_size(np.flatnonzero(usual & (sizes == size)), size)
         yield from self._read_one_by_one(np.flatnonzero(~usual))
 
-    def _parse_record(self, record: int) -> tuple[int, list[tensorboard_events.Scalar]]:
+    def _parse_record(self, record: int) -> tuple[int, list[Scalar]]:
         """Parse one event, with the offsets of its scalars counted from the start of the block."""
         start = int(self.starts[record])
-        step, scalars = tensorboard_events.parse_event(self.block[start : self.ends[record]])
+        step, scalars = parse_event(self.block[start : self.ends[record]])
         return step, [scalar._replace(at=start + scalar.at) for scalar in scalars]
 
     def _read_one_by_one(self, records: Array) -> Iterator[_TagPoints]:

@@ -44,7 +44,6 @@ def _folder_packages(folder: str) -> dict[str, str]:
 
 
 def _site_folders(python: str) -> list[str]:
-    """Return the folders in which packages are installed for the Python at this path."""
     prefix, version = os.path.dirname(os.path.dirname(python)), os.path.basename(os.path.realpath(python))
     if not re.fullmatch(r"python3\.\d+t?", version):
         with suppress(OSError):

@@ -61,6 +61,7 @@ _LOWER_IS_BETTER = _LOSSES | _word_set(
     "ece brier"
 )
 _SCORES = _word_set("score scores top")  # higher is better, unless another word says what kind of score it is
+# A direction is sure only if the name's last part has one of these words.
 _AGREEING = _LOWER_IS_BETTER | _HIGHER_IS_BETTER | _SCORES | _EVALUATION | _TRAINING | {"mean", "average", "total"}
 _NEGATED = _word_set("neg negative negated")
 _SPREADS = _word_set("std stdev stddev sem stderr var variance")

@@ -102,6 +102,7 @@ def _model_words(name: str) -> tuple[str, ...]:
 
 
 def ambiguity_message(candidates: Sequence[str]) -> tuple[str, str]:
+    """Return the message and its hint."""
     return f"the checkpoint could be {' or '.join(candidates[:4])}", f"set one, as in `checkpoint: {candidates[0]}`"
 
 

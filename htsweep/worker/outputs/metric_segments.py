@@ -27,7 +27,7 @@ CONTINUATIONS_FILE = SEGMENT_PREFIX + "files.json"  # in the tarball: lists of f
 RESUMED_FILE = SEGMENT_PREFIX + "resumed.json"  # the lists that surely continue, since a resumed run started a new file
 MAX_COPY_BYTES = 100 * 1024**2  # for all copies of one attempt
 CHECKSUM_BYTES = 65536
-# with such a name, the next file is another log, not a continuation
+# After a file with such a name, the next file is another log and not a continuation.
 _STAGE_NAME = r"(?i)(stage|phase|round|part|step)[-_= ]?\d"
 
 
@@ -105,7 +105,7 @@ def add_segments(outputs: OutputSelection, progress: AttemptProgress) -> None:
     cut_off = progress.cut_off.items()
     abandoned = {names[path] for path, size in cut_off if path in names and os.lstat(path).st_size == size}
     resumed = [
-        logs for logs in continuations if abandoned.issuperset(logs[:-1]) and not re.search(_STAGE_NAME, logs[0])
+        files for files in continuations if abandoned.issuperset(files[:-1]) and not re.search(_STAGE_NAME, files[0])
     ]
     for name, lists in ((CONTINUATIONS_FILE, continuations), (RESUMED_FILE, resumed)):
         if lists:

@@ -179,7 +179,6 @@ class _WatchedFile:
         self.reader: Reader | None = None
 
     def poll(self, path: str, status: os.stat_result) -> None:
-        """Read what is new in the file, and update the curves."""
         stamp = status.st_size, status.st_mtime_ns
         if stamp == self.stamp:
             return
@@ -234,9 +233,8 @@ class MetricWatcher:
         """Return every curve, the most likely main metric first. The most recently written wins a tie."""
         candidates = self._find_candidates(os.path.relpath(cwd))
         newest = sorted(candidates, key=lambda candidate: (-candidate.status.st_mtime_ns, candidate.name))[:MAX_FILES]
-        self.files = {
-            path: self.files.get(path) or _WatchedFile(file_format, self.metric) for path, _, file_format, _ in newest
-        }
+        formats = {candidate.path: candidate.file_format for candidate in newest}
+        self.files = {path: self.files.get(path) or _WatchedFile(formats[path], self.metric) for path in formats}
         ranked = []
         for path, name, _, status in newest:
             file = self.files[path]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 HELPERS = ("Xvfb", "Xorg", "Xvnc", "sleep", "tail", "watch", "nvidia-smi", "tensorboard", "ssh-agent", "dbus-daemon")
 SHELLS = ("bash", "sh", "dash", "zsh")
-MAX_SEARCHES = 10  # of /proc, at most
+MAX_SEARCHES = 10  # of /proc, in one poll
 BUSY_CPU_SHARE = 0.05  # the share of a core from which processes count as busy
 # The rest are in seconds.
 SAMPLE_INTERVAL = 1

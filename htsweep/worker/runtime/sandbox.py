@@ -133,7 +133,7 @@ class Sandbox:
         self._is_prepared = True
 
     def mark_used(self) -> None:
-        """Mark the run's files as used, so that the next attempt gets clean ones."""
+        """Make the next attempt start from clean files."""
         self._is_prepared = False
 
     def _try_clean(self) -> bool:

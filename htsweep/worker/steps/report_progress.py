@@ -68,26 +68,26 @@ class ProgressReportStep(Step):
             from ..progress.report import ProgressReporter
             from ..progress.watch import MetricWatcher
 
-            watch = MetricWatcher(self.spec["metric"], context.sandbox.initial_stamps, context.outbox.logs)
-            self.readers = watch, ProgressReporter(context.run["run"], self.began)
-        (watch, reports), began = self.readers, time.process_time()
+            watcher = MetricWatcher(self.spec["metric"], context.sandbox.initial_stamps, context.outbox.logs)
+            self.readers = watcher, ProgressReporter(context.run["run"], self.began)
+        (watcher, reporter), began = self.readers, time.process_time()
         try:
-            reports.update(watch.poll(self.cwd))
+            reporter.update(watcher.poll(self.cwd))
         finally:
             schedule.cpu_seconds += time.process_time() - began
             within_budget = schedule.began + (schedule.cpu_seconds - FREE_CPU_SECONDS) / MAX_CPU_SHARE
             schedule.next_poll = max(schedule.next_deadline(self.spec["interval"]), within_budget)
-        return reports
+        return reporter
 
     def _report_if_due(self, urgent: bool) -> None:
         assert self.readers
-        reports, schedule = self.readers[1], self.channel.schedule
-        is_first_point = bool(reports.latest) and not schedule.has_reported_point
+        reporter, schedule = self.readers[1], self.channel.schedule
+        is_first_point = bool(reporter.latest) and not schedule.has_reported_point
         if not (urgent or is_first_point or time.monotonic() >= schedule.next_report):
             return
         schedule.next_report = schedule.next_deadline(self.spec["spacing"]) - 0.5  # or it would miss every second poll
         schedule.has_reported_point |= is_first_point
-        text = reports.encode(self.context.outbox.logs, self.context.sandbox.secrets.values())
+        text = reporter.encode(self.context.outbox.logs, self.context.sandbox.secrets.values())
         self.channel.fetch_cancellations()
         if text != self.last_report and self.channel.write_report(text):
             self.last_report = text

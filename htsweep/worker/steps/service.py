@@ -65,8 +65,7 @@ class ServiceStep(Step):
 
     def _fail(self, problem: str) -> None:
         self.context.outbox.quote_log(self.log, f"the service {self.name}")
-        if self.was_ready:
-            # this status counts for `retries`
+        if self.was_ready:  # the status 1 counts for `retries`
             raise AttemptInterrupted("crash", f"the service {self.name} {problem}", status=1)
         raise AttemptInterrupted("setup", f"the service {self.name} {problem}")
 
