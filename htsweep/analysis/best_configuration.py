@@ -26,23 +26,24 @@ from htsweep.model.units import plural
 from htsweep.model.values import Command
 
 _MAX_LISTED = 4  # the most selected values that a note lists
+_EDGE_FRACTION = 0.05  # the fraction at each end of a sampled range that counts as its edge
+_MANY_VALUES = 10  # a parameter with more values is assumed to be sampled at random
 
 
-def rank_configurations(data: Dataset, candidates: Mapping[Key, list[RunResult]]) -> list[Key]:
+def _rank_configurations(data: Dataset, candidates: Mapping[Key, list[RunResult]]) -> list[Key]:
     """Return the candidates that could be named the best, the best first. A winner of tuning stays first."""
     selector = data.selector
     selector.require_direction()
     tasks = {run.key(data.task_params) for runs in candidates.values() for run in runs}
-    penalty = ranking.worst_score(
-        (selector.worst_scores.get(task, math.nan) for task in tasks), selector.lower_is_better
-    )
+    worst_scores = (selector.worst_scores.get(task, math.nan) for task in tasks)
+    penalty = ranking.worst_score(worst_scores, selector.lower_is_better)
     results = {key: selector.collect_scores(runs) for key, runs in candidates.items()}
     order = ranking.rank_contenders(results, penalty, selector.lower_is_better)
-    won = [key for key, runs in candidates.items() if won_tuning(data, runs) and results[key].scores]
+    won = [key for key, runs in candidates.items() if _won_tuning(data, runs) and results[key].scores]
     return list(dict.fromkeys([*won, *order])) if len(won) == 1 else order
 
 
-def won_tuning(data: Dataset, runs: Sequence[RunResult]) -> bool:
+def _won_tuning(data: Dataset, runs: Sequence[RunResult]) -> bool:
     """Return whether tuning chose the configuration of these runs, by the same score that selects now."""
     return all(run.winning_score == (data.selector.score_name, data.selector.direction.lower) for run in runs)
 
@@ -51,9 +52,8 @@ def keep_best_values(data: Dataset, typed: Sequence[str]) -> Dataset:
     """Keep only each method's best values of the typed parameters on each task (--best-over)."""
     names = data.resolve_params(typed)
     if task := next((name for name in names if name in data.task_params), None):
-        raise HtsweepError(
-            f"{task} is the task, and scores of two tasks cannot be ranked", "name another task with --task"
-        )
+        hint = "name another task with --task"
+        raise HtsweepError(f"{task} is the task, and scores of two tasks cannot be ranked", hint)
     if repeat := next((name for name in names if name in data.repeats), None):
         raise HtsweepError(f"{repeat} is a repeat, and not a choice", "if it is a choice, set `repeats: []`")
     others = [*data.task_params, *(name for name in methods_and_tasks.guess_method_params(data) if name not in names)]
@@ -80,9 +80,8 @@ def select_per_group(data: Dataset, groups: Mapping[str, list[RunResult]]) -> Da
 def select_per_method(data: Dataset, typed: Sequence[str]) -> Dataset:
     """Apply `select_per_group` to the methods that the typed parameters define."""
     names = methods_and_tasks.choose_method_params(data, typed)
-    return select_per_group(
-        data, {data.format_title(names, key): runs for key, runs in group_by(data.runs, names).items()}
-    )
+    methods = {data.format_title(names, key): runs for key, runs in group_by(data.runs, names).items()}
+    return select_per_group(data, methods)
 
 
 def _keep_best(data: Dataset, groups: Mapping[str, list[RunResult]], names: list[str]) -> Dataset:
@@ -91,7 +90,7 @@ def _keep_best(data: Dataset, groups: Mapping[str, list[RunResult]], names: list
     for title, runs in groups.items():
         candidates = group_by(runs, names)
         if len(candidates) > 1:
-            best = (rank_configurations(data, candidates) or list(candidates))[0]
+            best = (_rank_configurations(data, candidates) or list(candidates))[0]
             choices[title] = data.format_title(names, best)
             kept -= set(runs) - set(candidates[best])
     where = " on each task" if len(group_by(data.runs, data.task_params)) > 1 else ""
@@ -99,13 +98,9 @@ def _keep_best(data: Dataset, groups: Mapping[str, list[RunResult]], names: list
     if data.selector is not data:
         how = f"chosen by {data.selector.score_label}"
     shown = ", ".join(map(data.display_names.name_label, names))
-    note = f"each method is shown at its best {shown}{where} ({_describe_choices(choices)})"
-    return replace(
-        data.subset(kept),
-        selection_notes=[*data.selection_notes, f"{note}, {how}"],
-        best_over=names,
-        superset=data.superset or data,
-    )
+    note = f"each method is shown at its best {shown}{where} ({_describe_choices(choices)}), {how}"
+    selection_notes = [*data.selection_notes, note]
+    return replace(data.subset(kept), selection_notes=selection_notes, best_over=names, superset=data.superset or data)
 
 
 def _describe_choices(choices: dict[str, str]) -> str:
@@ -114,10 +109,6 @@ def _describe_choices(choices: dict[str, str]) -> str:
     if len(choices) > _MAX_LISTED:
         return "a table with a row for each configuration lists them"
     return ", ".join(f"{value} for {title}" for title, value in choices.items())
-
-
-EDGE_FRACTION = 0.05  # the fraction at each end of a sampled range that counts as its edge
-MANY_VALUES = 10  # a parameter with more values is assumed to be sampled at random
 
 
 @dataclass(frozen=True)
@@ -132,9 +123,8 @@ class Candidate:
 
     @property
     def title(self) -> str:
-        return parameters.format_label(self.params, self.params) or (
-            "no flag" if self.has_rivals else "the only configuration"
-        )
+        label = parameters.format_label(self.params, self.params)
+        return label or ("no flag" if self.has_rivals else "the only configuration")
 
     @property
     def commands(self) -> list[Command]:
@@ -201,7 +191,7 @@ def _find_winner(
     choosing_runs = {key: _with_role(runs, ROLE_CHOOSING) for key, runs in configurations.items()}
     choosing_runs = {key: runs for key, runs in choosing_runs.items() if runs}
     candidates = {key: _make_candidate(data, runs, competing) for key, runs in choosing_runs.items()}
-    order = [candidates[key] for key in rank_configurations(data, choosing_runs)] if candidates else []
+    order = [candidates[key] for key in _rank_configurations(data, choosing_runs)] if candidates else []
     if not order:
         return None
     best, tried = order[0], list(candidates.values())
@@ -210,10 +200,10 @@ def _find_winner(
     is_confirmed = bool(sample) and not samples.seed_has_no_effect(data, [*best.runs, *confirming_runs])
     edges = {name: edge for name in best.params if (edge := _find_edge(name, best, tried))}
     warnings = [
-        *_better_mean_warning(best, tried, data.selector.lower_is_better, is_tuned=won_tuning(data, best.runs)),
+        *_better_mean_warning(best, tried, data.selector.lower_is_better, is_tuned=_won_tuning(data, best.runs)),
         *_optimism_warning(data, len(tried), is_confirmed),
         *notes.few_seeds_notes(sample),
-        *_failure_and_edge_warnings(best, confirming, edges),
+        *_winner_warnings(best, confirming, edges),
     ]
     confirmed = estimates.estimate([sample], estimates.mean) if sample else None
     return Winner(shared, best, confirming, confirmed, _close_rivals(tester, best, order), edges, warnings)
@@ -230,17 +220,11 @@ def _make_candidate(data: Dataset, runs: list[RunResult], competing: list[str]) 
 
 def _better_mean_warning(best: Candidate, candidates: list[Candidate], lower: bool, is_tuned: bool) -> Iterator[str]:
     """Yield a warning if another configuration has a better mean than the winner, with the reason why it lost."""
-    scored, tried = (
-        [candidate for candidate in candidates if candidate.selection_scores.scores],
-        len(best.selection_scores.runs),
-    )
+    tried = len(best.selection_scores.runs)
+    scored = [item for item in candidates if item.selection_scores.scores]
     if is_tuned:  # tuning dropped many after a seed or two, and some of those were just lucky
-        scored = [
-            candidate
-            for candidate in scored
-            if candidate.selection_scores.failed or len(candidate.selection_scores.runs) >= tried
-        ]
-    top = (min if lower else max)([best, *scored], key=lambda candidate: candidate.selection_scores.mean)
+        scored = [item for item in scored if item.selection_scores.failed or len(item.selection_scores.runs) >= tried]
+    top = (min if lower else max)([best, *scored], key=lambda item: item.selection_scores.mean)
     if top is best:
         return
     results = top.selection_scores
@@ -254,15 +238,15 @@ def _better_mean_warning(best: Candidate, candidates: list[Candidate], lower: bo
 
 def _close_rivals(tester: SignificanceTester, best: Candidate, order: list[Candidate]) -> list[Candidate]:
     """Return the candidates that are neither significantly worse than the winner nor much less reliable."""
-    runs = {id(candidate): list(filter(tester.scores.__contains__, candidate.runs)) for candidate in (best, *order)}
-    is_best_reliable = tester.rank_key(runs[id(best)]).is_reliable
-    rivals = [
-        candidate
-        for candidate in order
-        if candidate is not best and tester.rank_key(runs[id(candidate)]).is_reliable >= is_best_reliable
-    ]
-    pairs = (tester.make_pair(runs[id(candidate)], runs[id(best)])._replace(ends=None) for candidate in rivals)
-    tests = [tester.test([pair], estimates.mean, tester.data.lower_is_better) for pair in pairs]
+    best_runs = tester.scored(best.runs)
+    is_best_reliable = tester.rank_key(best_runs).is_reliable
+    rivals, tests = [], []
+    for candidate in order:
+        runs = tester.scored(candidate.runs)
+        if candidate is not best and tester.rank_key(runs).is_reliable >= is_best_reliable:
+            pair = tester.make_pair(runs, best_runs)._replace(ends=None)
+            rivals.append(candidate)
+            tests.append(tester.test([pair], estimates.mean, tester.data.lower_is_better))
     return [candidate for candidate, winner in zip(rivals, significance.significant_winners(tests)) if winner <= 0]
 
 
@@ -275,7 +259,8 @@ def _find_edge(name: str, best: Candidate, candidates: list[Candidate]) -> str:
     tried = {candidate.params[name] for candidate in candidates if name in candidate.params}
     if len(tried) < 3 or not all(type(other) in (int, float) for other in tried):
         return ""
-    place, rim = _relative_position(value, sorted(tried)), EDGE_FRACTION if len(tried) > MANY_VALUES else 0
+    place = _relative_position(value, sorted(tried))
+    rim = _EDGE_FRACTION if len(tried) > _MANY_VALUES else 0
     if place <= rim and value != 0:
         return "lowest"
     return "highest" if place >= 1 - rim else ""
@@ -294,7 +279,7 @@ def _optimism_warning(data: Dataset, candidates: int, is_confirmed: bool) -> Ite
         yield f"the score is optimistic: the same seeds chose it among {plural(candidates, 'configuration')}"
 
 
-def _failure_and_edge_warnings(best: Candidate, confirming: ConfigScores, edges: Mapping[str, str]) -> Iterator[str]:
+def _winner_warnings(best: Candidate, confirming: ConfigScores, edges: Mapping[str, str]) -> Iterator[str]:
     for results, role in ((best.reported_scores, "choosing"), (confirming, "confirming")):
         if results.failed:
             yield f"{results.failed} of its {len(results.runs)} {role} runs failed or diverged; the mean is of the rest"

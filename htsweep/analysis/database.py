@@ -40,22 +40,12 @@ class DatabaseEntry(NamedTuple):
     score: float | None
 
 
-class _MetricRow(NamedTuple):
-    """A row of the table `metrics`. NaN and infinity are stored as NULL."""
-
-    id: str
-    name: str
-    final: float | None
-    min: float | None
-    max: float | None
-    last_step: float | None
-
-
-def _metric_row(identity: str, name: str, curve: Curve) -> _MetricRow:
+def _metric_row(identity: str, name: str, curve: Curve) -> tuple[Any, ...]:
+    """Return a row of the table `metrics`. NaN and infinity are stored as NULL."""
     steps, values = curve
     finite = values[np.isfinite(values)]
     figures = (values[-1], finite.min(initial=np.inf), finite.max(initial=-np.inf), steps[-1])
-    return _MetricRow(identity, name, *(float(figure) if np.isfinite(figure) else None for figure in figures))
+    return identity, name, *(float(figure) if np.isfinite(figure) else None for figure in figures)
 
 
 class Database:
@@ -133,15 +123,13 @@ def _summarize_sweep(runs: list[dict[str, Any]], repeats_setting: Sequence[str] 
     shown = [name for name in varying if name not in (*repeats, "side", task)]
     configurations: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for run in runs:
-        configurations[
-            run["sweep"], run["side"], run["task"], parameters.format_label(run["params"], shown) or None
-        ].append(run)
-    for key, same_configuration in configurations.items():
-        for metric in dict.fromkeys(run["metric"] for run in same_configuration if run["metric"]) or [None]:
-            counted = [run for run in same_configuration if run["metric"] in (metric, None)]
-            yield dict(zip(("sweep", "side", "task", "configuration"), key), metric=metric) | _summarize_scores(
-                counted, repeats
-            )
+        label = parameters.format_label(run["params"], shown) or None
+        configurations[run["sweep"], run["side"], run["task"], label].append(run)
+    for key, members in configurations.items():
+        heading = dict(zip(("sweep", "side", "task", "configuration"), key))
+        for metric in dict.fromkeys(run["metric"] for run in members if run["metric"]) or [None]:
+            counted = [run for run in members if run["metric"] in (metric, None)]
+            yield {**heading, "metric": metric, **_summarize_scores(counted, repeats)}
 
 
 def _summarize_scores(runs: list[dict[str, Any]], repeats: Sequence[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from htsweep.analysis import ranking
-from htsweep.analysis.metric_selection import MetricCatalogue, RunCurve
+from htsweep.analysis.metric_selection import MetricCatalogue, RunCurve, names_agree
 from htsweep.analysis.run_result import SWEEP, Key, RunResult, are_identical, group_by, still_varying, value_sort_key
 from htsweep.analysis.scores import Scale, Scoring, value_at_best_step
 from htsweep.config.analysis_settings import DisplayNames, Metric
@@ -18,7 +18,9 @@ from htsweep.metrics.curve import Curve, has_trend
 from htsweep.model import parameters
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
+from htsweep.model.parameters import is_same_name
 from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.metrics.name_heuristics import Direction
 
 
 @dataclass
@@ -42,7 +44,6 @@ class Dataset:
     selection_metrics: Mapping[str, Metric] | None = None  # set in a `selector`: the metric of each sweep
 
     def subset(self, kept: Container[RunResult]) -> Dataset:
-        """Return a dataset of the runs in `kept`, with the same metric."""
         return replace(self, runs=[run for run in self.runs if run in kept], parent=self)
 
     def normalize(self, scale: Scale | None = None) -> Dataset:
@@ -67,10 +68,10 @@ class Dataset:
         """The varying parameters, such as `fold`, that repeat a configuration as the seed does."""
         settings = {run.repeats: None for run in self.runs if not run.is_baseline}
         tasks = self.task_option or ()
-        per_setting = (
-            parameters.find_repeats(self._param_rows, self._varying_or_repeats, setting, tasks) for setting in settings
-        )
-        return list(dict.fromkeys(name for names in per_setting for name in names))
+        names = []
+        for setting in settings:
+            names += parameters.find_repeats(self._param_rows, self._varying_or_repeats, setting, tasks)
+        return list(dict.fromkeys(names))
 
     @cached_property
     def varying(self) -> list[str]:
@@ -87,17 +88,12 @@ class Dataset:
     def tuned_params(self) -> list[str]:
         """The parameters that tuning chose, except those that other runs vary within one task."""
         chosen = {parameters.normalize_name(name) for run in self.runs for name in run.tuned_params}
-        return [
-            name
-            for name in self.param_names
-            if parameters.normalize_name(name) in chosen and not self._is_varied_elsewhere(name)
-        ]
+        names = [name for name in self.param_names if parameters.normalize_name(name) in chosen]
+        return [name for name in names if not self._is_varied_elsewhere(name)]
 
     def _is_varied_elsewhere(self, name: str) -> bool:
         """Return whether runs that did not tune this parameter have several values of it on one task."""
-        others = [
-            run for run in self.runs if not any(parameters.is_same_name(name, tuned) for tuned in run.tuned_params)
-        ]
+        others = [run for run in self.runs if not any(is_same_name(name, tuned) for tuned in run.tuned_params)]
         return bool(still_varying(others, [SWEEP, *self.task_params], [name]))
 
     @cached_property
@@ -139,12 +135,10 @@ class Dataset:
             shown = self.display_names.value_label(name, value)
             if name == VERSION_PARAMETER and name in self.never_pooled and value is not None:
                 parts.append(f"({name} {shown})" if parts else f"{name} {shown}")
+            elif value is not None and isinstance(shown, str):
+                parts.append(shown)
             elif value is not None:
-                parts.append(
-                    shown
-                    if isinstance(shown, str)
-                    else f"{self.display_names.name_label(name)}={parameters.format_value(shown)}"
-                )
+                parts.append(f"{self.display_names.name_label(name)}={parameters.format_value(shown)}")
         return " ".join(parts) or parameters.format_value(None)
 
     @cached_property
@@ -153,12 +147,8 @@ class Dataset:
 
     def resolve_params(self, names: Iterable[str]) -> list[str]:
         """Return the parameters that the user typed, in the dataset's spelling. Commas separate names."""
-        return [
-            parameters.resolve_name(part, self.param_names)
-            for name in names
-            for part in name.split(",")
-            if part != "none"
-        ]
+        parts = [part for name in names for part in name.split(",") if part != "none"]
+        return [parameters.resolve_name(part, self.param_names) for part in parts]
 
     @cached_property
     def catalogues(self) -> list[MetricCatalogue]:
@@ -204,38 +194,32 @@ class Dataset:
         return " or ".join(dict.fromkeys(catalogue.chosen for catalogue in self.catalogues))
 
     @cached_property
-    def direction(self) -> name_heuristics.Direction:
+    def direction(self) -> Direction:
         """Whether a lower value of the metric is better, and whether that is known or only assumed."""
         if self._goal and not self._goal_is_for_selector():
-            return name_heuristics.Direction(self._goal == "min", sure=True)
+            return Direction(self._goal == "min", sure=True)
         return self._direction_by_name
 
     @cached_property
     def _goal(self) -> str | None:
         """The goal from --goal, or from a `metric` setting that names no metric."""
-        goals = {
-            catalogue.wanted.goal
-            for catalogue in self.catalogues
-            if catalogue.wanted.goal and not catalogue.wanted.name
-        }
+        settings = [catalogue.wanted for catalogue in self.catalogues]
+        goals = {setting.goal for setting in settings if setting.goal and not setting.name}
         if len(goals) > 1 and not self.goal:
             raise self._opposite_goals_error()
         return self.goal or min(goals, default=None)
 
     @cached_property
-    def _direction_by_name(self) -> name_heuristics.Direction:
+    def _direction_by_name(self) -> Direction:
         directions = [catalogue.direction(catalogue.chosen) for catalogue in self.catalogues]
-        likeliest = max(
-            directions, key=lambda direction: direction.sure, default=name_heuristics.Direction(False, False)
-        )
+        likeliest = max(directions, key=lambda direction: direction.sure, default=Direction(False, False))
         if any(direction.sure and direction.lower != likeliest.lower for direction in directions):
             raise self._opposite_goals_error()
         return likeliest
 
     def _opposite_goals_error(self) -> HtsweepError:
-        return HtsweepError(
-            f"the sweeps disagree on whether a higher {self.metric} is better", "pass --goal max or --goal min"
-        )
+        hint = "pass --goal max or --goal min"
+        return HtsweepError(f"the sweeps disagree on whether a higher {self.metric} is better", hint)
 
     def require_direction(self, remedy: str = "pass --goal max or --goal min") -> None:
         if not self.direction.sure:
@@ -323,7 +307,7 @@ class Dataset:
         """Where the metric is in the files of each done run."""
         locations: dict[RunResult, RunCurve] = {}
         for catalogue in self.catalogues:
-            locations |= catalogue.curves_by_run(catalogue.chosen)
+            locations |= catalogue.chosen_curves
         return {run: locations[run] for run in self.runs if run.done and run in locations}
 
     @cached_property
@@ -388,10 +372,7 @@ class Dataset:
         if run not in selector.curves:
             return np.nan
         shown, selecting = self.metric_locations[run].source, selector.metric_locations[run].source
-        if not (
-            name_heuristics.name_matches(shown.axis, selecting.axis)
-            or name_heuristics.name_matches(selecting.axis, shown.axis)
-        ):
+        if not names_agree(shown.axis, selecting.axis):
             problem = f"{self.metric} runs over {shown.axis} and {selector.metric} over {selecting.axis}"
             raise HtsweepError(f"{problem}, so the best step of one is not known in the other", "name one with --step")
         return value_at_best_step(self.curves[run], selector.curves[run], selector.direction.lower)
@@ -410,7 +391,8 @@ class Dataset:
 
     def penalized_scores(self, tasks: Sequence[str] | None = None) -> dict[RunResult, float]:
         """Return the scores for ranking and tests, in which a failed run has the worst score of its task."""
-        scores, tasks, lower = self._raw_scores, self.task_params if tasks is None else tasks, self.direction.lower
+        scores, lower = self._raw_scores, self.direction.lower
+        tasks = self.task_params if tasks is None else tasks
         if self.failed:
             known = self.superset._raw_scores | scores if self.superset else scores
             worst = worst_by_task(known, tasks, lower)
@@ -457,6 +439,5 @@ class Dataset:
 
 
 def worst_by_task(scores: dict[RunResult, float], tasks: Sequence[str], lower: bool) -> dict[Key, float]:
-    return {
-        key: ranking.worst_score(map(scores.__getitem__, runs), lower) for key, runs in group_by(scores, tasks).items()
-    }
+    by_task = group_by(scores, tasks)
+    return {task: ranking.worst_score((scores[run] for run in runs), lower) for task, runs in by_task.items()}

@@ -16,6 +16,8 @@ from htsweep.model.errors import HtsweepError
 from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.metrics.name_heuristics import is_task_name
 
+Runs = Sequence[RunResult]
+
 
 def is_numeric(data: Dataset, name: str) -> bool:
     return all(type(value) in (int, float) for value in data.param_values(name) - {None})
@@ -30,10 +32,8 @@ def guess_method_params(data: Dataset, fixed: Sequence[str] | None = None, spann
     """
     if VERSION_PARAMETER not in data.never_pooled or VERSION_PARAMETER in (*(fixed or ()), *spanned):
         return _find_method_params(data, fixed, spanned)
-    return [
-        *_find_method_params(data, fixed, spanned, besides=[VERSION_PARAMETER]),
-        VERSION_PARAMETER,
-    ]  # a version is shown, but is not a method
+    # A version is shown, but is not a method.
+    return [*_find_method_params(data, fixed, spanned, besides=[VERSION_PARAMETER]), VERSION_PARAMETER]
 
 
 def _find_method_params(
@@ -67,14 +67,9 @@ def _required_method_params(data: Dataset, names: list[str], free: list[str]) ->
 
 def is_method_name(data: Dataset, name: str) -> bool:
     """Return whether a parameter's values are method names: it has a name such as `algo`, or has labels."""
-    looks_like_a_name = name_heuristics.is_method_name(name) or bool(
-        data.display_names.as_configured.value_labels(name)
-    )
-    return (
-        looks_like_a_name
-        and name not in data.task_params
-        and all(isinstance(value, str) for value in data.param_values(name) - {None})
-    )
+    if not (name_heuristics.is_method_name(name) or data.display_names.as_configured.value_labels(name)):
+        return False
+    return name not in data.task_params and all(isinstance(value, str) for value in data.param_values(name) - {None})
 
 
 def _independent_text_params(data: Dataset, known: list[str], free: list[str]) -> list[str]:
@@ -102,12 +97,8 @@ def choose_method_params(data: Dataset, typed: Sequence[str], fixed: Sequence[st
     """Return the method parameters that the user typed, plus those that are never pooled. If none, guess them."""
     if not typed:
         return guess_method_params(data, fixed)
-    return [
-        name for name in dict.fromkeys([*data.resolve_params(typed), *data.never_pooled]) if name not in (fixed or ())
-    ]
-
-
-Runs = Sequence[RunResult]
+    names = dict.fromkeys([*data.resolve_params(typed), *data.never_pooled])
+    return [name for name in names if name not in (fixed or ())]
 
 
 def guess_shared_task_params(
@@ -172,10 +163,7 @@ def _check_no_tie(name: str, others: list[str], names: list[str], a: Runs, b: Ru
     """Raise an error if another parameter is an equally likely task but pairs the runs differently."""
     for other in others:
         is_tied = _task_sort_key(other, a, b) == _task_sort_key(name, a, b) and _splits_tasks(other, names, a, b)
-        both = [*names, name, other]
-        if (
-            is_tied
-            and not _splits_tasks(other, [*names, name], a, b)
-            and group_by(a, both).keys() != group_by(b, both).keys()
-        ):
+        if not is_tied or _splits_tasks(other, [*names, name], a, b):
+            continue
+        if group_by(a, [*names, name, other]).keys() != group_by(b, [*names, name, other]).keys():
             raise HtsweepError(f"the task could be {name} or {other}", f"choose one, as in --task {name}")

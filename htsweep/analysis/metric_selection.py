@@ -18,7 +18,7 @@ from htsweep.model.errors import HtsweepError, suggest
 from htsweep.util.console import progress_bar
 from htsweep.worker import file_patterns
 from htsweep.worker.metrics import name_heuristics
-from htsweep.worker.metrics.name_heuristics import name_matches
+from htsweep.worker.metrics.name_heuristics import may_be_score, name_matches, split_words
 
 
 class RunCurve(NamedTuple):
@@ -31,19 +31,19 @@ class RunCurve(NamedTuple):
 class MetricCatalogue:
     """The metrics of runs that share one `metric` setting."""
 
-    def __init__(self, title: str, records: Sequence[RunResult], wanted: Metric) -> None:
+    def __init__(self, title: str, runs: Sequence[RunResult], wanted: Metric) -> None:
         self.title, self.wanted = title, wanted
-        self.sweep_count = len({record.sweep for record in records})
+        self.sweep_count = len({run.sweep for run in runs})
         sources: dict[RunResult, list[CurveSource]] = {}
         interned: dict[Any, Any] = {}  # keeps one copy of values that many runs share
         skipped: dict[str, list[RunResult]] = defaultdict(list)
-        for record in progress_bar(records, description="reading results"):
-            loaded = record.read_metrics(wanted)
+        for run in progress_bar(runs, description="reading results"):
+            loaded = run.read_metrics(wanted)
             run_sources = [interned.setdefault(source, source) for source in loaded.sources]
-            sources[record] = interned.setdefault(tuple(run_sources), run_sources)
+            sources[run] = interned.setdefault(tuple(run_sources), run_sources)
             for reason in dict.fromkeys(loaded.skipped):
-                skipped[re.sub(r"^[^:]*/", "", reason)].append(record)
-        self.skipped = [f"{describe_runs(runs)}: {reason}" for reason, runs in skipped.items()]
+                skipped[re.sub(r"^[^:]*/", "", reason)].append(run)
+        self.skipped = [f"{describe_runs(affected)}: {reason}" for reason, affected in skipped.items()]
         self.metrics = dict(sorted(_index_by_name(sources).items(), key=lambda item: -len(item[1])))
 
     def source(self, name: str) -> CurveSource:
@@ -55,31 +55,30 @@ class MetricCatalogue:
             return name_heuristics.Direction(self.wanted.goal == "min", sure=True)
         return name_heuristics.guess_direction(name_heuristics.descriptive_name(*self.source(name)[:2]))
 
-    def curves_by_run(self, name: str) -> dict[RunResult, RunCurve]:
-        """Return each run's curve of a metric. For the chosen metric, the user's file and step must match."""
-        by_run = self.metrics[name]
-        if name != self.chosen:
-            return by_run
-        return {record: curve for record, curve in by_run.items() if curve.source.in_file and curve.source.over_step}
+    @property
+    def chosen_curves(self) -> dict[RunResult, RunCurve]:
+        """Each run's curve of the chosen metric, where it is in the user's file and over the user's step."""
+        by_run = self.metrics[self.chosen]
+        return {run: curve for run, curve in by_run.items() if curve.source.in_file and curve.source.over_step}
+
+    @property
+    def chosen_sources(self) -> set[CurveSource]:
+        return {curve.source for curve in self.chosen_curves.values()}
 
     def find_in_runs(self, others: Sequence[RunResult]) -> dict[RunResult, RunCurve]:
         """Find the chosen metric in other runs, where it may have another name."""
-        by_run = self.curves_by_run(self.chosen)
+        by_run = self.chosen_curves
         if not by_run or by_run.keys() >= set(others):
-            return {record: by_run[record] for record in others if record in by_run}
+            return {run: by_run[run] for run in others if run in by_run}
         sample = next(iter(by_run))
         together = MetricCatalogue(self.title, list(dict.fromkeys([sample, *others])), self.wanted).metrics.values()
         matching = next(runs for runs in together if runs.get(sample) == by_run[sample])
         axes = {curve.source.axis for curve in by_run.values()}
-        return {
-            record: matching[record]
-            for record in others
-            if record in matching and _matches_sample(matching[record], by_run[sample], axes)
-        }
+        found = {run: matching[run] for run in others if run in matching}
+        return {run: curve for run, curve in found.items() if _matches_sample(curve, by_run[sample], axes)}
 
     @cached_property
     def error(self) -> HtsweepError | None:
-        """The error that prevents choosing a metric, if any."""
         try:
             self.source(self.chosen)
         except HtsweepError as error:
@@ -89,16 +88,12 @@ class MetricCatalogue:
     @cached_property
     def chosen(self) -> str:
         """The name of the metric to analyse: the one that the user named, or else the default."""
-        if not self.metrics:
+        if not (self.metrics or self.wanted.pattern):
             hint = "docs/metrics.md lists the files that are read; `metric:` in htsweep.yaml can read what a run prints"
             if self.wanted.name:
                 hint += ", but a pattern reads only the metric that it names"
-            problem = f"no metrics were found in {self.title}"
-            if not self.wanted.pattern:
-                raise HtsweepError("; ".join([problem, *self.skipped[:2]]), hint)
-        in_file = [
-            name for name, by_run in self.metrics.items() if any(curve.source.in_file for curve in by_run.values())
-        ]
+            raise HtsweepError("; ".join([f"no metrics were found in {self.title}", *self.skipped[:2]]), hint)
+        in_file = [name for name in self.metrics if any(curve.source.in_file for curve in self.metrics[name].values())]
         if not in_file:
             raise self._empty_file_error()
         candidates = self.match_name(self.wanted.name, in_file) if self.wanted.name else in_file
@@ -108,9 +103,8 @@ class MetricCatalogue:
         with_step = self._filter_by_step(candidates)
         chosen = self._choose_default(with_step)
         if self.wanted.name and self._drop_copies(chosen, with_step):
-            raise self._make_error(
-                f"there are several metrics {self.wanted.name!r}", f"choose from: {', '.join(with_step)}"
-            )
+            hint = f"choose from: {', '.join(with_step)}"
+            raise self._make_error(f"there are several metrics {self.wanted.name!r}", hint)
         return chosen
 
     @cached_property
@@ -119,9 +113,7 @@ class MetricCatalogue:
         if self.wanted.name or self.wanted.file or not self._is_test(self.chosen):
             return self.wanted
         held_out = [name for name in self.metrics if self.source(name).role == "evaluation" and not self._is_test(name)]
-        scores = [
-            name for name in held_out if name_heuristics.may_be_score(self._rank(name, len(self.metrics[self.chosen])))
-        ]
+        scores = [name for name in held_out if may_be_score(self._rank(name, len(self.metrics[self.chosen])))]
         return replace(self.wanted, name=self._choose_default(scores), goal="") if scores else None
 
     @cached_property
@@ -176,11 +168,10 @@ class MetricCatalogue:
         """Return the names that match `wanted`: exactly, by column, by ending, or with words of the file's path."""
 
         def by_path(name: str) -> bool:
-            column = self.source(name).column or name_heuristics.file_stem(self.source(name).file)
-            prefix_words = name_heuristics.split_words(wanted[: -len(column)])
-            return name_matches(wanted, column) and set(prefix_words) <= set(
-                name_heuristics.split_words(self.source(name).file)
-            )
+            source = self.source(name)
+            column = source.column or name_heuristics.file_stem(source.file)
+            prefix_words = set(split_words(wanted[: -len(column)]))
+            return name_matches(wanted, column) and prefix_words <= set(split_words(source.file))
 
         if wanted in names:
             return [wanted]
@@ -193,25 +184,22 @@ class MetricCatalogue:
         most_runs = max(len(self.metrics[name]) for name in names)
         ranks = {name: self._rank(name, most_runs) for name in names}
         # A file that a run downloaded must not outrank a score that it wrote to results/.
-        in_results = [
-            name for name in names if name_heuristics.may_be_score(ranks[name]) and not self._is_outside_results(name)
-        ]
+        in_results = [name for name in names if may_be_score(ranks[name]) and not self._is_outside_results(name)]
         if in_results and any(map(self._is_outside_results, names)):
             ranks = {name: ranks[name] for name in in_results}
         best = min(ranks, key=ranks.__getitem__)
         tied = [name for name in self._find_similar(best) if ranks.get(name) == ranks[best] and "[" not in name]
-        return max(
-            [best, *(name for name in tied if _strip_digits(name) == _strip_digits(best))], key=naming.natural_sort_key
-        )
+        numbered = [name for name in tied if _strip_digits(name) == _strip_digits(best)]
+        return max([best, *numbered], key=naming.natural_sort_key)
 
     def _is_outside_results(self, name: str) -> bool:
-        record, curve = next(iter(self.metrics[name].items()))
-        return bool(file_patterns.match_patterns([f"./{top}" for top in record.outside_results], curve.source.file))
+        run, curve = next(iter(self.metrics[name].items()))
+        return bool(file_patterns.match_patterns([f"./{top}" for top in run.outside_results], curve.source.file))
 
     def _rank(self, name: str, most_runs: int) -> name_heuristics.MetricRank:
         by_run, source = self.metrics[name], self.source(name)
         rank = name_heuristics.rank_metric(name, source.file, source.column, source.role, source.axis, source.single)
-        sweeps = len({record.sweep for record in by_run})
+        sweeps = len({run.sweep for run in by_run})
         return rank._replace(sweeps_without_it=self.sweep_count - sweeps, is_rare=2 * len(by_run) < most_runs)
 
     @cached_property
@@ -221,9 +209,8 @@ class MetricCatalogue:
         if wanted.file or wanted.pattern:
             return []
         if wanted.name:
-            return self._drop_copies(
-                chosen, [name for name in self._with_same_role(chosen) if name_matches(name, wanted.name)]
-            )
+            named = [name for name in self._with_same_role(chosen) if name_matches(name, wanted.name)]
+            return self._drop_copies(chosen, named)
         return self._drop_copies(chosen, self._find_similar(chosen))
 
     def _drop_copies(self, name: str, others: list[str]) -> list[str]:
@@ -234,23 +221,20 @@ class MetricCatalogue:
         by_run = self.metrics[name]
         candidates = set(others).intersection(self._with_same_role(name))
         copies = {other for other in candidates if not by_run.keys().isdisjoint(self.metrics[other])}
-        for record in by_run:
-            if in_run := [other for other in copies if record in self.metrics[other]]:
-                values, *copies_values = self._values(record, [name, *in_run])
-                copies -= {
-                    other for other, other_values in zip(in_run, copies_values) if not _is_copy(other_values, values)
-                }
+        for run in by_run:
+            if in_run := [other for other in copies if run in self.metrics[other]]:
+                values, *other_values = self._values(run, [name, *in_run])
+                copies -= {other for other, copy in zip(in_run, other_values) if not _is_copy(copy, values)}
         return [other for other in others if other != name and other not in copies]
 
-    def _values(self, record: RunResult, names: list[str]) -> list[Array]:
-        metrics = record.read_metrics(self.wanted)
-        return [metrics.curve(self.metrics[name][record].index)[1] for name in names]
+    def _values(self, run: RunResult, names: list[str]) -> list[Array]:
+        metrics = run.read_metrics(self.wanted)
+        return [metrics.curve(self.metrics[name][run].index)[1] for name in names]
 
     def _with_same_role(self, name: str) -> list[str]:
         role = self.source(name).role
-        return [
-            other for other in self.metrics if other != name and self.source(other).role == role and "=" not in other
-        ]
+        others = [other for other in self.metrics if other != name and "=" not in other]
+        return [other for other in others if self.source(other).role == role]
 
     def _find_similar(self, name: str) -> list[str]:
         """Return the other metrics with the same role and column name, as in another file, list or fold."""
@@ -260,11 +244,12 @@ class MetricCatalogue:
 
         own_column = column(name)
         others = self._with_same_role(name) if own_column else []
-        return [
-            other
-            for other in others
-            if name_matches(column(other), own_column) or name_matches(own_column, column(other))
-        ]
+        return [other for other in others if names_agree(column(other), own_column)]
+
+
+def names_agree(first: str, second: str) -> bool:
+    """Return whether either name is the other or its last parts, as with `step` and `train/step`."""
+    return name_matches(first, second) or name_matches(second, first)
 
 
 def _matches_sample(curve: RunCurve, sample: RunCurve, axes: Collection[str]) -> bool:
@@ -272,7 +257,7 @@ def _matches_sample(curve: RunCurve, sample: RunCurve, axes: Collection[str]) ->
 
     A run that has just started may have the column only in its training log, or over another step.
     """
-    has_axis = any(name_matches(curve.source.axis, axis) or name_matches(axis, curve.source.axis) for axis in axes)
+    has_axis = any(names_agree(curve.source.axis, axis) for axis in axes)
     return has_axis and (curve.source.role == "evaluation") == (sample.source.role == "evaluation")
 
 
@@ -306,7 +291,7 @@ def _index_by_name(sources: dict[RunResult, list[CurveSource]]) -> dict[str, dic
                     name = f"{run_sources[index].file}/{name}"
                 named[key][name] = RunCurve(run_sources[index], index)
     metrics: dict[str, dict[RunResult, RunCurve]] = defaultdict(dict)
-    for record, run_sources in sources.items():
+    for run, run_sources in sources.items():
         for name, curve in named[id(run_sources)].items():
-            metrics[name][record] = curve
+            metrics[name][run] = curve
     return metrics

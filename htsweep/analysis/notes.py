@@ -29,9 +29,7 @@ def format_read_line(data: Dataset) -> str:
     """Return the "read:" line, with the metric's file, column, step axis and direction."""
     read = []
     for catalogue in data.catalogues:
-        file, column, axis = describe_sources(
-            location.source for location in catalogue.curves_by_run(catalogue.chosen).values()
-        )
+        file, column, axis = describe_sources(catalogue.chosen_sources)
         read.append(f"{column or 'the array'} in {file}, over {'its rows' if axis == ROW else axis}")
     suffix = " before normalising" if data.scale and data.direction.lower else ""
     return f"read: {'; '.join(read)}; {format_direction(data.direction)} is better{suffix}" if read else ""
@@ -71,10 +69,7 @@ def format_direction(direction: Direction) -> str:
 
 
 def collect_notes(
-    data: Dataset,
-    of_curves: bool = False,
-    unfinished: Collection[RunResult] = (),
-    penalized: bool = False,
+    data: Dataset, of_curves: bool = False, unfinished: Collection[RunResult] = (), penalized: bool = False
 ) -> list[str]:
     """Return all notes for a table or figure of the dataset.
 
@@ -87,33 +82,26 @@ def collect_notes(
     notes += [*_repeat_notes(data), *(() if of_curves else _selected_step_notes(data))]
     notes += [_nan_note(data) if of_curves else _direction_note(data), *_uneven_end_notes(data, of_curves)]
     notes += [data.scale and data.scale.describe(of_curves), *data.selection_notes, *_baseline_notes(data)]
-    notes += [_sequential_note(data), *author_notes(data)]
-    notes += _version_notes(data)
+    notes += [*_sequential_notes(data), *author_notes(data), *_version_notes(data)]
     return [note for note in notes if note]
 
 
 def author_notes(data: Dataset) -> list[str]:
     """Return the notes on stale runs and on how files were read. They are for a paper's author, not its readers."""
-    notes = [
-        *data.stale_notes,
-        *_stale_notes(data),
-        *_metric_guess_notes(data),
-        *_mixed_source_notes(data),
-        *_reader_notes(data),
-        *_episode_notes(data),
-    ]
+    notes = list(data.stale_notes)
+    if stale := [run.stale for run in data.runs if run.stale and run.done]:
+        notes.append(describe_stale(stale))
+    notes += [*_metric_guess_notes(data), *_mixed_source_notes(data), *_reader_notes(data), *_episode_notes(data)]
     notes += [f"skipped in {reason}" for reason in data.skipped[:_MAX_LISTED]]
     if len(data.skipped) > _MAX_LISTED:
         notes.append("more was skipped; `table --metrics` lists it all")
     return notes
 
 
-def _sequential_note(data: Dataset) -> str | None:
-    if not any(run.is_sequential for run in data.runs):
-        return None
-    return (
-        "seeds were added until a sequential test decided; its verdicts are corrected for that, but intervals are not"
-    )
+def _sequential_notes(data: Dataset) -> Iterator[str]:
+    if any(run.is_sequential for run in data.runs):
+        caveat = "its verdicts are corrected for that, but intervals are not"
+        yield f"seeds were added until a sequential test decided; {caveat}"
 
 
 def _baseline_notes(data: Dataset) -> Iterator[str]:
@@ -133,10 +121,8 @@ def _count_reasons(data: Dataset, unused: Iterable[RunResult]) -> str:
         reasons[_why_unused(data, run)].append(run)
     parts = []
     for reason, runs in reasons.items():
-        numbers = (
-            f" (run {', '.join(run.name.removeprefix('run ') for run in runs)})" if len(runs) <= _MAX_LISTED else ""
-        )
-        parts.append(f"{len(runs):,} {reason}{numbers}")
+        numbers = ", ".join(run.name.removeprefix("run ") for run in runs)
+        parts.append(f"{len(runs):,} {reason}" + (f" (run {numbers})" if len(runs) <= _MAX_LISTED else ""))
     return ", ".join(parts)
 
 
@@ -159,10 +145,9 @@ def _repeat_notes(data: Dataset) -> Iterator[str]:
         }
         count, averaged = max(map(len, repeat_values.values())), " and ".join(["seeds", *others])
         yield f"{name} is a repeat: {averaged} are averaged within each, and its {count:,} values are the sample"
-        if fewer := [
-            data.format_title(data.varying, key) for key, values in repeat_values.items() if 0 < len(values) < count
-        ]:
-            yield f"{short_list(fewer)}: fewer values of {name}; rankings and tests correct for that, but means do not"
+        if fewer := [key for key, values in repeat_values.items() if 0 < len(values) < count]:
+            titles = short_list([data.format_title(data.varying, key) for key in fewer])
+            yield f"{titles}: fewer values of {name}; rankings and tests correct for that, but means do not"
     seedless = [
         data.format_title(data.varying, key)
         for key, runs in configurations.items()
@@ -191,10 +176,10 @@ def _unfinished_notes(runs: Collection[RunResult], of_curves: bool) -> Iterator[
     if not runs:
         return
     counts = ", ".join(f"{count:,} {state}" for state, count in Counter(run.state for run in runs).items())
-    treatment = (
-        "drawn one by one, dash-dotted, and count in no mean" if of_curves else "under `latest`, and count in no score"
-    )
-    yield f"unfinished runs ({counts}) are {treatment}"
+    if of_curves:
+        yield f"unfinished runs ({counts}) are drawn one by one, dash-dotted, and count in no mean"
+    else:
+        yield f"unfinished runs ({counts}) are under `latest`, and count in no score"
     if of_curves and any(run.reported_curves for run in runs):
         yield "a curve that was reported from a running job is thinned"
     if estimated := [run for run in runs if any(curve["estimated"] for curve in run.reported_curves or ())]:
@@ -271,12 +256,10 @@ def _metric_guess_notes(data: Dataset) -> Iterator[str]:
 def _mixed_source_notes(data: Dataset) -> Iterator[str]:
     """Yield notes if the runs differ in their step axis or kind of file, which are guessed for each run."""
     for catalogue in data.catalogues:
-        sources = {location.source for location in catalogue.curves_by_run(catalogue.chosen).values()}
+        sources = catalogue.chosen_sources
         if len(axes := sorted({source.axis for source in sources if not source.single})) > 1:
             yield f"the runs' steps are not the same thing: {', '.join(axes)}; choose one with --step"
-        kinds = {
-            (source.role == "evaluation", "test" in split_words(source.file)): source.file for source in sorted(sources)
-        }
+        kinds = {(item.role == "evaluation", "test" in split_words(item.file)): item.file for item in sorted(sources)}
         if len(files := sorted(kinds.values())) > 1:
             yield f"some runs' {catalogue.chosen} is from {files[0]}, and others' from {files[1]}"
 
@@ -286,10 +269,8 @@ def _episode_notes(data: Dataset) -> Iterator[str]:
     if data.episodic_runs:
         axis = data.metric_locations[data.episodic_runs[0]].source.axis
         yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} keeps the curve"
-    sources = {run: location.source for run, location in data.metric_locations.items() if not run.metric_setting.step}
-    without_steps = [
-        run for run, source in sources.items() if source.axis == ROW and not source.single and run in data.scores
-    ]
+    by_row = [run for run, (source, _) in data.metric_locations.items() if source.axis == ROW and not source.single]
+    without_steps = [run for run in by_row if not run.metric_setting.step and run in data.scores]
     if without_steps and not has_trend([data.logged_curves[run][1] for run in without_steps]):
         yield f"{data.metric} has no steps and no trend; if rows are episodes, --score auc is near their mean"
 
@@ -304,15 +285,9 @@ def _reader_notes(data: Dataset) -> Iterator[str]:
         yield f"{files} of {describe_runs(runs)}: {note}"
 
 
-def _stale_notes(data: Dataset) -> Iterator[str]:
-    if stale := [run.stale for run in data.runs if run.stale and run.done]:
-        yield describe_stale(stale)
-
-
 def _version_notes(data: Dataset) -> Iterator[str]:
     if VERSION_PARAMETER in data.never_pooled:
-        codes = short_list(
-            list(dict.fromkeys(run.params[VERSION_PARAMETER] for run in data.runs if run.version_differences))
-        )
-        differing = short_list(next(run.version_differences for run in data.runs if run.version_differences))
+        versioned = [run for run in data.runs if run.version_differences]
+        codes = short_list(list(dict.fromkeys(run.params[VERSION_PARAMETER] for run in versioned)))
+        differing = short_list(versioned[0].version_differences)
         yield f"the versions {codes} differ in {differing}, and are never averaged together"

@@ -75,19 +75,15 @@ def build_contents(data: Dataset, options: FigureOptions) -> ReportContents:
     has_tasks = len(group_by(data.runs, data.task_params)) > 1
     scaled = data.normalize()
     for subset, figure_options in _choose_figures(data, scaled, tried, options, count, has_tasks):
-        contents.figures += [
-            ReportFigure(figure_options.kind, plot)
-            for plot in contents.try_to_make(kinds.build_plot, subset, figure_options)
-        ]
+        plots = contents.try_to_make(kinds.build_plot, subset, figure_options)
+        contents.figures += [ReportFigure(figure_options.kind, plot) for plot in plots]
     if has_tasks and count > 1:
+        columns = names if count <= _MAX_PAIRWISE else data.task_params
         contents.tables += contents.try_to_make(paper.aggregate_table, scaled)
-        contents.tables += contents.try_to_make(
-            paper.pivot_table, data, names if count <= _MAX_PAIRWISE else data.task_params
-        )
+        contents.tables += contents.try_to_make(paper.pivot_table, data, columns)
     if 1 < count <= _MAX_PAIRWISE:
-        contents.tables += contents.try_to_make(
-            comparison.comparison_table, data, comparison.list_methods(data, names), names
-        )
+        methods = comparison.list_methods(data, names)
+        contents.tables += contents.try_to_make(comparison.comparison_table, data, methods, names)
     return contents
 
 

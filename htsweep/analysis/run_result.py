@@ -60,9 +60,7 @@ class RunResult:
     repeats: Sequence[str] | None = None  # the sweep's `repeats` setting
     off_by_default: Sequence[str] = ()  # switches for which the user confirmed that no flag means false
     command: Command | None = None
-    winning_score: tuple[str, bool] | None = (
-        None  # for a winner of tuning: the score's name, and whether lower is better
-    )
+    winning_score: tuple[str, bool] | None = None  # if it won tuning: the score's name, and whether lower is better
     is_placeholder: bool = False  # stands for an evaluation that never ran because its training failed
 
     @property
@@ -107,7 +105,6 @@ class RunResult:
         return load_cached(read, [*paths, *logs.values()], self.cache, setting) if self.cache else read()
 
     def key(self, names: Iterable[str]) -> Key:
-        """Return the run's values of the named parameters."""
         return tuple([self.params.get(name) for name in names])
 
 
@@ -123,12 +120,8 @@ def _deterministic_curves(run: RunResult) -> list[Curve]:
     """Return the run's curves, without timings and other metrics that vary between identical runs."""
     run_metrics = run.read_metrics()
     names = {index: source.column or source.file for index, source in enumerate(run_metrics.sources)}
-    kept = [
-        index
-        for index in sorted(names, key=names.__getitem__)
-        if not name_heuristics.varies_between_copies(names[index])
-    ]
-    return list(map(run_metrics.curve, kept))
+    indexes = sorted(names, key=names.__getitem__)
+    return [run_metrics.curve(index) for index in indexes if not name_heuristics.varies_between_copies(names[index])]
 
 
 def _curves_agree(first: list[Curve], second: list[Curve]) -> bool:
@@ -141,9 +134,7 @@ def _curves_agree(first: list[Curve], second: list[Curve]) -> bool:
 
 def value_sort_key(key: Key) -> list[tuple[bool, Any]]:
     """Return a sort key for parameter values: numbers by size, then text."""
-    return [
-        (False, value) if isinstance(value, (int, float)) else (True, parameters.format_value(value)) for value in key
-    ]
+    return [(False, item) if isinstance(item, (int, float)) else (True, parameters.format_value(item)) for item in key]
 
 
 def group_by(runs: Iterable[RunResult], names: Sequence[str]) -> dict[Key, list[RunResult]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from htsweep.analysis.dataset import Dataset
@@ -43,7 +42,9 @@ def keep_role(data: Dataset, role: str) -> Dataset:
         if best != (None,):
             notes.append(f"{sweep}: {_ROLE_NOTES[best[0]]}" if SWEEP in data.param_names else _ROLE_NOTES[best[0]])
         if best == (ROLE_CONFIRMING,):
-            notes += _unconfirmed_notes(data, by_role.get((ROLE_CHOOSING,), []), by_role[best])
+            tuned_tasks = group_by(by_role.get((ROLE_CHOOSING,), []), data.task_params)
+            if unconfirmed := tuned_tasks.keys() - group_by(by_role[best], data.task_params).keys():
+                notes.append(f"left out: {plural(len(unconfirmed), 'task')} with no winner yet")
     runs = _without_roles([run for run in data.runs if run in kept])
     unfiltered = _without_roles(data.unfiltered)
     return replace(data, runs=runs, unfiltered=unfiltered, selection_notes=[*data.selection_notes, *notes], parent=None)
@@ -53,12 +54,3 @@ def _without_roles(runs: list[RunResult]) -> list[RunResult]:
     rows = {id(run.params): run.params for run in runs}
     rows = {key: {name: value for name, value in row.items() if name != SEED_ROLE} for key, row in rows.items()}
     return [replace(run, params=rows[id(run.params)]) for run in runs]
-
-
-def _unconfirmed_notes(
-    data: Dataset, choosing_runs: list[RunResult], confirming_runs: list[RunResult]
-) -> Iterator[str]:
-    if count := len(
-        group_by(choosing_runs, data.task_params).keys() - group_by(confirming_runs, data.task_params).keys()
-    ):
-        yield f"left out: {plural(count, 'task')} with no winner yet"

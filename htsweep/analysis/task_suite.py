@@ -47,18 +47,15 @@ class TaskSuite:
         for task, runs in data.group_for_display(data.runs, data.task_params).items():
             present = group_by(filter(scores.__contains__, runs), names)
             if absent := [data.format_title(names, key) for key in scored if key not in present]:
-                lacking.append(
-                    f"{data.display_names.join_labels(data.task_params, task)} (no score of {notes.short_list(absent)})"
-                )
+                label = data.display_names.join_labels(data.task_params, task)
+                lacking.append(f"{label} (no score of {notes.short_list(absent)})")
             else:
                 common.add(task)
         if not common:
             hint = "choose methods with -w, or say what a method is with --group PARAM (in a plot, --line)"
             raise HtsweepError(f"no task has a score of every method: {notes.short_list(lacking)}", hint)
-        common_runs = {
-            key: [run for run in runs if run.key(data.task_params) in common] for key, runs in scored.items()
-        }
-        return cls(data, names, common_runs, common, lacking)
+        kept = {key: [run for run in runs if run.key(data.task_params) in common] for key, runs in scored.items()}
+        return cls(data, names, kept, common, lacking)
 
     @cached_property
     def runs_by_task(self) -> dict[Key, list[list[RunResult]]]:
@@ -86,7 +83,6 @@ class TaskSuite:
 
     @property
     def interval_kind(self) -> str:
-        """The kind of the intervals, for a caption."""
         if self.task_count > 1:
             return "95% stratified bootstrap intervals"
         return "95% t and bootstrap intervals" if self.pooled_params or self.data.scale else "95% t intervals"
@@ -108,9 +104,8 @@ class TaskSuite:
     @property
     def size_text(self) -> str:
         """Text such as "3 tasks with 5 seeds each"."""
-        counts = [
-            len(runs) for key, tasks in self.runs_by_task.items() if key not in self.exact_baselines for runs in tasks
-        ]
+        measured = [tasks for key, tasks in self.runs_by_task.items() if key not in self.exact_baselines]
+        counts = [len(runs) for tasks in measured for runs in tasks]
         unit = "run" if self.pooled_params or self.data.repeats else "seed"
         return f"{plural(self.task_count, 'task')} with {notes.format_seed_range(counts, unit)} each"
 

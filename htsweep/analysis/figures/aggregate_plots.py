@@ -35,9 +35,8 @@ def plot_aggregates(data: Dataset, options: FigureOptions) -> Plot:
         panels.append(Panel(AGGREGATE_TITLES[name], [IntervalBars(pens, estimates)]))
     x = Axis(data.score_label, limits=options.xlim)
     method = [f"{data.score_label} over {suite.size_text}, with {suite.interval_kind}"]
-    return Plot(
-        panels, x, rows, method, [*notes.collect_notes(data, penalized=True), *suite.collect_notes()], rows=len(pens)
-    )
+    plot_notes = [*notes.collect_notes(data, penalized=True), *suite.collect_notes()]
+    return Plot(panels, x, rows, method, plot_notes, rows=len(pens))
 
 
 def plot_improvement(data: Dataset, options: FigureOptions) -> Plot:
@@ -46,13 +45,10 @@ def plot_improvement(data: Dataset, options: FigureOptions) -> Plot:
     pairs = list(itertools.combinations(suite.runs, 2))
     if not pairs:
         raise HtsweepError(f"{data.title} has one method, and so no pair", "name more sweeps, or give --baseline FILE")
-    rows = _row_axis(
-        [f"{suite.title_with_survivors(first)} vs {suite.title_with_survivors(second)}" for first, second in pairs]
-    )
-    pens, tester = (
-        palette.choose_pens(data, suite.method_params, suite.runs),
-        SignificanceTester(data, data.task_params),
-    )
+    title = suite.title_with_survivors
+    rows = _row_axis([f"{title(first)} vs {title(second)}" for first, second in pairs])
+    pens = palette.choose_pens(data, suite.method_params, suite.runs)
+    tester = SignificanceTester(data, data.task_params)
     tasks = suite.runs_by_task
     estimates = [
         comparison.probability_b_better(data, list(map(tester.make_pair, tasks[second], tasks[first]))).interval()
@@ -64,14 +60,8 @@ def plot_improvement(data: Dataset, options: FigureOptions) -> Plot:
         f"over {suite.size_text}, with each pair's own 95% Wilson interval",
     ]
     x = Axis("P(the first is better)", limits=options.xlim or (-0.02, 1.02))
-    return Plot(
-        [Panel("", [mark])],
-        x,
-        rows,
-        method,
-        [*notes.collect_notes(data, penalized=True), *suite.collect_notes(False)],
-        rows=len(pairs),
-    )
+    plot_notes = [*notes.collect_notes(data, penalized=True), *suite.collect_notes(on_one_scale=False)]
+    return Plot([Panel("", [mark])], x, rows, method, plot_notes, rows=len(pairs))
 
 
 def _row_axis(names: list[str]) -> Axis:
@@ -91,26 +81,18 @@ def plot_profile(data: Dataset, options: FigureOptions) -> Plot:
 
     def trace(runs: list[RunResult], pen: Pen) -> BandedLine:
         sample = samples.make_sample(data, runs, {run: 1.0 * (scores[run] >= thresholds - 1e-9) for run in runs})
-        estimate = (
-            np.array(estimates.estimate_proportion(sample).interval())
-            if summary.band == "ci"
-            else summary([sample], pen)
-        )
+        if summary.band == "ci":
+            estimate = np.array(estimates.estimate_proportion(sample).interval())
+        else:
+            estimate = summary([sample], pen)
         return BandedLine(pen, thresholds, estimate, np.full(len(thresholds), len(runs)))
 
-    arranged = LineLayout.from_options(data, options, data.task_params)
+    layout = LineLayout.from_options(data, options, data.task_params)
     x = Axis(data.score_label, options.logx, options.xlim)
-    traced = arranged.build_plot(trace, scores, x, Axis("share of runs at or above", options.logy, options.ylim))
-    plot_notes = arranged.collect_notes()
-    if (
-        len(
-            {
-                frozenset(group_by(line_runs, data.task_params))
-                for line_runs in group_by(scores, arranged.line_params).values()
-            }
-        )
-        > 1
-    ):
+    traced = layout.build_plot(trace, scores, x, Axis("share of runs at or above", options.logy, options.ylim))
+    plot_notes = layout.collect_notes()
+    lines = group_by(scores, layout.line_params).values()
+    if len({frozenset(group_by(runs, data.task_params)) for runs in lines}) > 1:
         plot_notes.append("the lines do not all cover the same tasks")
     center = f"over {plural(len(group_by(data.scores, data.task_params)), 'task')}, the share that reaches each score,"
     return replace(traced.plot, method=traced.describe(options, center, "run", "Wilson"), notes=plot_notes)

@@ -13,6 +13,7 @@ from htsweep.analysis.tables import formats
 from htsweep.metrics.curve import Array, Curve
 
 _MARKERS_ON_A_LINE = 5
+END_MARKERS = {"running": ">", "failed": "x", "cancelled": "|"}  # the marker at the end of an unfinished run, by state
 _MAX_NUMBERED_CELLS = 64  # a larger heat map has a colour bar in place of numbers
 
 
@@ -24,7 +25,6 @@ class Pen(NamedTuple):
 
 
 GREY = Pen("#bbbbbb")
-END_MARKERS = {"running": ">", "failed": "x", "cancelled": "|"}  # the marker at the end of an unfinished run, by state
 
 
 class Mark(Protocol):
@@ -41,7 +41,7 @@ class BandedLine:
     x: Array
     estimate: Array  # value, low and high at each x
     seeds: Array  # the number of runs behind each point
-    single_runs: Sequence[Curve] = ()  # single runs
+    single_runs: Sequence[Curve] = ()  # drawn faintly behind the line
 
     def draw(self, axes: Any) -> None:
         value, low, high = self.estimate

@@ -24,17 +24,17 @@ from htsweep.metrics.curve import Array, Curve, estimate_last_step
 from htsweep.model.errors import HtsweepError
 from htsweep.worker.metrics import name_heuristics
 
-MAX_POINTS = 200
+_MAX_POINTS = 200
 _GAP_TOLERANCE = 1.25  # runs still count as sharing their steps if each has missed a few
 
 
-class AlignedCurves(NamedTuple):
+class _AlignedCurves(NamedTuple):
     steps: Array
     values: Array  # a row for each run, with NaN outside the run's range of steps
     binned: bool
 
 
-def smooth_curve(curve: Curve, points: int) -> Curve:
+def _smooth_curve(curve: Curve, points: int) -> Curve:
     """Replace each value by the mean of the last `points` values. The final value is then the score `last:N`."""
     if points < 2:
         return curve
@@ -45,7 +45,7 @@ def smooth_curve(curve: Curve, points: int) -> Curve:
     return steps, np.where(np.isfinite(values), means, np.nan)
 
 
-def crop_curve(curve: Curve, low: float | None, high: float | None) -> Curve:
+def _crop_curve(curve: Curve, low: float | None, high: float | None) -> Curve:
     """Cut a curve to a range of steps. Keep one point beyond each end, so that the line reaches the edge."""
     steps, values = curve
     first = 0 if low is None else max(int(np.searchsorted(steps, low, "right")) - 1, 0)
@@ -53,16 +53,15 @@ def crop_curve(curve: Curve, low: float | None, high: float | None) -> Curve:
     return steps[first:last], values[first:last]
 
 
-def align_curves(curves: Sequence[Curve], log: bool = False) -> AlignedCurves:
+def _align_curves(curves: Sequence[Curve], log: bool = False) -> _AlignedCurves:
     """Put curves on common steps. Long curves, and curves with different steps, are averaged in even bins."""
     curves = [(steps, np.where(np.isfinite(values), values, np.nan)) for steps, values in curves]
     every_step = np.concatenate([steps for steps, _ in curves])
-    shared, lengths = np.unique(every_step), [len(steps) for steps, _ in curves]
-    if len(shared) <= min(_GAP_TOLERANCE * max(lengths), MAX_POINTS):
-        return AlignedCurves(
-            shared, np.array([np.interp(shared, *curve, left=np.nan, right=np.nan) for curve in curves]), False
-        )
-    count = min(max(lengths), MAX_POINTS)
+    shared, longest = np.unique(every_step), max(len(steps) for steps, _ in curves)
+    if len(shared) <= min(_GAP_TOLERANCE * longest, _MAX_POINTS):
+        rows = [np.interp(shared, *curve, left=np.nan, right=np.nan) for curve in curves]
+        return _AlignedCurves(shared, np.array(rows), False)
+    count = min(longest, _MAX_POINTS)
     edges = (np.geomspace if log else np.linspace)(shared[0], shared[-1], count + 1)[1:-1]
     bins, steps, _ = _bin_curve((every_step, every_step), edges)
     rows = []
@@ -70,7 +69,7 @@ def align_curves(curves: Sequence[Curve], log: bool = False) -> AlignedCurves:
         curve_bins, curve_steps, values = _bin_curve(curve, edges)
         reached = (curve_bins[0] <= bins) & ((bins <= curve_bins[-1]) | (steps < estimate_last_step(curve[0])))
         rows.append(np.where(reached, np.interp(steps, curve_steps, values), np.nan))
-    return AlignedCurves(steps, np.array(rows), True)
+    return _AlignedCurves(steps, np.array(rows), True)
 
 
 def _bin_curve(curve: Curve, edges: Array) -> tuple[Array, Array, Array]:
@@ -83,27 +82,24 @@ def _bin_curve(curve: Curve, edges: Array) -> tuple[Array, Array, Array]:
 
 def plot_curves(data: Dataset, options: FigureOptions) -> Plot:
     """Return a plot of the metric over steps, with a panel for each task and a line for each method."""
-    tracer = _CurveBuilder(data, options, CenterAndBand.from_options(options), [])
-    arranged = replace(LineLayout.from_options(data, options), unfinished=_unfinished_curves(data, options))
-    traced = arranged.build_plot(tracer, tracer.shown, *_make_axes(data, options, data.format_label()))
-    interval = tracer.summary.interval_kind(arranged.pooled_params)
-    method = (
-        traced.describe(options, CENTER_NAMES[options.center or "mean"], arranged.unit, interval)
-        if traced.lines
-        else []
-    )
-    return replace(traced.plot, method=method + tracer.describe(traced), notes=arranged.collect_notes(of_curves=True))
+    builder = _CurveBuilder(data, options, CenterAndBand.from_options(options), [])
+    layout = replace(LineLayout.from_options(data, options), unfinished=_unfinished_curves(data, options))
+    traced = layout.build_plot(builder, builder.shown, *_make_axes(data, options, data.format_label()))
+    interval = builder.summary.interval_kind(layout.pooled_params)
+    center = CENTER_NAMES[options.center or "mean"]
+    method = traced.describe(options, center, layout.unit, interval) if traced.lines else []
+    return replace(traced.plot, method=method + builder.describe(traced), notes=layout.collect_notes(of_curves=True))
 
 
 def _unfinished_curves(data: Dataset, options: FigureOptions) -> dict[RunResult, Curve]:
     shown = {run: _prepare_curve(curve, options) for run, curve in data.unfinished_curves.items()}
-    binned = {run: align_curves([curve], options.logx) for run, curve in shown.items() if len(curve[0])}
+    binned = {run: _align_curves([curve], options.logx) for run, curve in shown.items() if len(curve[0])}
     return {run: (steps, values[0]) for run, (steps, values, _) in binned.items()}
 
 
 def _prepare_curve(curve: Curve, options: FigureOptions) -> Curve:
     """Smooth a curve and cut it to the x limits. A log axis cannot show step 0."""
-    steps, values = crop_curve(smooth_curve(curve, options.smooth), *(options.xlim or (None, None)))
+    steps, values = _crop_curve(_smooth_curve(curve, options.smooth), *(options.xlim or (None, None)))
     kept = steps > (0 if options.logx else -np.inf)
     return steps[kept], values[kept]
 
@@ -117,37 +113,25 @@ def plot_efficiency(data: Dataset, options: FigureOptions) -> Plot:
     summary = CenterAndBand.from_options(options, "iqm")
     if center == "median":
         summary = replace(summary, statistic=estimates.median_of_means)
-    tracer = _CurveBuilder(data, options, summary, data.task_params, min_tasks=suite.task_count)
-    drawn = {run: values for run, values in tracer.shown.items() if run.key(data.task_params) in suite.common_tasks}
+    builder = _CurveBuilder(data, options, summary, data.task_params, min_tasks=suite.task_count)
+    drawn = {run: values for run, values in builder.shown.items() if run.key(data.task_params) in suite.common_tasks}
     y_label = data.format_label("IQM" if center == "iqm" else center)
-    traced = LineLayout(data, [], suite.method_params, data.task_params).build_plot(
-        tracer, drawn, *_make_axes(data, options, y_label)
-    )
+    layout = LineLayout(data, [], suite.method_params, data.task_params)
+    traced = layout.build_plot(builder, drawn, *_make_axes(data, options, y_label))
     if not traced.lines:
         raise HtsweepError("there is no step at which every task has a run", "choose tasks of similar length with -w")
     words = "median of the tasks' means" if center == "median" else CENTER_NAMES[center]
-    first, *others = traced.describe(
-        options,
-        words,
-        "run",
-        "stratified bootstrap" if suite.task_count > 1 else summary.interval_kind(suite.pooled_params),
-    )
-    method = [first, suite.size_text, *others, *tracer.describe(traced)]
-    if tracer.is_cut:
+    interval = "stratified bootstrap" if suite.task_count > 1 else summary.interval_kind(suite.pooled_params)
+    first, *others = traced.describe(options, words, "run", interval)
+    method = [first, suite.size_text, *others, *builder.describe(traced)]
+    if builder.is_cut:
         method.append("a line ends where its shortest task ends")
-    return replace(
-        traced.plot, method=method, notes=[*notes.collect_notes(data, of_curves=True), *suite.collect_notes()]
-    )
+    plot_notes = [*notes.collect_notes(data, of_curves=True), *suite.collect_notes()]
+    return replace(traced.plot, method=method, notes=plot_notes)
 
 
 def _make_axes(data: Dataset, options: FigureOptions, y_label: str) -> tuple[Axis, Axis]:
-    axes = sorted(
-        {
-            location.source.axis
-            for catalogue in data.catalogues
-            for location in catalogue.curves_by_run(catalogue.chosen).values()
-        }
-    )
+    axes = sorted({source.axis for catalogue in data.catalogues for source in catalogue.chosen_sources})
     step = data.display_names.name_label("step" if all(map(name_heuristics.counts_steps, axes)) else " or ".join(axes))
     axis_labels = [label for axis in axes if (label := data.display_names.name_label(axis)) != axis]
     return Axis(next(iter(axis_labels), step), options.logx, options.xlim), Axis(y_label, options.logy, options.ylim)
@@ -155,7 +139,7 @@ def _make_axes(data: Dataset, options: FigureOptions, y_label: str) -> tuple[Axi
 
 @dataclass
 class _CurveBuilder:
-    """Builds the line of a group of runs, and remembers what the caption must mention."""
+    """The builder of a line from a group of runs. It remembers what the caption must mention."""
 
     data: Dataset
     options: FigureOptions
@@ -181,8 +165,8 @@ class _CurveBuilder:
         end = min(max(curves[run][0][-1] for run in task_runs) for task_runs in by_task) if self.min_tasks > 1 else None
         self.is_cut |= end is not None and any(steps[-1] > 1.02 * end for steps, _ in curves.values())
 
-        def align(by_run: dict[RunResult, Curve]) -> AlignedCurves:
-            return align_curves([crop_curve(curve, None, end) for curve in by_run.values()], self.options.logx)
+        def align(by_run: dict[RunResult, Curve]) -> _AlignedCurves:
+            return _align_curves([_crop_curve(curve, None, end) for curve in by_run.values()], self.options.logx)
 
         steps, values, binned = align(curves)
         self.is_binned |= binned

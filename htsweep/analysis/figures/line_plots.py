@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Optional, Union
+from typing import Union
 
 import numpy as np
 
@@ -33,19 +33,15 @@ from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
 
 MAX_PANELS = 128
-CENTER_STATISTICS: dict[str, estimates.Statistic] = {
-    "mean": estimates.mean,
-    "median": estimates.median,
-    "iqm": estimates.iqm,
-}
+CENTER_STATISTICS = {"mean": estimates.mean, "median": estimates.median, "iqm": estimates.iqm}
 CENTER_NAMES = {"mean": "mean", "median": "median", "iqm": "interquartile mean"}
 
-LineBuilder = Callable[[list[RunResult], Pen], Optional[Union[BandedLine, LevelLine]]]
+LineBuilder = Callable[[list[RunResult], Pen], Union[BandedLine, LevelLine, None]]
 
 
 @dataclass(frozen=True)
 class CenterAndBand:
-    """Computes the centre of several runs and the band around it."""
+    """How the centre of several runs and the band around it are computed."""
 
     statistic: estimates.Statistic
     band: str
@@ -84,11 +80,8 @@ class LineLayout:
     def from_options(cls, data: Dataset, options: FigureOptions, spanned: Sequence[str] = ()) -> LineLayout:
         """Arrange a dataset. By default each task has a panel and each method a line."""
         typed = methods_and_tasks.choose_method_params(data, options.line) if options.line else []
-        requested = (
-            data.resolve_params(options.panel)
-            if options.panel
-            else [name for name in data.task_params if name not in typed]
-        )
+        untyped_tasks = [name for name in data.task_params if name not in typed]
+        requested = data.resolve_params(options.panel) if options.panel else untyped_tasks
         panel_names = [name for name in requested if name not in spanned]
         if options.line:
             line_names = [name for name in typed if name not in (*panel_names, *spanned)]
@@ -130,16 +123,14 @@ class LineLayout:
         data = self.data
         if not (drawn or self.unfinished):
             raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
-        pens = palette.choose_pens(
-            data, self.line_params, data.group_for_display([*drawn, *self.unfinished], self.line_params)
-        )
+        all_lines = data.group_for_display([*drawn, *self.unfinished], self.line_params)
+        pens = palette.choose_pens(data, self.line_params, all_lines)
         marks: dict[Key, list[BandedLine | LevelLine]] = {key: [] for key in pens}
         panels = []
         for panel, panel_runs in self.group_panels().items():
             panels.append(Panel(self.panel_title(panel), []))
-            for line, line_runs in data.group_for_display(
-                filter(drawn.__contains__, panel_runs), self.line_params
-            ).items():
+            shown = [run for run in panel_runs if run in drawn]
+            for line, line_runs in data.group_for_display(shown, self.line_params).items():
                 if mark := trace(line_runs, pens[line]):
                     marks[line].append(mark)
                     panels[-1].marks.append(mark)
@@ -147,20 +138,18 @@ class LineLayout:
                 colour = pens[run.key(self.line_params)].colour
                 panels[-1].marks.append(UnfinishedLine(colour, self.unfinished[run], run.state))
         lines = {key: line_marks for key, line_marks in marks.items() if line_marks}
-        plot = Plot(
-            panels, x, y, [], [], self._legend(lines) + self._unfinished_legend(pens, lines), self._legend_title()
-        )
-        return LinePlot(
-            plot,
-            {data.display_names.join_labels(self.line_params, key): line_marks for key, line_marks in lines.items()},
-        )
+        legend = self._legend(lines) + self._unfinished_legend(pens, lines)
+        plot = Plot(panels, x, y, [], [], legend, self._legend_title())
+        return LinePlot(plot, {self._line_label(key): line_marks for key, line_marks in lines.items()})
+
+    def _line_label(self, key: Key) -> str:
+        return self.data.display_names.join_labels(self.line_params, key)
 
     def _legend(self, lines: Mapping[Key, list[BandedLine | LevelLine]]) -> list[LegendEntry]:
         data, runs = self.data, group_by(self.data.runs, self.line_params)
 
         def label(key: Key) -> str:
-            words = data.display_names.join_labels(self.line_params, key) if self.line_params else data.title
-            return notes.add_survivors(words, data, runs[key])
+            return notes.add_survivors(self._line_label(key) if self.line_params else data.title, data, runs[key])
 
         entries = [
             LegendEntry(label(key), first.pen, "--" if isinstance(first, LevelLine) else "-")
@@ -174,29 +163,21 @@ class LineLayout:
     def _unfinished_legend(self, pens: Mapping[Key, Pen], lines: Container[Key]) -> list[LegendEntry]:
         """Return legend entries for methods that have only unfinished runs, and for each state's marker."""
         by_line = self.data.group_for_display(self.unfinished, self.line_params) if self.line_params else {}
-        entries = [
-            LegendEntry(self.data.display_names.join_labels(self.line_params, key), Pen(pens[key].colour), "-.")
-            for key in by_line
-            if key not in lines and pens[key] is not GREY
-        ]
+        keys = [key for key in by_line if key not in lines and pens[key] is not GREY]
+        entries = [LegendEntry(self._line_label(key), Pen(pens[key].colour), "-.") for key in keys]
         states = {run.state for run in self.unfinished}
-        return entries + [
-            LegendEntry(state, Pen("#555555", marker), "-.") for state, marker in END_MARKERS.items() if state in states
-        ]
+        markers = {state: marker for state, marker in END_MARKERS.items() if state in states}
+        return entries + [LegendEntry(state, Pen("#555555", marker), "-.") for state, marker in markers.items()]
 
     def _legend_title(self) -> str:
         """Return the legend's title, which numbers and switches need and method names do not."""
         names, display_names = self.line_params, self.data.display_names
-        shown = [
-            display_names.value_label(name, value) for name in names for value in self.data.param_values(name) - {None}
-        ]
-        if (
-            len(names) == 1
-            and display_names.name_label(names[0]) == names[0]
-            and all(isinstance(value, str) for value in shown)
-        ):
-            return ""
-        return ", ".join(map(display_names.name_label, names))
+        labels = [display_names.name_label(name) for name in names]
+        if len(names) == 1 and labels == names:
+            values = self.data.param_values(names[0]) - {None}
+            if all(isinstance(display_names.value_label(names[0], value), str) for value in values):
+                return ""
+        return ", ".join(labels)
 
 
 def _choose_line_params(data: Dataset, panel_names: list[str], spanned: Sequence[str]) -> list[str]:

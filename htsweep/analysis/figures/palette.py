@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_rgb
 
-from htsweep.analysis import methods_and_tasks
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.figures.elements import GREY, Pen
+from htsweep.analysis.methods_and_tasks import guess_method_params, is_method_name
 from htsweep.analysis.ranking import RankKey
 from htsweep.analysis.run_result import SWEEP, Key, RunResult
 from htsweep.analysis.stats.significance import SignificanceTester
@@ -38,11 +38,8 @@ def choose_pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, 
     coloured = {*stated, *_best_lines(data, lines, rest, max(len(COLOURS) - len(stated), 0))}
     labels, order = _palette_order(data, names, lines)
     unstated = [label for label in order if label not in data.display_names.colours]
-    free = [
-        colour
-        for colour in COLOURS
-        if not any(_are_alike(colour, used) for used in data.display_names.colours.values())
-    ]
+    configured = data.display_names.colours.values()
+    free = [colour for colour in COLOURS if not any(_are_alike(colour, used) for used in configured)]
     chosen: dict[Key, Pen] = {}
     for key in sorted((key for key in lines if key in coloured), key=lambda key: order.index(labels[key])):
         place = unstated.index(labels[key]) if labels[key] in unstated else 0
@@ -79,17 +76,11 @@ def _configured_colours(data: Dataset, names: Sequence[str], lines: Lines) -> di
     chosen = {}
     for key in lines:
         values = [*zip(names, key), *((name, unique[name][key]) for name in others if key in unique[name])]
-        spellings = [
-            display_names.join_labels(names, key),
-            *(spelling for pair in values for spelling in (display_names.value_label(*pair), pair[1])),
-        ]
-        colours = [
-            colour
-            for spelling in spellings
-            for typed, colour in display_names.colours.items()
-            if matches_value(typed, spelling)
-        ]
-        if colours:
+        spellings = [display_names.join_labels(names, key)]
+        for name, value in values:
+            spellings += [display_names.value_label(name, value), value]
+        configured = display_names.colours.items()
+        if colours := [colour for text in spellings for typed, colour in configured if matches_value(typed, text)]:
             chosen[key] = colours[0]
     return chosen
 
@@ -105,16 +96,12 @@ def _best_lines(data: Dataset, lines: Lines, keys: list[Key], count: int) -> lis
     """Return the `count` lines with the best normalised scores."""
     if len(keys) <= count:
         return keys
-    scaled = data.normalize()
-    tester = SignificanceTester(scaled, data.task_params)
+    tester = SignificanceTester(data.normalize(), data.task_params)
 
     def merit(key: Key) -> RankKey:
-        runs = list(filter(tester.scores.__contains__, lines[key]))
-        return (
-            tester.rank_key(runs, float(np.mean([tester.scores[run] for run in runs])))
-            if runs
-            else RankKey(False, 0, 0)
-        )
+        if not (runs := tester.scored(lines[key])):
+            return RankKey(False, 0, 0)
+        return tester.rank_key(runs, float(np.mean([tester.scores[run] for run in runs])))
 
     return sorted(keys, key=merit, reverse=True)[:count]
 
@@ -122,16 +109,10 @@ def _best_lines(data: Dataset, lines: Lines, keys: list[Key], count: int) -> lis
 def _palette_order(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
     """Return each line's label, and the labels of all lines, drawn or filtered out, in the order of the palette."""
     display_names, unfiltered = data.display_names, replace(data, runs=data.unfiltered or data.runs)
-    labelled = [
-        name
-        for name in data.param_names
-        if methods_and_tasks.is_method_name(data, name) and display_names.value_labels(name)
-    ]
+    labelled = [name for name in data.param_names if is_method_name(data, name) and display_names.value_labels(name)]
     by = [name for name in labelled if len(_unique_values(name, lines)) == len(lines)][:1] or list(names)
     if not by:  # a single line is told apart from the lines that were filtered out, or else from other sweeps
-        by = [name for name in methods_and_tasks.guess_method_params(unfiltered) if name not in data.tuned_params] or [
-            SWEEP
-        ]
+        by = [name for name in guess_method_params(unfiltered) if name not in data.tuned_params] or [SWEEP]
 
     def label(run: RunResult) -> str:
         return display_names.join_labels(by, [_param_value(run, name) for name in by])

@@ -19,19 +19,15 @@ from htsweep.analysis.figures.elements import Axis, Panel, Plot
 from htsweep.model.errors import HtsweepError
 from htsweep.util.console import log
 
-PLAIN_TEXT_RC: Any = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "axes.formatter.use_mathtext": False,
-}  # show $ as typed
-_SAVE_RC: Any = {
-    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-    "ps.fonttype": 42,
-    "svg.hashsalt": "htsweep",
-}
+_PAGE_WIDTH = 7.0  # the text width of a paper
+_MIN_PANEL_SIZE = 0.9, 0.8  # the smallest readable width and height of a panel, with its ticks
+_LETTER_WIDTH, _LINE_HEIGHT = 0.56 / 72, 1.25 / 72  # letter width and line height, for each point of font size
+# A $ is shown as typed.
+_PLAIN_TEXT_RC: Any = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
+_SAVE_RC: Any = {"pdf.fonttype": 42, "ps.fonttype": 42, "svg.hashsalt": "htsweep"}  # journals refuse Type 3 fonts
 
 
-class PaperFigure(Figure):
+class _PaperFigure(Figure):
     """A figure that applies our settings on saving, which is when matplotlib reads them."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
@@ -53,7 +49,7 @@ def encode_figure(figure: Figure, kind: str, dpi: int = 300, provenance: str = "
     return stream.getvalue()
 
 
-def draw_panel(axes: Any, plot: Plot, panel: Panel) -> None:
+def _draw_panel(axes: Any, plot: Plot, panel: Panel) -> None:
     """Draw a panel without its title and axis labels, which depend on its position."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(True, color="#e8e8e8", linewidth=0.5)
@@ -106,11 +102,6 @@ def _format_short(value: float, _: object = None) -> str:
     return ticker.EngFormatter(sep="", useMathText=False, usetex=False).format_eng(value)
 
 
-PAGE_WIDTH = 7.0  # the text width of a paper
-_MIN_PANEL_SIZE = 0.9, 0.8  # the smallest readable width and height of a panel, with its ticks
-_LETTER_WIDTH, _LINE_HEIGHT = 0.56 / 72, 1.25 / 72  # letter width and line height, for each point of font size
-
-
 class _Page(NamedTuple):
     rows: int
     columns: int
@@ -122,7 +113,7 @@ class _Page(NamedTuple):
         return 8 if self.width / self.columns > 1.6 else 7
 
 
-@matplotlib.rc_context(PLAIN_TEXT_RC)
+@matplotlib.rc_context(_PLAIN_TEXT_RC)
 def draw_figure(plot: Plot, size: Sequence[float] = (), columns: int = 0, caption: bool = True) -> Figure:
     """Draw a plot in a new figure. `size` is the figure's width and height; a height of 0 is chosen automatically."""
     page = _plan_page(plot, size, columns)
@@ -138,13 +129,13 @@ def draw_figure(plot: Plot, size: Sequence[float] = (), columns: int = 0, captio
     _check_panel_size(plot, page, has_caption=bool(text))
 
     with matplotlib.rc_context({"font.size": page.font_size}):
-        figure = PaperFigure(figsize=(page.width, height))
+        figure = _PaperFigure(figsize=(page.width, height))
         share = (below + line) / height
         figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share), h_pad=0.03, w_pad=0.03)
         for number, panel in enumerate(plot.panels):
             axes = figure.add_subplot(page.rows, page.columns, number + 1)
             axes.tick_params(labelsize=small, length=2, pad=1.5)
-            draw_panel(axes, plot, panel)
+            _draw_panel(axes, plot, panel)
             _label_panel(axes, plot, page, number, "" if is_shared else plot.x.label)
         if is_shared:
             figure.text(0.55, (below + 0.02) / height, plot.x.label, ha="center", va="bottom")
@@ -155,7 +146,7 @@ def draw_figure(plot: Plot, size: Sequence[float] = (), columns: int = 0, captio
     return figure
 
 
-@matplotlib.rc_context(PLAIN_TEXT_RC)
+@matplotlib.rc_context(_PLAIN_TEXT_RC)
 def draw_into_axes(plot: Plot, user_axes: Any) -> Figure:
     """Draw a plot in the user's axes, one for each panel. The legend goes in the first."""
     all_axes = list(np.ravel(user_axes))
@@ -163,12 +154,12 @@ def draw_into_axes(plot: Plot, user_axes: Any) -> Figure:
         hint = "give a list with one for each, or choose a panel with where="
         raise HtsweepError(f"the plot has {len(plot.panels)} panels, and `ax` has {len(all_axes)}", hint)
     for axes, panel in zip(all_axes, plot.panels):
-        draw_panel(axes, plot, panel)
+        _draw_panel(axes, plot, panel)
         axes.set(title=panel.title, xlabel=plot.x.label, ylabel=plot.y.label)
         for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.get_xticklabels(), *axes.get_yticklabels()):
             text.set_parse_math(False)  # these were created outside our rc_context
     if plot.legend:
-        _draw_legend(all_axes[0], plot, PAGE_WIDTH)
+        _draw_legend(all_axes[0], plot, _PAGE_WIDTH)
     return all_axes[0].figure.figure  # the top-level figure, even if the axes are in a subfigure
 
 
@@ -186,7 +177,7 @@ def _plan_page(plot: Plot, size: Sequence[float], columns: int) -> _Page:
     count = len(plot.panels)
     columns = min(columns, count) or _choose_columns(plot, size)
     rows = math.ceil(count / columns)
-    usual = 4.5 if columns == 1 else max(PAGE_WIDTH, 1.4 * columns)
+    usual = 4.5 if columns == 1 else max(_PAGE_WIDTH, 1.4 * columns)
     width = size[0] if size else usual
     if plot.rows:
         return _Page(rows, columns, width, rows * (0.2 * plot.rows + 0.45) + 0.15)
@@ -196,7 +187,7 @@ def _plan_page(plot: Plot, size: Sequence[float], columns: int) -> _Page:
 def _choose_columns(plot: Plot, size: Sequence[float]) -> int:
     """Return the number of columns that leaves few gaps and makes panels slightly wider than high."""
     count = len(plot.panels)
-    width, height = size or (PAGE_WIDTH, 0)
+    width, height = size or (_PAGE_WIDTH, 0)
     if plot.rows:
         return count if width >= 5 else min(count, 2)
 

@@ -16,6 +16,7 @@ from htsweep.analysis.figures.line_plots import CENTER_NAMES, CenterAndBand, Lin
 from htsweep.analysis.figures.options import FigureOptions
 from htsweep.analysis.run_result import Key, RunResult, group_by
 from htsweep.analysis.stats import samples
+from htsweep.metrics.curve import Array
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
 
@@ -47,41 +48,37 @@ def _guess_axes(data: Dataset) -> list[str]:
 
 def _plot_one_param(data: Dataset, options: FigureOptions, name: str) -> Plot:
     """Plot scores against one parameter. If it is numeric, runs without it, such as baselines, are level lines."""
-    summary, is_numeric = CenterAndBand.from_options(options), methods_and_tasks.is_numeric(data, name)
+    summary = CenterAndBand.from_options(options)
+    is_numeric = methods_and_tasks.is_numeric(data, name)
     keys = [key for key in data.group_for_display(data.runs, [name]) if not (is_numeric and key == (None,))]
     places, x = _numeric_axis(data, options, name, keys) if is_numeric else _category_axis(data, name, keys)
-    arranged = LineLayout.from_options(data, options, [name])
-    is_the_method = not (is_numeric or arranged.line_params)
+    layout = LineLayout.from_options(data, options, [name])
+    is_the_method = not (is_numeric or layout.line_params)
     if is_the_method:  # each point then has its method's colour
-        arranged.line_params = [name]
-
+        layout.line_params = [name]
     scores = data.penalized_scores()
+
+    def summarize(runs: list[RunResult], pen: Pen) -> Array:
+        return summary([samples.make_sample(data, runs, scores)], pen)
 
     def trace(runs: list[RunResult], pen: Pen) -> BandedLine | LevelLine:
         points = {key: point_runs for key, point_runs in group_by(runs, [name]).items() if key in places}
         if not points:
-            return LevelLine(pen, summary([samples.make_sample(data, runs, scores)], pen)[0])
+            return LevelLine(pen, summarize(runs, pen)[0])
         positions = np.array([places[key] for key in points], float)
-        estimate = np.array(
-            [summary([samples.make_sample(data, point_runs, scores)], pen) for point_runs in points.values()]
-        ).T
+        estimate = np.array([summarize(point_runs, pen) for point_runs in points.values()]).T
         values = [np.array([scores[run] for run in point_runs]) for point_runs in points.values()]
-        each = (
-            [(np.full(len(run_scores), place), run_scores) for place, run_scores in zip(positions, values)]
-            if options.each_seed
-            else []
-        )
+        each = [(np.full(len(row), place), row) for place, row in zip(positions, values)] if options.each_seed else []
         survivors = list(map(data.format_survivors, points.values()))
         return ErrorBars(pen, positions, estimate, np.array(list(map(len, values))), each, is_numeric, survivors)
 
-    traced = arranged.build_plot(trace, scores, x, Axis(data.score_label, options.logy, options.ylim))
+    traced = layout.build_plot(trace, scores, x, Axis(data.score_label, options.logy, options.ylim))
     if not (is_numeric or is_the_method):
         _spread_points([[mark for mark in marks if isinstance(mark, BandedLine)] for marks in traced.lines.values()])
-    method = traced.describe(
-        options, CENTER_NAMES[options.center or "mean"], arranged.unit, summary.interval_kind(arranged.pooled_params)
-    )
+    center = CENTER_NAMES[options.center or "mean"]
+    method = traced.describe(options, center, layout.unit, summary.interval_kind(layout.pooled_params))
     legend = [entry if is_numeric else entry._replace(line="none") for entry in traced.plot.legend]
-    return replace(traced.plot, method=method, notes=arranged.collect_notes(), legend=[] if is_the_method else legend)
+    return replace(traced.plot, method=method, notes=layout.collect_notes(), legend=[] if is_the_method else legend)
 
 
 def _spread_points(lines: list[list[BandedLine]]) -> None:
@@ -99,29 +96,24 @@ def _numeric_axis(data: Dataset, options: FigureOptions, name: str, keys: list[K
     if options.logx and values[0] <= 0:
         raise HtsweepError(f"{name} is {values[0]} in some runs, which a log axis cannot show", "leave --logx out")
     is_wide = values[0] > 0 and values[-1] >= 10 * values[0]
-    ticked = (
-        values if len(values) <= _MAX_TICKS else [values[round(third * (len(values) - 1) / 3)] for third in range(4)]
-    )
-    ticks = dict(zip(ticked, _tick_labels(data, name, ticked)))
-    return {key: key[0] for key in keys}, Axis(
-        data.display_names.name_label(name), options.logx or is_wide, options.xlim, ticks
-    )
+    if len(values) > _MAX_TICKS:
+        values = [values[round(third * (len(values) - 1) / 3)] for third in range(4)]
+    ticks = dict(zip(values, _tick_labels(data, name, values)))
+    axis = Axis(data.display_names.name_label(name), options.logx or is_wide, options.xlim, ticks)
+    return {key: key[0] for key in keys}, axis
 
 
 def _category_axis(data: Dataset, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
     ticks: dict[float, str] = dict(enumerate(_tick_labels(data, name, [value for (value,) in keys])))
-    return dict(zip(keys, ticks)), Axis(
-        data.display_names.name_label(name), limits=(-0.5, len(keys) - 0.5), ticks=ticks
-    )
+    axis = Axis(data.display_names.name_label(name), limits=(-0.5, len(keys) - 0.5), ticks=ticks)
+    return dict(zip(keys, ticks)), axis
 
 
 def _tick_labels(data: Dataset, name: str, values: list[Any]) -> list[str]:
     """Format tick labels. Numbers get three digits, or more if two would look the same."""
     shown = [data.display_names.value_label(name, value) for value in values]
     for digits in range(3, 18):
-        words = [
-            f"{label:.{digits}g}" if isinstance(label, float) else parameters.format_value(label) for label in shown
-        ]
+        words = [f"{item:.{digits}g}" if isinstance(item, float) else parameters.format_value(item) for item in shown]
         if len({*words, "1"}) == len({*shown, 1}):  # also keeps a discount of 0.9995 from showing as 1
             break
     return words
@@ -131,15 +123,14 @@ def _plot_heat_map(data: Dataset, options: FigureOptions, names: list[str]) -> P
     """Plot scores against two parameters, with a panel for each method. The panels of a task share a colour scale."""
     options.drop_unused("heat map")
     lined = LineLayout.from_options(data, options, names)
-    arranged = LineLayout(data, [*lined.panel_params, *lined.line_params], [], names)
-    (columns, x), (rows, y) = (
-        _category_axis(data, name, list(data.group_for_display(data.runs, [name]))) for name in names
-    )
+    layout = LineLayout(data, [*lined.panel_params, *lined.line_params], [], names)
+    columns, x = _category_axis(data, names[0], list(data.group_for_display(data.runs, names[:1])))
+    rows, y = _category_axis(data, names[1], list(data.group_for_display(data.runs, names[1:])))
     summary = CenterAndBand.from_options(options)
-    tasks = [name for name in data.task_params if name in arranged.panel_params]
+    tasks = [name for name in data.task_params if name in layout.panel_params]
     scores, grids, counts = data.penalized_scores(), {}, []
     survivors: dict[Key, dict[tuple[int, int], str]] = defaultdict(dict)
-    for panel, panel_runs in arranged.group_panels().items():
+    for panel, panel_runs in layout.group_panels().items():
         grids[panel] = panel_runs[0].key(tasks), np.full((len(rows), len(columns)), np.nan)
         for (across, up), runs in group_by(filter(scores.__contains__, panel_runs), names).items():
             cell = int(rows[up,]), int(columns[across,])
@@ -150,15 +141,8 @@ def _plot_heat_map(data: Dataset, options: FigureOptions, names: list[str]) -> P
     for panel, (task, grid) in grids.items():
         task_grids = np.ma.masked_invalid([other for other_task, other in grids.values() if other_task == task])
         ends = (task_grids.min(), task_grids.max())
-        marks = (
-            [HeatMap(grid, ends, data.lower_is_better, data.score_label, survivors[panel])]
-            if task_grids.count()
-            else []
-        )
-        panels.append(Panel(arranged.panel_title(panel), list(marks)))
-    center = CENTER_NAMES[options.center or "mean"]
-    method = [
-        f"{data.score_label}: {center} of {notes.format_seed_range(counts, arranged.unit)}",
-        "lighter is better",
-    ]
-    return Plot(panels, x, y, method, arranged.collect_notes())
+        heat_map = HeatMap(grid, ends, data.lower_is_better, data.score_label, survivors[panel])
+        panels.append(Panel(layout.panel_title(panel), [heat_map] if task_grids.count() else []))
+    center, seeds = CENTER_NAMES[options.center or "mean"], notes.format_seed_range(counts, layout.unit)
+    method = [f"{data.score_label}: {center} of {seeds}", "lighter is better"]
+    return Plot(panels, x, y, method, layout.collect_notes())

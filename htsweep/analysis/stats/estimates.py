@@ -17,9 +17,13 @@ from scipy import special
 from htsweep.metrics.curve import Array
 
 ALPHA = 0.05
+# The chance that a sequential test gives a false verdict on normal scores. The rest of the documented 5% is a margin
+# for other distributions.
+RISK = 0.03
 RESAMPLES = 2000
 ENOUGH_SEEDS = 5  # with fewer, intervals and tests hold only for normally distributed scores
 _VALUES_AT_ONCE = 2_000_000  # bounds the memory that resampling long curves takes
+_GRID_POINTS = 400  # for integrating a density
 _Z = float(special.ndtri(1 - ALPHA / 2))
 Statistic = Callable[[list[Array]], Array]  # takes each task's values, with a leading axis of resamples
 
@@ -139,7 +143,6 @@ def optimality_gap(tasks: list[Array]) -> Array:
 
 
 def point_estimate(tasks: Sequence[Sample], statistic: Statistic) -> Array:
-    """Return a statistic without its interval."""
     return _flatten_statistic(tasks, statistic)([stratum.values[None] for task in tasks for stratum in task])[0]
 
 
@@ -187,11 +190,8 @@ def difference(a: Sequence[Sample], b: Sequence[Sample], statistic: Statistic = 
     weights = [sign / len(task) / len(tasks) for sign, tasks in ((-1, a), (1, b)) for task in tasks for _ in task]
     if statistic is mean:
         return _weighted_mean(strata, weights)
-    statistic_a, statistic_b, count = (
-        _flatten_statistic(a, statistic),
-        _flatten_statistic(b, statistic),
-        sum(map(len, a)),
-    )
+    statistic_a, statistic_b = _flatten_statistic(a, statistic), _flatten_statistic(b, statistic)
+    count = sum(map(len, a))
     return _bootstrap(strata, lambda drawn: statistic_b(drawn[count:]) - statistic_a(drawn[:count]), weights)[1]
 
 
@@ -286,9 +286,7 @@ def _widen_for_median(result: Estimate, tasks: Sequence[Sample]) -> Estimate:
     Noise moves a median of many means towards the side where they are sparser, and resampling does not show that.
     """
     spreads = (t_estimate([task], mean) for task in tasks)
-    ends = [
-        np.broadcast_arrays(*spread.interval(0.15)[1:]) if spread.terms else [spread.value] * 2 for spread in spreads
-    ]
+    ends = [np.broadcast_arrays(*item.interval(0.15)[1:]) if item.terms else [item.value] * 2 for item in spreads]
     low, high = np.median(ends, axis=0)
     return Estimate(result.value, np.minimum(result.low, low), np.maximum(result.high, high))
 
@@ -312,9 +310,8 @@ class Proportion(NamedTuple):
         ends, weight = [], _Z**2 / self.effective_n
         for sign in (-1, 1):
             share = np.clip(self.value + sign * self.step / 2, 0, 1)
-            ends.append(
-                (share + weight / 2 + sign * np.sqrt(weight * (share * (1 - share) + weight / 4))) / (1 + weight)
-            )
+            margin = np.sqrt(weight * (share * (1 - share) + weight / 4))
+            ends.append((share + weight / 2 + sign * margin) / (1 + weight))
         return Estimate(self.value, np.minimum(ends[0], self.value), np.maximum(ends[1], self.value))
 
     def p_value(self) -> float:
@@ -325,9 +322,8 @@ class Proportion(NamedTuple):
 def mean_proportion(shares: Sequence[Proportion]) -> Proportion:
     count = len(shares)
     effective_n = count**2 / sum(1 / share.effective_n for share in shares)
-    return Proportion(
-        sum(share.value for share in shares) / count, effective_n, min(share.step for share in shares) / count
-    )
+    value = sum(share.value for share in shares) / count
+    return Proportion(value, effective_n, min(share.step for share in shares) / count)
 
 
 def estimate_proportion(sample: Sample) -> Proportion:
@@ -362,9 +358,7 @@ def _probability_above(a: list[Array], b: list[Array]) -> float:
     order = np.argsort(values)
     below = np.cumsum([0, *np.concatenate([np.full(len(array), 1 / len(array) / len(a)) for array in a])[order]])
     ranked = values[order]
-    chances = [
-        (below[np.searchsorted(ranked, array)] + below[np.searchsorted(ranked, array, "right")]).mean() for array in b
-    ]
+    chances = [(below[ranked.searchsorted(array)] + below[ranked.searchsorted(array, "right")]).mean() for array in b]
     return round(float(np.mean(chances)) / 2, 12)
 
 
@@ -374,11 +368,6 @@ def _effective_n(sample: Sample) -> float:
     if min((count for _, count in blocks), default=1) < 2:
         return np.nan
     return 1 / sum(weight**2 / count for weight, count in blocks)
-
-
-# The chance of a false verdict for normal scores. The rest of the documented 5% is a margin for other distributions.
-RISK = 0.03
-_GRID_POINTS = 400  # grid points for integrating a density
 
 
 @functools.cache

@@ -26,11 +26,10 @@ def make_sample(
     return [_make_stratum(data, same_configuration, values, by_seed) for same_configuration in configurations.values()]
 
 
-def find_repeat_param(data: Dataset, runs: Sequence[RunResult]) -> str | None:
+def _find_repeat_param(data: Dataset, runs: Sequence[RunResult]) -> str | None:
     """Return the repeat parameter, such as `fold`, within which one configuration's seeds are averaged, if any."""
-    return next(
-        (name for name in varying_within([runs], data.repeats) if not _repeat_has_no_effect(data, runs, name)), None
-    )
+    names = varying_within([runs], data.repeats)
+    return next((name for name in names if not _repeat_has_no_effect(data, runs, name)), None)
 
 
 def _repeat_has_no_effect(data: Dataset, runs: Sequence[RunResult], name: str) -> bool:
@@ -63,7 +62,7 @@ def _group_by_seed(runs: Iterable[RunResult]) -> dict[Key, list[RunResult]]:
 
 
 def _make_stratum(data: Dataset, runs: list[RunResult], values: Mapping[RunResult, Array], by_seed: bool) -> Stratum:
-    name = find_repeat_param(data, runs)
+    name = _find_repeat_param(data, runs)
     exact = runs[0] in data.identical_runs or (runs[0].is_baseline and len(runs) == 1)
     if not (data.repeats or by_seed):  # sorted, so that run numbers do not affect the bootstrap
         return Stratum(np.sort([values[run] for run in runs], axis=0), exact=exact)
@@ -106,9 +105,8 @@ def ranking_scores(data: Dataset) -> dict[RunResult, float]:
     corrected: dict[RunResult, float] = {}
     for task, runs in group_by(scores, data.task_params).items():
         configurations = group_by(runs, data.varying).values()
-        effects = ranking.fit_repeat_effects(
-            [data.collect_scores(same).by_repeat(data.worst_scores[task]) for same in configurations]
-        )
+        by_repeat = [data.collect_scores(same).by_repeat(data.worst_scores[task]) for same in configurations]
+        effects = ranking.fit_repeat_effects(by_repeat)
         corrected |= {run: scores[run] - effects[run.key(data.repeats[:1])] for run in runs}
     return corrected
 
@@ -119,10 +117,9 @@ def check_switches(data: Dataset) -> None:
     A false switch passes no flag, so it stays on in a program whose default is true. A switch may work and yet have no
     effect on the selected runs, so the runs that were filtered out are checked too.
     """
+    unfiltered = replace(data, runs=data.unfiltered or data.runs, parent=None)
     for name in (name for name in data.varying if any(run.params.get(name) is False for run in data.runs)):
-        if _switch_has_no_effect(data, name) and _switch_has_no_effect(
-            replace(data, runs=data.unfiltered or data.runs, parent=None), name
-        ):
+        if _switch_has_no_effect(data, name) and _switch_has_no_effect(unfiltered, name):
             raise HtsweepError(
                 f"{data.title}: runs with and without --{name} are identical, so leaving it out may not turn it off",
                 f"say how your program spells false, as in `false_flag: --no-{{name}}` in htsweep.yaml, and submit; "

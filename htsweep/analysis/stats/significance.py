@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -60,7 +60,7 @@ class GroupPair(NamedTuple):
 
 @dataclass
 class SignificanceTester:
-    """Runs significance tests on a dataset's scores. A failed run has its task's worst score."""
+    """Significance tests on a dataset's scores. A failed run has its task's worst score."""
 
     data: Dataset
     task_params: Sequence[str]
@@ -72,6 +72,10 @@ class SignificanceTester:
     @cached_property
     def scores(self) -> dict[RunResult, float]:
         return self.data.penalized_scores(self.task_params)
+
+    def scored(self, runs: Iterable[RunResult]) -> list[RunResult]:
+        """Return the runs that can be tested: those with a score, and those that failed on a task that has one."""
+        return [run for run in runs if run in self.scores]
 
     def sample(self, runs: Sequence[RunResult], by_seed: bool = False) -> Sample:
         if (key := (tuple(runs), by_seed)) not in self._samples:
@@ -85,13 +89,11 @@ class SignificanceTester:
         data = self.data
         a, b, name = samples.pair_runs(data, a, b)
         sample_a, sample_b = (self.sample(runs, name == samples.SEED) for runs in (a, b))
-        is_fixed = all(stratum.exact for stratum in (*sample_a, *sample_b)) and not (
-            a[0].is_baseline and b[0].is_baseline
-        )
-        return GroupPair((a, b), sample_a, sample_b, name, is_fixed, find_uneven_ends(data, a, b))
+        are_baselines = a[0].is_baseline and b[0].is_baseline
+        is_exact = all(stratum.exact for stratum in (*sample_a, *sample_b)) and not are_baselines
+        return GroupPair((a, b), sample_a, sample_b, name, is_exact, find_uneven_ends(data, a, b))
 
     def test(self, pairs: Sequence[GroupPair], statistic: Statistic, lower: bool) -> SignificanceResult:
-        """Test a statistic over the tasks of these pairs."""
         if all(pair.is_exact for pair in pairs) or any(pair.ends for pair in pairs):
             return SignificanceResult(math.nan, 0)
         gap = self._difference(pairs, statistic, lower)
@@ -128,11 +130,9 @@ def find_uneven_ends(data: Dataset, a: Sequence[RunResult], b: Sequence[RunResul
         return None
     all_steps = ([data.curves[run][0] for run in runs if run in data.scores and run in data.curves] for runs in (a, b))
     ends_a, ends_b = ([float(steps[-1]) for steps in group_steps if len(steps) > 1] for group_steps in all_steps)
-    if (
-        ends_a
-        and ends_b
-        and (max(ends_a) < _SHORTER_FRACTION * min(ends_b) or max(ends_b) < _SHORTER_FRACTION * min(ends_a))
-    ):
+    if not (ends_a and ends_b):
+        return None
+    if max(ends_a) < _SHORTER_FRACTION * min(ends_b) or max(ends_b) < _SHORTER_FRACTION * min(ends_a):
         return min(ends_a), min(ends_b)
     return None
 
@@ -152,14 +152,12 @@ def find_unbeaten(contests: Sequence[Mapping[K, RankKey]], test: Callable[[K, K]
             pairs += itertools.combinations(others, 2)
         tests |= {pair: test(*pair) for pair in pairs}
     family = family_size(sum(math.comb(len(contest), 2) for contest in contests), len(contests))
-    beaten = {
-        a if won > 0 else b for (a, b), won in zip(tests, significant_winners(list(tests.values()), family)) if won
-    }
+    winners = significant_winners(list(tests.values()), family)
+    beaten = {a if winner > 0 else b for (a, b), winner in zip(tests, winners) if winner}
     best: set[K] = set()
     for contest, leader in zip(contests, leaders):
-        remaining = [
-            key for key in contest if key not in beaten and contest[key].is_reliable == contest[leader].is_reliable
-        ]
+        is_reliable = contest[leader].is_reliable
+        remaining = [key for key in contest if key not in beaten and contest[key].is_reliable == is_reliable]
         if len(contest) > 1 and not any(math.isnan(tests[leader, key].p_value) for key in remaining if key != leader):
             best.update(remaining)
     return best

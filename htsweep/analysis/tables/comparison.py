@@ -36,6 +36,11 @@ class ComparisonRow(NamedTuple):
     chance: ScoreCell
 
 
+class MethodRuns(NamedTuple):
+    title: str
+    runs: list[RunResult]
+
+
 class ComparedGroups(NamedTuple):
     """The two groups of runs to compare."""
 
@@ -64,7 +69,7 @@ class ComparisonResult(NamedTuple):
 
 def two_group_table(data: Dataset, groups: ComparedGroups) -> Table:
     """Return a table with a row for each task and one for all tasks. Its first note is the verdict."""
-    result = compare_groups(data, groups)
+    result = _compare_groups(data, groups)
     names = list(result.tester.task_params)
     shown = [key for key in data.group_for_display(groups.a, names) if key in result.pairs]
     if len(shown) == 1:
@@ -72,29 +77,27 @@ def two_group_table(data: Dataset, groups: ComparedGroups) -> Table:
     else:
         cells = [[*key, *_make_row(data, [result.pairs[key]])] for key in shown]
         cells.append(["all", *[""] * (len(names) - 1), *result.overall])
-    (verdict,) = decide_verdicts([result])
+    (verdict,) = _decide_verdicts([result])
     table_notes = [verdict.summary + verdict.reason, *notes.collect_notes(data), *result.notes]
-    caption = f"{describe_score(data)}, A: {groups.titles[0]}, B: {groups.titles[1]}; {describe_intervals([result])}"
+    caption = f"{describe_score(data)}, A: {groups.titles[0]}, B: {groups.titles[1]}; {_describe_intervals([result])}"
     columns = ["seeds", "A", "B", "B-A", "P(B better)"]
     return Table(caption, names, columns, cells, table_notes, notes.format_read_line(data), data.display_names)
 
 
 def describe_score(data: Dataset) -> str:
-    return (
-        f"{data.score_label} ({notes.format_direction(data.direction._replace(lower=data.lower_is_better))} is better)"
-    )
+    direction = notes.format_direction(data.direction._replace(lower=data.lower_is_better))
+    return f"{data.score_label} ({direction} is better)"
 
 
-def describe_intervals(outcomes: Sequence[ComparisonResult]) -> str:
-    """Name the kinds of the intervals, for a caption."""
-    kinds = {"paired" if pair.paired_by else "Welch" for result in outcomes for pair in result.pairs.values()}
+def _describe_intervals(results: Sequence[ComparisonResult]) -> str:
+    kinds = {"paired" if pair.paired_by else "Welch" for result in results for pair in result.pairs.values()}
     return f"95% intervals: {' or '.join(sorted(kinds))} t for B-A, Wilson for P(B better)"
 
 
-def compare_groups(data: Dataset, groups: ComparedGroups) -> ComparisonResult:
+def _compare_groups(data: Dataset, groups: ComparedGroups) -> ComparisonResult:
     names = _task_params(data, groups)
     tester = SignificanceTester(data, names)
-    runs_a, runs_b = (group_by(filter(tester.scores.__contains__, side), names) for side in (groups.a, groups.b))
+    runs_a, runs_b = (group_by(tester.scored(runs), names) for runs in (groups.a, groups.b))
     pairs = {key: tester.make_pair(runs, runs_b[key]) for key, runs in runs_a.items() if key in runs_b}
     if not pairs:
         raise _no_common_task_error(data, groups, names, [runs_a, runs_b])
@@ -118,11 +121,9 @@ def compare_groups(data: Dataset, groups: ComparedGroups) -> ComparisonResult:
 
 
 def _task_params(data: Dataset, groups: ComparedGroups) -> list[str]:
-    names = (
-        guess_shared_task_params(groups.a, groups.b, groups.contrasted, data.repeats)
-        if data.task_option is None
-        else data.task_option
-    )
+    names = data.task_option
+    if names is None:
+        names = guess_shared_task_params(groups.a, groups.b, groups.contrasted, data.repeats)
     on_a, on_b = (varying_within([side], data.never_pooled) for side in (groups.a, groups.b))
     mixed = set(on_a) ^ set(on_b)  # a parameter that varies in both groups can serve as a task, but the version cannot
     if VERSION_PARAMETER in on_a:
@@ -143,9 +144,8 @@ def _no_common_task_error(
             return HtsweepError(f"{problem}: no run of {title} has a {data.score_name}", hint)
     if not names:
         return HtsweepError(problem, "see `htsweep table`")
-    first, second = (
-        parameters.format_label(next(iter(runs.values()))[0].params, names) or f"no {names[0]}" for runs in scored
-    )
+    examples = (next(iter(by_task.values()))[0] for by_task in scored)
+    first, second = (parameters.format_label(run.params, names) or f"no {names[0]}" for run in examples)
     hint = "name the task with --task PARAM, or pool all runs with --task none"
     return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
 
@@ -159,9 +159,8 @@ def _why_no_verdict(data: Dataset, pairs: list[GroupPair]) -> ComparisonVerdict 
                 why = f", since the groups have different values of {name}; pass --task {name} if it is the task"
                 return ComparisonVerdict("no verdict", f"{why}, or --best-over {name} to take each group's best")
     if all(pair.is_exact for pair in pairs) and not any(runs[0].is_baseline for runs in pairs[0].runs):
-        return ComparisonVerdict(
-            "no verdict", ": the seed had no effect in either group, so each counts as one run; check `seed_args`"
-        )
+        why = ": the seed had no effect in either group, so each counts as one run; check `seed_args`"
+        return ComparisonVerdict("no verdict", why)
     if ends := next((pair.ends for pair in pairs if pair.ends), None):
         why = f": A ends at step {ends[0]:,.12g} and B at {ends[1]:,.12g}"
         return ComparisonVerdict("no verdict", f"{why}; choose a score: --score at:{min(ends):.12g} or --score final")
@@ -173,10 +172,10 @@ def _why_no_verdict(data: Dataset, pairs: list[GroupPair]) -> ComparisonVerdict 
 
 def _sample_sizes(pairs: Collection[GroupPair]) -> list[int]:
     """Return the number of repeats of each configuration on each task. A baseline's single score counts as one."""
-    sides = (side for pair in pairs for side in zip(pair.runs, (pair.a, pair.b)))
-    sizes = [
-        len(stratum.values) for runs, sample in sides for stratum in sample if runs[0].is_baseline or not stratum.exact
-    ]
+    sizes = []
+    for pair in pairs:
+        for runs, sample in zip(pair.runs, (pair.a, pair.b)):
+            sizes += [len(stratum.values) for stratum in sample if runs[0].is_baseline or not stratum.exact]
     return sizes or [1]
 
 
@@ -201,10 +200,8 @@ def _other_param_notes(
 
 
 def probability_b_better(data: Dataset, pairs: list[GroupPair]) -> Proportion:
-    """Return P(B better) over these tasks."""
-    share = estimates.mean_proportion(
-        [estimates.improvement_probability(pair.a, pair.b, data.lower_is_better) for pair in pairs]
-    )
+    shares = [estimates.improvement_probability(pair.a, pair.b, data.lower_is_better) for pair in pairs]
+    share = estimates.mean_proportion(shares)
     return share._replace(effective_n=math.nan) if all(pair.is_exact for pair in pairs) else share
 
 
@@ -227,20 +224,19 @@ def _mean_cell(data: Dataset, tasks: list[list[RunResult]]) -> float | ScoreCell
     return ScoreCell(Estimate(value, math.nan, math.nan), survivors) if survivors else value
 
 
-def decide_verdicts(outcomes: Sequence[ComparisonResult]) -> list[ComparisonVerdict]:
+def _decide_verdicts(results: Sequence[ComparisonResult]) -> list[ComparisonVerdict]:
     """Return the verdict on each pair of methods, with Holm's correction over all of them."""
-    tests = [SignificanceResult(math.nan, 0) if result.obstacle else result.test for result in outcomes]
+    tests = [SignificanceResult(math.nan, 0) if result.obstacle else result.test for result in results]
     winners = significance.significant_winners(tests)
-    return [result.obstacle or _decide_verdict(result, winner, outcomes) for result, winner in zip(outcomes, winners)]
+    return [result.obstacle or _decide_verdict(result, winner, results) for result, winner in zip(results, winners)]
 
 
 def _decide_verdict(result: ComparisonResult, winner: int, family: Sequence[ComparisonResult]) -> ComparisonVerdict:
     tester, pairs, data = result.tester, list(result.pairs.values()), result.tester.data
     if winner:
         basis = "P(B better) leaves out 0.5" if pairs[1:] else "B-A leaves out 0"
-        return ComparisonVerdict(
-            f"{'B' if winner > 0 else 'A'} is better", f": the 95% interval of {basis}", is_evident=True
-        )
+        summary = f"{'B' if winner > 0 else 'A'} is better"
+        return ComparisonVerdict(summary, f": the 95% interval of {basis}", is_evident=True)
     sides = {name: [run for pair in pairs for run in pair.runs[side]] for side, name in enumerate("AB")}
     unreliable = [name for name, runs in sides.items() if not tester.rank_key(runs).is_reliable]
     if len(unreliable) == 1:
@@ -249,15 +245,13 @@ def _decide_verdict(result: ComparisonResult, winner: int, family: Sequence[Comp
         return ComparisonVerdict("no verdict", why)
     if pairs[1:]:
         tests = [tester.test([pair], estimates.mean, data.lower_is_better) for pair in pairs]
-        won = significance.significant_winners(
-            tests, significance.family_size(sum(len(member.pairs) for member in family), len(pairs))
-        )
+        test_count = sum(len(member.pairs) for member in family)
+        won = significance.significant_winners(tests, significance.family_size(test_count, len(pairs)))
         if 1 in won and -1 in won:
             why = f": A is better on {won.count(-1)}, B on {won.count(1)} (Holm's correction), and neither over all"
             return ComparisonVerdict("it depends on the task", why)
-    return ComparisonVerdict(
-        "these seeds cannot tell A from B", _describe_seeds_needed(result, len(family)), is_evident=True
-    )
+    why = _describe_seeds_needed(result, len(family))
+    return ComparisonVerdict("these seeds cannot tell A from B", why, is_evident=True)
 
 
 def _describe_seeds_needed(result: ComparisonResult, family: int) -> str:
@@ -270,11 +264,6 @@ def _describe_seeds_needed(result: ComparisonResult, family: int) -> str:
     return f"; a difference of this size would take about {enough} {unit} each"
 
 
-class MethodRuns(NamedTuple):
-    title: str
-    runs: list[RunResult]
-
-
 def list_methods(data: Dataset, names: Sequence[str]) -> list[MethodRuns]:
     """Return the methods that the named parameters define, in the order of their labels or of submission."""
     order = {run: index for index, run in enumerate(data.runs)}
@@ -283,12 +272,9 @@ def list_methods(data: Dataset, names: Sequence[str]) -> list[MethodRuns]:
         return list(map(data.display_names.position, names, item[0])), order[item[1][0]]
 
     def title(key: Key, runs: list[RunResult]) -> str:
-        is_plain = SWEEP in names or any(map(data.display_names.value_labels, names)) or runs[0].is_baseline
-        return (
-            data.format_title(names, key)
-            if is_plain
-            else parameters.format_label(runs[0].params, names) or f"no {', '.join(names)}"
-        )
+        if SWEEP in names or any(map(data.display_names.value_labels, names)) or runs[0].is_baseline:
+            return data.format_title(names, key)
+        return parameters.format_label(runs[0].params, names) or f"no {', '.join(names)}"
 
     return [MethodRuns(title(key, runs), runs) for key, runs in sorted(group_by(data.runs, names).items(), key=rank)]
 
@@ -307,39 +293,38 @@ def comparison_table(data: Dataset, methods: list[MethodRuns], contrasted: Colle
     ]
     if len(pairs) == 1:
         return two_group_table(data, pairs[0])
-    outcomes, errors = {}, []
+    results, errors = {}, []
     for index, groups in enumerate(pairs):
         try:
-            outcomes[index] = compare_groups(data, groups)
+            results[index] = _compare_groups(data, groups)
         except HtsweepError as error:
             errors.append(error)
-    if not outcomes:
+    if not results:
         raise errors[0]
-    verdicts = dict(zip(outcomes, decide_verdicts(list(outcomes.values()))))
+    verdicts = dict(zip(results, _decide_verdicts(list(results.values()))))
     rows: list[list[Any]] = []
     for index, groups in enumerate(pairs):
         titles = [notes.add_survivors(title, data, runs) for title, runs in zip(groups.titles, (groups.a, groups.b))]
-        if result := outcomes.get(index):
+        if result := results.get(index):
             overall = result.overall
             rows.append([*titles, overall.seeds, overall.difference, overall.chance, verdicts[index].summary])
         else:
             rows.append([*titles, None, None, None, "no verdict"])
     table_notes = [
-        f"each interval is for one pair; the verdicts are corrected for all {len(pairs)} pairs (Holm's correction)"
+        f"each interval is for one pair; the verdicts are corrected for all {len(pairs)} pairs (Holm's correction)",
+        *notes.collect_notes(data, penalized=True),
+        *(f"{error}; {error.hint}" for error in errors[:1]),
+        *_pair_notes([(pairs[index], result, verdicts[index]) for index, result in results.items()]),
     ]
-    table_notes += notes.collect_notes(data, penalized=True)
-    table_notes += [f"{error}; {error.hint}" for error in errors[:1]]
-    table_notes += _pair_notes([(pairs[index], result, verdicts[index]) for index, result in outcomes.items()])
-    caption = f"{describe_score(data)}, all pairs; {describe_intervals(list(outcomes.values()))}"
-    return Table(
-        caption, ["A", "B"], ["seeds", "B-A", "P(B better)", "verdict"], rows, table_notes, notes.format_read_line(data)
-    )
+    caption = f"{describe_score(data)}, all pairs; {_describe_intervals(list(results.values()))}"
+    columns = ["seeds", "B-A", "P(B better)", "verdict"]
+    return Table(caption, ["A", "B"], columns, rows, table_notes, notes.format_read_line(data))
 
 
-def _pair_notes(outcomes: list[tuple[ComparedGroups, ComparisonResult, ComparisonVerdict]]) -> Iterator[str]:
+def _pair_notes(results: list[tuple[ComparedGroups, ComparisonResult, ComparisonVerdict]]) -> Iterator[str]:
     """Yield the notes of all pairs, with each distinct note only once."""
     pairs: dict[str, list[str]] = defaultdict(list)
-    for groups, result, verdict in outcomes:
+    for groups, result, verdict in results:
         basis, names = "P(B better)" if len(result.pairs) > 1 else "B-A", result.tester.task_params
         over = f" over {plural(len(result.pairs), 'task')} ({', '.join(names)})" if names else ""
         remarks = [f"the verdict is based on {basis}{over}", *result.notes]
@@ -348,4 +333,4 @@ def _pair_notes(outcomes: list[tuple[ComparedGroups, ComparisonResult, Compariso
         for remark in remarks:
             pairs[remark].append(" against ".join(groups.titles))
     for remark, titles in pairs.items():
-        yield remark if len(titles) == len(outcomes) else f"{notes.short_list(titles)}: {remark}"
+        yield remark if len(titles) == len(results) else f"{notes.short_list(titles)}: {remark}"

@@ -20,54 +20,10 @@ from htsweep.model import parameters
 
 _LATEX_COMMANDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
 _LATEX_COMMANDS |= {"<": "textless", ">": "textgreater", "|": "textbar"}
-_LATEX_SYMBOLS = {
-    "\u2212": "-",
-    "≤": r"\leq",
-    "≥": r"\geq",
-    "≠": r"\neq",
-    "≈": r"\approx",
-    "∞": r"\infty",
-    "∆": r"\Delta",
-}
-_LATEX_SYMBOLS |= {"ϵ": r"\epsilon", "ϕ": r"\phi", "\u2113": r"\ell", "∇": r"\nabla", "\u03bf": "o", "ς": r"\varsigma"}
+_LATEX_SYMBOLS = {"\u2212": "-", "≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "∞": r"\infty"}
+_LATEX_SYMBOLS |= {"∆": r"\Delta", "∇": r"\nabla", "ϵ": r"\epsilon", "ϕ": r"\phi", "ς": r"\varsigma"}
+_LATEX_SYMBOLS |= {"\u2113": r"\ell", "\u03bf": "o"}
 _GREEK_CAPITALS = "ΓΔΘΛΞΠΣΦΨΩ"  # the other Greek capitals look like Latin ones, and have no command
-
-
-def escape_latex(text: str) -> str:
-    text = "".join(map(_escape_latex_char, " ".join(text.split())))
-    text = re.sub(r"-(?=-)", "-{}", text)
-    if text.startswith(("[", "*")):  # a preceding \\ would read these as its argument
-        return "{}" + text
-    return text
-
-
-def _escape_latex_char(char: str) -> str:
-    if char in _LATEX_COMMANDS:
-        return f"\\{_LATEX_COMMANDS[char]}{{}}"
-    if char in "&%$#_{}":
-        return f"\\{char}"
-    if char in _LATEX_SYMBOLS:
-        return f"${_LATEX_SYMBOLS[char]}$"
-    if "\u03b1" <= char <= "ω" or char in _GREEK_CAPITALS:
-        letter = unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda")
-        return f"$\\{letter.title() if char.isupper() else letter}$"
-    return char
-
-
-def format_latex_score(text: str, bold: bool) -> str:
-    """Format a score for LaTeX, with its interval in smaller type."""
-    value, _, interval = re.sub(r"(?<!e)-", "$-$", text).partition(" ")
-    value = rf"\textbf{{{value}}}" if bold else value
-    return rf"{value} {{\scriptsize {interval}}}" if interval else value
-
-
-def format_tabular(rows: list[list[str]], labels: int, comments: Iterable[str]) -> str:
-    """Return a LaTeX `tabular`. The first row is the header, and the first `labels` columns are left-aligned."""
-    header, *body = (" & ".join(row) + r" \\" for row in rows)
-    alignment = "l" * labels + "r" * (len(rows[0]) - labels)
-    lines = [f"% {escape_latex(line)}" for line in (*comments, "Needs the booktabs package.")]
-    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def format_number(value: float, scale: float | None = None) -> str:
@@ -95,9 +51,8 @@ def format_cell(value: Any) -> str:
 def _format_estimate(estimate: Estimate, scale: float | None = None) -> str:
     """Format "value [low, high]". A narrow interval gets more digits, so that its ends differ."""
     if math.isnan(estimate.low):
-        return format_number(
-            estimate.value, scale and min(scale, 10 * abs(estimate.value) or scale)
-        )  # two digits at least
+        scale = scale and min(scale, 10 * abs(estimate.value) or scale)  # two digits at least
+        return format_number(estimate.value, scale)
     size, width = max(map(abs, estimate)), estimate.high - estimate.low
     if scale is None:
         scale = max(min(size, 10 * width), size / 1000) if width > 0 else size
@@ -113,11 +68,8 @@ def to_text_rows(
     lines = [list(map(as_text, table.headings))]
     for row in table.labelled_rows():
         labels = [as_text(parameters.format_value(value)) for value in row[:count]]
-        numbers = [
-            marked(value, as_text(format_cell(value))) if marked else as_text(format_cell(value))
-            for value in row[count:]
-        ]
-        lines.append(labels + numbers)
+        cells = [as_text(format_cell(value)) for value in row[count:]]
+        lines.append([*labels, *(map(marked, row[count:], cells) if marked else cells)])
     return lines
 
 
@@ -139,9 +91,8 @@ def to_value_rows(table: Table) -> tuple[list[str], list[list[Any]]]:
     for index in range(len(table.labels)):
         if header[index] in header[index + 1 :]:  # a parameter that is named like one of our columns
             header[index] = f"--{header[index]}"
-    return header, [
-        [parts.get(suffix) for parts, suffixes in zip(row, column_suffixes) for suffix in suffixes] for row in rows
-    ]
+    values = [[parts.get(end) for parts, ends in zip(row, column_suffixes) for end in ends] for row in rows]
+    return header, values
 
 
 def _split_cell(value: Any) -> dict[str, Any]:
@@ -172,12 +123,8 @@ def _to_csv(table: Table) -> str:
 
 def _to_json(table: Table) -> str:
     header, rows = to_value_rows(table)
-    document = {
-        "caption": table.caption,
-        "read": table.read_line,
-        "notes": table.notes,
-        "rows": [dict(zip(header, row)) for row in rows],
-    }
+    objects = [dict(zip(header, row)) for row in rows]
+    document = {"caption": table.caption, "read": table.read_line, "notes": table.notes, "rows": objects}
     return json.dumps(document | ({"provenance": table.provenance} if table.provenance else {})) + "\n"
 
 
@@ -198,17 +145,42 @@ def _to_markdown(table: Table) -> str:
 
 
 def _to_latex(table: Table) -> str:
-    def marked(value: Any, text: str) -> str:
-        return format_latex_score(text, is_best(value)) if isinstance(value, (ScoreCell, Estimate, float)) else text
+    header, *body = (" & ".join(row) + r" \\" for row in to_text_rows(table, _escape_latex, _format_latex_cell))
+    alignment = "l" * len(table.labels) + "r" * len(table.columns)
+    lines = [f"% {table.provenance}"] if table.provenance else []
+    lines += [f"% {_escape_latex(line)}" for line in (table.caption, *table.footer, "Needs the booktabs package.")]
+    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
-    comments = [table.caption, *table.footer]
-    text = format_tabular(to_text_rows(table, escape_latex, marked), len(table.labels), comments)
-    return f"% {table.provenance}\n{text}" if table.provenance else text
+
+def _format_latex_cell(value: Any, text: str) -> str:
+    """Put the best score in bold, and an interval in smaller type."""
+    if not isinstance(value, (ScoreCell, Estimate, float)):
+        return text
+    score, _, interval = re.sub(r"(?<!e)-", "$-$", text).partition(" ")
+    score = rf"\textbf{{{score}}}" if is_best(value) else score
+    return rf"{score} {{\scriptsize {interval}}}" if interval else score
 
 
-FORMATTERS: dict[str, Callable[[Table], str]] = {
-    "csv": _to_csv,
-    "json": _to_json,
-    "markdown": _to_markdown,
-    "latex": _to_latex,
-}
+def _escape_latex(text: str) -> str:
+    text = "".join(map(_escape_latex_char, " ".join(text.split())))
+    text = re.sub(r"-(?=-)", "-{}", text)
+    if text.startswith(("[", "*")):  # a preceding \\ would read these as its argument
+        return "{}" + text
+    return text
+
+
+def _escape_latex_char(char: str) -> str:
+    if char in _LATEX_COMMANDS:
+        return f"\\{_LATEX_COMMANDS[char]}{{}}"
+    if char in "&%$#_{}":
+        return f"\\{char}"
+    if char in _LATEX_SYMBOLS:
+        return f"${_LATEX_SYMBOLS[char]}$"
+    if "\u03b1" <= char <= "ω" or char in _GREEK_CAPITALS:
+        letter = unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda")
+        return f"$\\{letter.title() if char.isupper() else letter}$"
+    return char
+
+
+FORMATTERS = {"csv": _to_csv, "json": _to_json, "markdown": _to_markdown, "latex": _to_latex}

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from htsweep.analysis import methods_and_tasks, notes
+from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.methods_and_tasks import choose_method_params, guess_method_params
 from htsweep.analysis.run_result import Key, group_by, still_varying, varying_within
 from htsweep.analysis.stats import estimates, samples, significance
 from htsweep.analysis.stats.significance import SignificanceResult, SignificanceTester
@@ -45,24 +46,15 @@ def aggregate_table(data: Dataset, by: Sequence[str] = ()) -> Table:
     without_interval = {key for key, cell in cells.items() if np.isnan(cell.estimate.low)}
     if any(name == "optimality_gap" and ("mean", key) not in without_interval for name, key in without_interval):
         table_notes.append("an optimality gap has no interval where only a few runs fall short of 1")
-    return Table(
-        caption,
-        suite.method_params,
-        ["runs", *suite.aggregates],
-        rows,
-        table_notes,
-        notes.format_read_line(data),
-        data.display_names,
-        AGGREGATE_TITLES,
-    )
+    labels, columns = suite.method_params, ["runs", *suite.aggregates]
+    read_line = notes.format_read_line(data)
+    return Table(caption, labels, columns, rows, table_notes, read_line, data.display_names, AGGREGATE_TITLES)
 
 
 def pivot_table(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Table:
     """Return a table with a column for each value of the typed parameters. Cells of one task are compared."""
     column_params = _column_params(data, typed)
-    row_params = (
-        methods_and_tasks.choose_method_params(data, by, column_params) if by else _row_params(data, column_params)
-    )
+    row_params = choose_method_params(data, by, column_params) if by else _row_params(data, column_params)
     names = [*row_params, *column_params]
     tasks = [name for name in (*data.task_params, *data.repeats) if name in names]
     data = _keep_common_tasks(data, names)
@@ -76,7 +68,7 @@ def pivot_table(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> 
             contests.setdefault(cell_runs[0].key(tasks), {})[key] = cell
 
     def test(a: Key, b: Key) -> SignificanceResult:
-        first, second = (group_by(filter(tester.scores.__contains__, runs[key]), data.task_params) for key in (a, b))
+        first, second = (group_by(tester.scored(runs[key]), data.task_params) for key in (a, b))
         pairs = [tester.make_pair(cell_runs, second[task]) for task, cell_runs in first.items() if task in second]
         return tester.test(pairs, estimates.mean, data.lower_is_better)
 
@@ -89,21 +81,13 @@ def pivot_table(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> 
 
     measured = list(group_by((run for run in data.scores if not run.is_baseline), names).values())
     pooled = varying_within(measured, data.varying)
-    seeds = notes.format_seed_range(
-        map(len, measured), "run" if pooled or varying_within(measured, data.repeats) else "seed"
-    )
+    unit = "run" if pooled or varying_within(measured, data.repeats) else "seed"
+    seeds = notes.format_seed_range(map(len, measured), unit)
     caption = f"{data.title}: {data.score_label}, mean of {seeds} with its 95% t interval"
     seed_notes = notes.few_seeds_notes(stratum for sample in scores.values() for stratum in sample)
     table_notes = [*notes.collect_notes(data), *_pivot_notes(data, pooled), *seed_notes, *mark_notes]
-    return Table(
-        caption,
-        row_params,
-        _column_headings(data, column_params, column_keys),
-        rows,
-        table_notes,
-        notes.format_read_line(data),
-        data.display_names,
-    )
+    columns = _column_headings(data, column_params, column_keys)
+    return Table(caption, row_params, columns, rows, table_notes, notes.format_read_line(data), data.display_names)
 
 
 def _column_params(data: Dataset, typed: Sequence[str]) -> list[str]:
@@ -111,17 +95,14 @@ def _column_params(data: Dataset, typed: Sequence[str]) -> list[str]:
     across = data.resolve_params(typed)
     if not across:
         raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
-    has_versions = (
-        VERSION_PARAMETER in data.never_pooled
-        and VERSION_PARAMETER not in across
-        and not still_varying(data.runs, across, [VERSION_PARAMETER])
-    )
-    return [*across, VERSION_PARAMETER] if has_versions else across
+    if VERSION_PARAMETER not in data.never_pooled or VERSION_PARAMETER in across:
+        return across
+    return across if still_varying(data.runs, across, [VERSION_PARAMETER]) else [*across, VERSION_PARAMETER]
 
 
 def _row_params(data: Dataset, across: list[str]) -> list[str]:
     tasks = [name for name in data.task_params if name in data.varying and name not in across]
-    return [*tasks, *methods_and_tasks.guess_method_params(data, spanned=across)]
+    return [*tasks, *guess_method_params(data, spanned=across)]
 
 
 def _keep_common_tasks(data: Dataset, names: list[str]) -> Dataset:
@@ -163,10 +144,8 @@ def _mark_best(
     mark_notes = []
     if best:
         where = f"for each {contest_name}" if contest_name else "of the table"
-        tests = "paired t-tests" if data.repeats else "t-tests"
-        mark_notes.append(
-            f"marked: the best {where}, and any that is not significantly worse ({tests} at 5%, Holm's correction)"
-        )
+        tests = f"{'paired ' if data.repeats else ''}t-tests at 5%, Holm's correction"
+        mark_notes.append(f"marked: the best {where}, and any that is not significantly worse ({tests})")
     if not data.direction.sure:
         mark_notes.append("nothing is marked as the best without --goal")
     elif any(len(contest) > 1 and best.isdisjoint(contest) for contest in contests):
@@ -178,12 +157,11 @@ def _mark_best(
 
 
 def _has_uneven_ends(data: Dataset) -> bool:
-    tasks = (list(group_by(runs, data.varying).values()) for runs in group_by(data.scores, data.task_params).values())
-    return any(
-        significance.find_uneven_ends(data, configurations[0], other)
-        for configurations in tasks
-        for other in configurations[1:]
-    )
+    for runs in group_by(data.scores, data.task_params).values():
+        first, *others = group_by(runs, data.varying).values()
+        if any(significance.find_uneven_ends(data, first, other) for other in others):
+            return True
+    return False
 
 
 def _choose_precision(cells: list[ScoreCell]) -> float | None:

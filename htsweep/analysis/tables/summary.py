@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,9 @@ def configuration_table(data: Dataset, by: Sequence[str] = ()) -> Table:
     scores = {key: samples.make_sample(data, runs, data.scores) for key, runs in groups.items()}
     rows = []
     for key, runs in groups.items():
-        cells = [
-            score_cell(data, runs, scores[key], penalized, statistic) for statistic in (estimates.mean, estimates.iqm)
-        ]
-        rows.append([*key, sum(run in data.scores for run in runs), *cells])
+        mean = score_cell(data, runs, scores[key], penalized, estimates.mean)
+        iqm = score_cell(data, runs, scores[key], penalized, estimates.iqm)
+        rows.append([*key, sum(run in data.scores for run in runs), mean, iqm])
 
     baselines = [_common_baseline(data, runs) for runs in groups.values()]
     if not data.scale and any(baseline is not None for baseline in baselines):
@@ -45,19 +44,12 @@ def configuration_table(data: Dataset, by: Sequence[str] = ()) -> Table:
 
     method = "t and bootstrap" if pooled else "t"
     caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% {method} intervals"
-    table_notes = [
-        *notes.collect_notes(data, unfinished=data.unfinished_curves),
-        *_configuration_notes(pooled, scores.values()),
-    ]
-    return Table(
-        caption,
-        list(names),
-        columns,
-        rows,
-        table_notes,
-        notes.format_read_line(data),
-        data.display_names if by else data.display_names.as_configured,
-    )
+    table_notes = notes.collect_notes(data, unfinished=data.unfinished_curves)
+    if pooled:
+        table_notes.append(f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run")
+    table_notes += notes.few_seeds_notes(stratum for sample in scores.values() for stratum in sample)
+    display_names = data.display_names if by else data.display_names.as_configured
+    return Table(caption, list(names), columns, rows, table_notes, notes.format_read_line(data), display_names)
 
 
 def score_cell(
@@ -70,12 +62,10 @@ def score_cell(
     estimate = estimates.estimate([sample], statistic) if sample else Estimate(np.nan, np.nan, np.nan)
     value = estimate.value
     if failed or data.repeats:
-        ranking_sample = samples.make_sample(data, runs, penalized)
-        value = (
-            estimates.point_estimate([ranking_sample], statistic)
-            if ranking_sample
-            else (np.inf if data.lower_is_better else -np.inf)
-        )
+        if ranking_sample := samples.make_sample(data, runs, penalized):
+            value = estimates.point_estimate([ranking_sample], statistic)
+        else:
+            value = np.inf if data.lower_is_better else -np.inf
     merit = ranking.rank_key(value, failed, failed + sum(run in data.scores for run in runs), data.lower_is_better)
     return ScoreCell(estimate, data.format_survivors(runs), merit)
 
@@ -97,17 +87,10 @@ def _common_baseline(data: Dataset, runs: Sequence[RunResult]) -> Any:
     return values.pop() if len(values) == 1 else None
 
 
-def _configuration_notes(pooled: list[str], scores: Iterable[Sample]) -> Iterator[str]:
-    if pooled:
-        yield f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run"
-    yield from notes.few_seeds_notes(stratum for row in scores for stratum in row)
-
-
 def run_table(data: Dataset) -> Table:
     label_names = list(dict.fromkeys(name for run in data.runs for name in run.labels))
-    shown = [
-        name for name in (*data.varying, *data.repeats) if not (name == VERSION_PARAMETER and name in data.never_pooled)
-    ]
+    hidden = VERSION_PARAMETER if VERSION_PARAMETER in data.never_pooled else None
+    shown = [name for name in (*data.varying, *data.repeats) if name != hidden]
     codes = {} if VERSION_PARAMETER in shown else _version_ids(data)
     code_column = [VERSION_PARAMETER] if codes else []
     rows = []
@@ -122,9 +105,8 @@ def run_table(data: Dataset) -> Table:
     caption = f"{data.title}: {data.score_label} of each run"
     columns = ["last_step", "score", *(["latest"] if data.unfinished_curves else [])]
     table_notes = notes.collect_notes(data, unfinished=data.unfinished_curves)
-    return Table(
-        caption, labels, columns, rows, table_notes, notes.format_read_line(data), data.display_names.as_configured
-    )
+    read_line = notes.format_read_line(data)
+    return Table(caption, labels, columns, rows, table_notes, read_line, data.display_names.as_configured)
 
 
 def _version_ids(data: Dataset) -> dict[RunResult, str]:
@@ -132,11 +114,8 @@ def _version_ids(data: Dataset) -> dict[RunResult, str]:
     codes = {run: run.batch.version_id[:8] for run in data.runs if run.batch}
     shown = {run: str(run.params[VERSION_PARAMETER]) for run in codes if VERSION_PARAMETER in run.never_pooled}
     codes |= {run: code for run, code in shown.items() if code.startswith(f"{codes[run]}-")}
-    return (
-        codes
-        if len(set(codes.values())) > 1 and (VERSION_PARAMETER in data.never_pooled or not data.never_pooled)
-        else {}
-    )
+    has_no_sides = VERSION_PARAMETER in data.never_pooled or not data.never_pooled
+    return codes if has_no_sides and len(set(codes.values())) > 1 else {}
 
 
 def metric_table(data: Dataset) -> Table:
@@ -153,13 +132,11 @@ def metric_table(data: Dataset) -> Table:
     rows = []
     for name, locations in sorted(catalogue.metrics.items(), key=lambda item: item[0] != default):
         file, column, axis = notes.describe_sources(location.source for location in locations.values())
-        direction = data.direction if name == default else catalogue.direction(name)
+        better = notes.format_direction(data.direction if name == default else catalogue.direction(name))
         shown = f"{name} (default)" if name == default else name
-        rows.append(
-            [shown, file, column or None, axis, notes.format_direction(direction), len(locations), *ranges[name]]
-        )
+        rows.append([shown, file, column or None, axis, better, len(locations), *ranges[name]])
     labels = ["metric", "file", "column", "step", "better"]
-    table_notes = [f"skipped in {reason}" for reason in data.skipped] + (
-        [str(data.metric_error)] if data.metric_error else []
-    )
+    table_notes = [f"skipped in {reason}" for reason in data.skipped]
+    if data.metric_error:
+        table_notes.append(str(data.metric_error))
     return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, table_notes)

@@ -33,7 +33,7 @@ class Table:
     caption: str
     labels: list[str]  # the leading columns, which identify a row
     columns: list[str]
-    rows: list[list[Any]]  # a cell is a parameter's value, a number, an Estimate or a Score
+    rows: list[list[Any]]  # a cell is a parameter's value, a number, an Estimate or a ScoreCell
     notes: list[str] = field(default_factory=list)
     read_line: str = ""  # the "read:" line
     display_names: DisplayNames = field(default_factory=DisplayNames)
@@ -42,18 +42,14 @@ class Table:
 
     @property
     def footer(self) -> list[str]:
-        """The lines below the table."""
         return [*self.notes, self.read_line] if self.read_line else self.notes
 
     @property
     def headings(self) -> list[str]:
-        return [
-            *map(self.display_names.name_label, self.labels),
-            *(self.titles.get(name, name) for name in self.columns),
-        ]
+        titles = [self.titles.get(name, name) for name in self.columns]
+        return [*map(self.display_names.name_label, self.labels), *titles]
 
     def labelled_rows(self) -> list[list[Any]]:
-        """Return the rows with parameter values replaced by their labels."""
         count = len(self.labels)
         return [[*map(self.display_names.value_label, self.labels, row), *row[count:]] for row in self.rows]
 
