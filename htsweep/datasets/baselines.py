@@ -20,6 +20,7 @@ from htsweep.metrics.curve import Curve
 from htsweep.model.units import plural
 from htsweep.util.console import log
 from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.metrics.name_heuristics import split_words
 
 _SEED = re.compile(r"(seed|run|trial)[-_ #]*\d+", re.I)
 _SPREAD = {"std", "stdev", "stddev", "stderr", "dev", "err", "sd", "se", "sem", "ci", "95", "low", "high"}
@@ -45,43 +46,6 @@ class _BaselinePoint(NamedTuple):
     value: float
 
 
-def read_baselines(file: str, data: Dataset) -> list[BaselineRun]:
-    """Return the baseline runs on the tasks that `data` has."""
-    sheet, tasks = user_csv.read_spreadsheet(file), TaskMatcher(data)
-    points = list(_read_points(sheet, _detect_layout(sheet, data, tasks), tasks))
-    row_tasks = [point.task for point in points if point.task is not None]
-    if not row_tasks and len(tasks.names) > 1:
-        raise sheet.error(
-            "no column says which task a score belongs to", f"add one, called {' and '.join(data.task_params)}"
-        )
-    task_keys: dict[str | None, Key | None] = {name: tasks.find(name) for name in set(row_tasks)}
-    task_keys[None] = next(iter(tasks.names))
-    runs: dict[tuple[str, Key], dict[str, list[_BaselinePoint]]] = defaultdict(lambda: defaultdict(list))
-    for point in points:
-        if point.task == "":
-            raise sheet.error("this row names no task", "fill in the cell", point.row)
-        if (task := task_keys[point.task]) is None:
-            continue
-        if point.row in sheet.short_rows:
-            raise sheet.error("this row has too few cells", "write - where there is no score", point.row)
-        runs[point.method, task][point.seed].append(point)
-    unknown = tasks.describe_unknown(row_tasks)
-    if not runs:
-        hint = (
-            "spell the tasks as `htsweep table` does"
-            if data.task_params
-            else "say which parameter is the task, with --task"
-        )
-        raise sheet.error(f"there is no score for a task of {data.title}, only for {unknown or 'none'}", hint)
-    if unknown:
-        log.warning(f"left out of {file}, as {data.title} has no such task: {unknown}")
-    return [
-        BaselineRun(method, task, seed, _build_result(sheet, seed_points))
-        for (method, task), seeds in runs.items()
-        for seed, seed_points in enumerate(seeds.values())
-    ]
-
-
 class _BaselineLayout(NamedTuple):
     """The purpose of each column of a baseline file.
 
@@ -96,6 +60,41 @@ class _BaselineLayout(NamedTuple):
     each_is: Literal["task", "method", "seed", ""]
 
 
+def read_baselines(file: str, data: Dataset) -> list[BaselineRun]:
+    """Return the baseline runs on the tasks that `data` has."""
+    sheet, tasks = user_csv.read_spreadsheet(file), TaskMatcher(data)
+    points = list(_read_points(sheet, _detect_layout(sheet, data, tasks), tasks))
+    row_tasks = [point.task for point in points if point.task is not None]
+    if not row_tasks and len(tasks.names) > 1:
+        hint = f"add one, called {' and '.join(data.task_params)}"
+        raise sheet.error("no column says which task a score belongs to", hint)
+    task_keys: dict[str | None, Key | None] = {name: tasks.find(name) for name in set(row_tasks)}
+    task_keys[None] = next(iter(tasks.names))
+    runs: dict[tuple[str, Key], dict[str, list[_BaselinePoint]]] = defaultdict(lambda: defaultdict(list))
+    for point in points:
+        if point.task == "":
+            raise sheet.error("this row names no task", "fill in the cell", point.row)
+        if (task := task_keys[point.task]) is None:
+            continue
+        if point.row in sheet.short_rows:
+            raise sheet.error("this row has too few cells", "write - where there is no score", point.row)
+        runs[point.method, task][point.seed].append(point)
+    unknown = tasks.describe_unknown(row_tasks)
+    if not runs:
+        if data.task_params:
+            hint = "spell the tasks as `htsweep table` does"
+        else:
+            hint = "say which parameter is the task, with --task"
+        raise sheet.error(f"there is no score for a task of {data.title}, only for {unknown or 'none'}", hint)
+    if unknown:
+        log.warning(f"left out of {file}, as {data.title} has no such task: {unknown}")
+    return [
+        BaselineRun(method, task, seed, _build_result(sheet, seed_points))
+        for (method, task), seeds in runs.items()
+        for seed, seed_points in enumerate(seeds.values())
+    ]
+
+
 def _detect_layout(sheet: Spreadsheet, data: Dataset, tasks: TaskMatcher) -> _BaselineLayout:
     task_columns, seed = tasks.find_columns(sheet), sheet.find_column("seed", "run", "trial", "repeat")
     rest = [name for name in sheet.columns if name not in (*task_columns, seed)]
@@ -104,9 +103,8 @@ def _detect_layout(sheet: Spreadsheet, data: Dataset, tasks: TaskMatcher) -> _Ba
     method = _find_method_column(sheet, rest)
     numeric = [name for name in rest if name != method and sheet.is_numeric(name)]
     numeric = [name for name in numeric if not _is_spread_column(name, numeric)]
-    layout = _BaselineLayout(
-        task_columns, method, seed, min(counters, key=counters.__getitem__, default=None), numeric, ""
-    )
+    step = min(counters, key=counters.__getitem__, default=None)
+    layout = _BaselineLayout(task_columns, method, seed, step, numeric, "")
     if not task_columns and any(map(tasks.find, numeric)):
         return layout._replace(each_is="task")
     if seeds := [name for name in numeric if _SEED.fullmatch(name)]:
@@ -168,14 +166,12 @@ def _find_method_column(sheet: Spreadsheet, names: list[str]) -> str | None:
 
 def _is_spread_column(name: str, columns: list[str]) -> bool:
     """Return whether a column is the spread of another, like `DQN std` beside `DQN`, or `std` beside `score`."""
-    words = name_heuristics.split_words(name)
+    words = split_words(name)
     stem = tuple(word for word in words if word not in _SPREAD)
     others = [other for other in columns if other != name]
     if stem == words:
         return False
-    return any(
-        name_heuristics.split_words(_MEAN.sub("", other)) == stem if stem else _is_score_name(other) for other in others
-    )
+    return any(split_words(_MEAN.sub("", other)) == stem if stem else _is_score_name(other) for other in others)
 
 
 def _is_score_name(name: str) -> bool:
@@ -197,9 +193,8 @@ def _build_result(sheet: Spreadsheet, points: list[_BaselinePoint]) -> Curve | f
     for point in points:
         if point.step in steps or (steps and (point.step is None or None in steps)):
             run_name = " ".join(filter(None, [point.method, point.task and f"on {point.task}"]))
-            raise sheet.error(
-                f"a second score of {run_name}", "keep one, or tell them apart in a column `seed`", point.row
-            )
+            hint = "keep one, or tell them apart in a column `seed`"
+            raise sheet.error(f"a second score of {run_name}", hint, point.row)
         steps[point.step] = point.value
     if None in steps:
         return points[0].value

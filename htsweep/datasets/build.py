@@ -31,7 +31,7 @@ from htsweep.util.console import log
 
 def build_plain_dataset(sources: Sequence[RunSource], query: Query) -> Dataset:
     """Return the runs that pass the filters, without labels, baselines or normalisation."""
-    return apply_filters(_load_unfiltered(sources, query), query)
+    return _apply_filters(_load_unfiltered(sources, query), query)
 
 
 def build_dataset(
@@ -44,14 +44,11 @@ def build_dataset(
     if query.normalize or query.best_over:
         query = query.without_unfinished("--normalize" if query.normalize else "--best-over")
     project, data = _find_project(sources, query), _load_unfiltered(sources, query)
-    data = replace(
-        data,
-        display_names=display_names.load_display_names(project),
-        task_option=data.resolve_params(query.task) if query.task else None,
-    )
+    labels = display_names.load_display_names(project)
+    data = replace(data, display_names=labels, task_option=data.resolve_params(query.task) if query.task else None)
     for file in query.baseline:
         data = combine.add_baselines(data, file, baselines.read_baselines(file, data))
-    data = apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query)
+    data = _apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query)
     display_names.check_labels(data, project)
     if not each_run:
         samples.check_switches(data)
@@ -83,9 +80,8 @@ def _load_unfiltered(sources: Sequence[RunSource], query: Query) -> Dataset:
     """Combine the runs of all sources in one dataset. The default score is the one that their search used."""
     loaded = [source.load_runs(query) for source in sources]
     per_source = [apply_metric_options(source.name, part.runs, query) for source, part in zip(sources, loaded)]
-    sweep_runs.add_version_param(
-        [(run, part.status) for part, runs in zip(loaded, per_source) for run in runs if part.status]
-    )
+    with_status = [(run, part.status) for part, runs in zip(loaded, per_source) for run in runs if part.status]
+    sweep_runs.add_version_param(with_status)
     runs = _combine_runs(sources, per_source) if sources[1:] else per_source[0]
     searched = {run.search_score for run in runs}
     score = query.score or (min(searched) if len(searched) == 1 else "")
@@ -106,9 +102,8 @@ def apply_metric_options(sweep: str, runs: list[RunResult], query: Query) -> lis
     if query.select_by:
         select_by = _find_metric(query.select_by, select_by, first.tuned_by, first.metric_setting)
     if query.step:
-        wanted, select_by, tuned_by = (
-            replace(metric, step=query.step, place="") for metric in (wanted, select_by, tuned_by)
-        )
+        metrics = wanted, select_by, tuned_by
+        wanted, select_by, tuned_by = (replace(metric, step=query.step, place="") for metric in metrics)
     return [replace(run, metric_setting=wanted, select_by=select_by, tuned_by=tuned_by) for run in runs]
 
 
@@ -143,20 +138,18 @@ def _make_title(runs: list[RunResult], sources: Sequence[RunSource]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def apply_filters(data: Dataset, query: Query) -> Dataset:
+def _apply_filters(data: Dataset, query: Query) -> Dataset:
     if not (where := query.where):
         return data
     sweeps = data.group_for_display(data.runs, [SWEEP])
     passed = {run for runs in sweeps.values() for run in _filter_sweep(runs, where)}
-    alternatives = [
-        [condition for condition in where if _condition_param(condition) == name]
-        for name in map(_condition_param, where)
-    ]
+    names = [_condition_param(condition) for condition in where]
+    alternatives = [[condition for condition in where if _condition_param(condition) == name] for name in names]
     has_unknown_value = not all(filter_runs(data.runs, conditions) for conditions in alternatives)
     if has_unknown_value or all(run.is_baseline for run in passed):
         raise no_match_error(data.runs, where)
     emptied = [runs[0].sweep for runs in sweeps.values() if passed.isdisjoint(runs)]
-    if emptied and SWEEP not in map(_condition_param, where):
+    if emptied and SWEEP not in names:
         log.warning(f"no run of {', '.join(emptied)} has {' and '.join(where)}")
     return replace(data, title=" ".join([data.title, *where]), runs=[run for run in data.runs if run in passed])
 
@@ -204,15 +197,11 @@ def format_provenance(command: str, names: Sequence[str], options: Mapping[str, 
     """Return the provenance line for a figure or table, or "" with --no-provenance."""
     if options.get("no_provenance"):
         return ""
-    counts = Counter(
-        (
-            run.batch.sweep,
-            run.batch.version_id,
-            str(run.params[VERSION_PARAMETER]) if VERSION_PARAMETER in run.never_pooled else "",
-        )
-        for run in data.runs
-        if run.batch and run.done
-    )
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for run in data.runs:
+        if run.batch and run.done:
+            shown = str(run.params[VERSION_PARAMETER]) if VERSION_PARAMETER in run.never_pooled else ""
+            counts[run.batch.sweep, run.batch.version_id, shown] += 1
     versions = [
         f"{sweep}: code {code}, {plural(count, 'run')}" + ("" if code.startswith(shown) else f", shown as {shown}")
         for (sweep, code, shown), count in counts.items()
@@ -221,7 +210,6 @@ def format_provenance(command: str, names: Sequence[str], options: Mapping[str, 
 
 
 def default_output_path(sweeps: Sequence[str], query: Query, data: Dataset, name: str) -> Path:
-    """Return the default path for a figure or report."""
     if query.commands and len(sweeps) == 1:
         return Path(sweeps[0], name)
     project = Project.find(query.project)

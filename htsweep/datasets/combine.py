@@ -45,13 +45,9 @@ def unify_param_names(groups: Sequence[list[RunResult]]) -> list[list[RunResult]
         names = {name: spellings[parameters.normalize_name(name)] for name in data.param_names}
         if len(set(names.values())) < len(names):  # the program has both -n and -N
             names = {name: name for name in data.param_names}
-        has_other_task_name = (
-            data.task_param
-            and names[data.task_param] not in first.param_names
-            and first.task_param not in names.values()
-        )
-        if data.task_param and first.task_param and has_other_task_name:
-            names[data.task_param] = first.task_param
+        task, first_task = data.task_param, first.task_param
+        if task and first_task and names[task] not in first.param_names and first_task not in names.values():
+            names[task] = first_task
         renamed.append(_rename_params(data.runs, names))
     return renamed
 
@@ -67,11 +63,8 @@ def add_baselines(data: Dataset, file: str, baselines: Sequence[BaselineRun]) ->
     runs = data.runs
     if not all(run.params.get(SWEEP) == run.sweep for run in runs):
         runs = _add_sweep_param(runs, runs[0].sweep)
-    naming = [
-        name
-        for name in data.param_names
-        if name not in (SWEEP, *data.never_pooled) and methods_and_tasks.is_method_name(data, name)
-    ]
+    candidates = [name for name in data.param_names if name not in (SWEEP, *data.never_pooled)]
+    naming = [name for name in candidates if methods_and_tasks.is_method_name(data, name)]
     naming = sorted(naming, key=lambda name: not name_heuristics.is_method_name(name))[:1]
     taken = _used_method_names(data, [SWEEP, *naming])
     added = []

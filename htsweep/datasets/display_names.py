@@ -47,7 +47,7 @@ def _list_sweeps(project: Project) -> list[Store] | None:
 class _LabelTargets:
     """The parameter values and metrics that a label can refer to."""
 
-    values: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))  # by a parameter's plain name
+    values: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))  # by a parameter's normalised name
     metrics: set[str] = field(default_factory=set)  # and the names of their step axes
 
     def add(self, sweep: str, rows: Iterable[parameters.Params]) -> None:
@@ -101,17 +101,15 @@ def _unmatched_warnings(display_names: DisplayNames, known: _LabelTargets) -> It
             continue
         for key in labels:
             if not any(matches_value(key, value) for value in values):
-                yield _format_warning(
-                    key, f"labels.{name}", f"is no value of {name}", map(parameters.format_value, values)
-                )
+                choices = map(parameters.format_value, values)
+                yield _format_warning(key, f"labels.{name}", f"is no value of {name}", choices)
     every_value = [value for values in known.values.values() for value in values]
     every_label = [label for labels in display_names.values.values() for label in labels.values()]
     for key in display_names.colours:
         parts = [key] if key in every_label else key.split(", ")
         if not all(part in every_label or any(matches_value(part, value) for value in every_value) for part in parts):
-            yield _format_warning(
-                key, "colors", "is no label or value", {*every_label, *map(parameters.format_value, every_value)}
-            )
+            spellings = {*every_label, *map(parameters.format_value, every_value)}
+            yield _format_warning(key, "colors", "is no label or value", spellings)
 
 
 def _format_warning(key: str, path: str, problem: str, choices: Iterable[str]) -> str:
@@ -122,9 +120,8 @@ def _format_warning(key: str, path: str, problem: str, choices: Iterable[str]) -
 def _duplicate_warnings(display_names: DisplayNames, known: _LabelTargets) -> Iterator[str]:
     """Yield a warning for each label that several values of one parameter have."""
     for name in display_names.values:
-        counts = Counter(
-            display_names.value_label(name, value) for value in known.values.get(parameters.normalize_name(name), ())
-        )
+        values = known.values.get(parameters.normalize_name(name), ())
+        counts = Counter(display_names.value_label(name, value) for value in values)
         for label in (label for label, count in counts.items() if count > 1):
             location = yaml_document.location_prefix(name)
             yield f"{location}labels.{name}: several values are called {label!r}; they are not pooled"

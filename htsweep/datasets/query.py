@@ -75,13 +75,10 @@ class Query:
     def __post_init__(self) -> None:
         self.where, self.task = as_string_list(self.where), as_string_list(self.task)
         self.baseline, self.best_over = as_string_list(self.baseline), as_string_list(self.best_over)
-        self.commands, self.seeds = (
-            as_string_list(self.commands or ()),
-            [int(count) for count in np.ravel(self.seeds or ())],
-        )
-        self.include = [
-            state.strip().lower() for word in as_string_list(self.include) for state in word.split(",") if state
-        ]
+        self.commands = as_string_list(self.commands or ())
+        self.seeds = [int(count) for count in np.ravel(self.seeds or ())]
+        states = [state for word in as_string_list(self.include) for state in word.split(",") if state]
+        self.include = [state.strip().lower() for state in states]
         for state in set(self.include).difference(UNFINISHED_STATES):
             raise HtsweepError(f"include cannot be {state!r}", suggest(state, UNFINISHED_STATES))
         Scoring.parse(self.score or "final")  # report a wrong value before any run is loaded

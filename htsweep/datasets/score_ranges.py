@@ -14,7 +14,7 @@ from htsweep.datasets import user_csv
 from htsweep.datasets.user_csv import Spreadsheet, TaskMatcher
 from htsweep.model.errors import HtsweepError, closest_match
 from htsweep.util.console import log
-from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.metrics.name_heuristics import split_words
 
 _LOW = {"low", "lower", "min", "minimum", "random", "worst"}
 _HIGH = {"high", "upper", "max", "maximum", "human", "expert", "best"}
@@ -27,9 +27,8 @@ def read_score_ranges(file: str, data: Dataset) -> Scale:
     if not Path(file).is_file():
         raise HtsweepError(f"there is no file {file!r} to normalise by", "give `minmax`, or a CSV of task, low, high")
     if not data.task_params:
-        raise HtsweepError(
-            f"no parameter of {data.title} is named like a task", "name the task parameter with --task PARAM"
-        )
+        hint = "name the task parameter with --task PARAM"
+        raise HtsweepError(f"no parameter of {data.title} is named like a task", hint)
     sheet, tasks = user_csv.read_spreadsheet(file, _HEADER), TaskMatcher(data)
     columns = tasks.find_columns(sheet) or list(sheet.columns)[:1]
     row_tasks = tasks.read_names(sheet, columns)
@@ -45,10 +44,9 @@ def read_score_ranges(file: str, data: Dataset) -> Scale:
             raise sheet.error(f"{name} has a different range on an earlier line", "keep one of the two rows", row)
     if missing := [tasks.names[task] for task in group_by(data.runs, data.task_params) if task not in ranges]:
         closest = closest_match(missing[0], [name for name in row_tasks if tasks.find(name) is None])
-        hint = f"the file has {closest!r}; fix that name, or " if closest else ""
-        raise sheet.error(
-            f"there is no row for {notes.short_list(missing)}", f"{hint}add a row, or leave the task out with -w"
-        )
+        rename = f"the file has {closest!r}; fix that name, or " if closest else ""
+        hint = f"{rename}add a row, or leave the task out with -w"
+        raise sheet.error(f"there is no row for {notes.short_list(missing)}", hint)
     if unknown := tasks.describe_unknown(row_tasks):
         log.info(f"{file} has tasks that are not in {data.title}: {unknown}")
     scale = Scale(Path(file).name, ranges)
@@ -59,16 +57,12 @@ def read_score_ranges(file: str, data: Dataset) -> Scale:
 def _warn_if_out_of_range(scale: Scale, data: Dataset, tasks: TaskMatcher) -> None:
     """Warn of scores far outside their range, as when 1.000 means a thousand or the file is for another metric."""
     scores = scale.apply(data.scores, data.task_params, data.direction.lower)
-    far = [
-        tasks.names[task]
-        for task, runs in group_by(scores, data.task_params).items()
-        if median(abs(scores[record]) for record in runs) > _SUSPICIOUS_SCORE
-    ]
+    by_task = group_by(scores, data.task_params)
+    far = [task for task, runs in by_task.items() if median(abs(scores[run]) for run in runs) > _SUSPICIOUS_SCORE]
     if far:
-        log.warning(
-            f"most scores of {notes.short_list(far)} are over {_SUSPICIOUS_SCORE} times the range in {scale.file}; "
-            "is that right?"
-        )
+        names = notes.short_list([tasks.names[task] for task in far])
+        problem = f"most scores of {names} are over {_SUSPICIOUS_SCORE} times the range in {scale.file}"
+        log.warning(f"{problem}; is that right?")
 
 
 def _is_valid_range(low: float, high: float, data: Dataset) -> bool:
@@ -79,9 +73,8 @@ def _is_valid_range(low: float, high: float, data: Dataset) -> bool:
 def _find_range_columns(sheet: Spreadsheet, task_columns: list[str]) -> list[str]:
     """Find the low and high columns by their names, or else take the only two numeric columns."""
     numeric = [name for name in sheet.columns if name not in task_columns and sheet.is_numeric(name)]
-    low, high = (
-        [name for name in numeric if words.intersection(name_heuristics.split_words(name))] for words in (_LOW, _HIGH)
-    )
+    low = [name for name in numeric if _LOW.intersection(split_words(name))]
+    high = [name for name in numeric if _HIGH.intersection(split_words(name))]
     if len(low) == len(high) == 1 and low != high:
         return low + high
     if len(numeric) != 2:

@@ -51,7 +51,6 @@ class RunSource(Protocol):
 
 
 def open_sources(names: Sequence[str], query: Query) -> list[RunSource]:
-    """Return the source that each name stands for."""
     if not names:
         raise HtsweepError("no sweep is named", "`htsweep status` lists them")
     if len(names) == 1 and (query.commands or query.seeds):
@@ -142,9 +141,8 @@ class TarballFolder:
                     raise HtsweepError(problem, "give the command file and the seed count that it was submitted with")
                 tarballs[number] = str(path)
         if tarballs and max(tarballs) < (line_count - 1) * self.seeds:
-            log.warning(
-                f"the last line of {self.commands} has no tarball at all; is {self.seeds} the right seed count?"
-            )
+            problem = f"the last line of {self.commands} has no tarball at all"
+            log.warning(f"{problem}; is {self.seeds} the right seed count?")
         return tarballs
 
 
@@ -173,9 +171,8 @@ def find_eval_info_files(folder: Path) -> Iterator[EvalInfoFile]:
         parts = file.parent.relative_to(folder).parts
         task = next((info[key] for key in ("task", "env_id", "env") if key in info), parts[-1] if parts else None)
         seed = info["seed"] if isinstance(info.get("seed"), int) else 0
-        run = RunResult(
-            folder.name, index, seed, "done", {}, files={file.name: str(file)}, facts={"ended": file.stat().st_mtime}
-        )
+        facts = {"ended": file.stat().st_mtime}
+        run = RunResult(folder.name, index, seed, "done", {}, files={file.name: str(file)}, facts=facts)
         if training := str(info.get("training_run") or "/".join(parts[:-1])):
             run.labels = {"training_run": training}
         yield EvalInfoFile(str(file), run, task)

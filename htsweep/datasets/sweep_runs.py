@@ -34,6 +34,14 @@ from htsweep.worker.spec import ProgressCurve
 _RunsWithStatus = Sequence[tuple[RunResult, Status]]  # each run with the status of its sweep
 
 
+class LoadedRuns(NamedTuple):
+    """The runs of one source."""
+
+    runs: list[RunResult]
+    status: Status | None = None  # of these runs alone
+    stale_note: str = ""  # a note on the stale configurations that are left out
+
+
 def add_version_param(runs: _RunsWithStatus) -> None:
     """Add the parameter `code` to every run, unless all runs have the same version.
 
@@ -73,43 +81,35 @@ def _training_version_ids(runs: _RunsWithStatus) -> dict[RunResult, str]:
     return {run: code for run, code in codes.items() if code}
 
 
-class LoadedRuns(NamedTuple):
-    """The runs of one source."""
-
-    runs: list[RunResult]
-    status: Status | None = None  # of these runs alone
-    stale_note: str = ""  # a note on the stale configurations that are left out
-
-
 def load_current_runs(sweep: str, status: Status, query: Query) -> LoadedRuns:
     """Load the runs of a status. Without --all, omit stale configurations that the sweep's file no longer has."""
     superseded = [item for item in status.runs if item.superseded]
     if query.all or not superseded:
-        return LoadedRuns(runs_with_failed_training(status, query.include), status)
+        return LoadedRuns(_runs_and_placeholders(status, query.include), status)
     configurations = {status.versions.configuration_hash(item.run.command) for item in superseded}
     count = f"{plural(len(configurations), 'stale configuration')} ({plural(len(superseded), 'run')})"
     note = f"left out: {count} that {status.request.file} no longer has"
     status = status.without(superseded)
     if not any(item.state in ("done", *query.include) for item in status.runs):
         raise HtsweepError(f"no current run of {sweep} is done; {note}", "submit it, or add --all")
-    return LoadedRuns(runs_with_failed_training(status, query.include), status, f"{note}; --all includes them")
+    return LoadedRuns(_runs_and_placeholders(status, query.include), status, f"{note}; --all includes them")
 
 
 def dataset_from_status(status: Status) -> Dataset:
     """Return the dataset of a status. A missing metric is only a warning, for commands that can do without scores."""
-    data = Dataset(status.sweep, runs_from_status(status))
+    data = Dataset(status.sweep, _runs_from_status(status))
     add_version_param([(run, status) for run in data.runs])
     if data.has_metrics and data.metric_error:
         log.warning(f"{status.sweep} has no scores: {data.metric_error}")
     return data
 
 
-def runs_with_failed_training(status: Status, include: Container[str] = ()) -> list[RunResult]:
+def _runs_and_placeholders(status: Status, include: Container[str] = ()) -> list[RunResult]:
     """Return a sweep's runs, with an evaluation counted as failed if its training run failed.
 
     An evaluation that was never submitted gets a placeholder, if another configuration was evaluated on that seed.
     """
-    runs = runs_from_status(status, include)
+    runs = _runs_from_status(status, include)
     failed: dict[Key, list[Input]] = defaultdict(list)
     for source in status.failed_sources:
         failed[source.sweep, source.argv].append(source)
@@ -137,35 +137,30 @@ def _inherits_labels(evaluation: RunResult, training: Input) -> bool:
     return all(values.get(f"train.{label.name}", values.get(label.name)) == label.value for label in training.shadowed)
 
 
-def runs_from_status(status: Status, include: Container[str] = ()) -> list[RunResult]:
+def _runs_from_status(status: Status, include: Container[str] = ()) -> list[RunResult]:
     """Return a `RunResult` for each run. `include` has the unfinished states whose curves are shown."""
     store, duplicates = status.store, _find_duplicates(status)
     search, settings = search_state.read_last_search(store), load_analysis_settings(store)
     measured, ledger, runs = harvest.read(store.project), MergeLedger(store), []
-    for run_status in status.runs:
-        number, command, seed = run_status.run
-        state: str = run_status.state
-        if run_status.outdated:
+    for item in status.runs:
+        number, command, seed = item.run
+        state: str = item.state
+        if item.outdated:
             state = "outdated"
         elif number in duplicates:
             state = "duplicate"
-        run = RunResult(
-            store.name, number, seed, state, status.params[command], facts=_collect_facts(run_status, measured)
-        )
+        run = RunResult(store.name, number, seed, state, status.params[command], facts=_collect_facts(item, measured))
         run.labels, run.never_pooled = command.annotations, tuple(parameters.identifying_labels(command))
         apply_settings(settings, run)
-        run.command, run.batch, run.stale = command, run_status.batch, run_status.stale
-        run.outside_results = run_status.outcome.get("outside_results", ()) if run_status.outcome else ()
+        run.command, run.batch, run.stale = command, item.batch, item.stale
+        run.outside_results = item.outcome.get("outside_results", ()) if item.outcome else ()
         if state in include:
-            run.reported_curves = _reported_curves(run_status)
-            run.killed = (
-                not run_status.outcome or run_status.exit_code is None or bool(run_status.outcome.get("signal"))
-            )
-            run.is_included = run.reported_curves is not None or (
-                state != "running" and os.path.exists(store.tarball(number))
-            )
+            run.reported_curves = _reported_curves(item)
+            run.killed = not item.outcome or item.exit_code is None or bool(item.outcome.get("signal"))
+            has_tarball = state != "running" and os.path.exists(store.tarball(number))
+            run.is_included = run.reported_curves is not None or has_tarball
         if run.done or (run.is_included and run.reported_curves is None):
-            run.locate_files(ledger, run_status.only_merged)
+            run.locate_files(ledger, item.only_merged)
         runs.append(run)
     store.require_present()
     if search:
@@ -186,21 +181,16 @@ def _mark_tuning_winners(status: Status, runs: list[RunResult], settings: Settin
 
     Earlier releases let folds compete in tuning. Such a search has no winner and no confirming seeds.
     """
-    tuning, search_status = status.tuning, search_state.last_search_status(status.store, status.runs, status.searching)
+    tuning = status.tuning
+    search_status = search_state.last_search_status(status.store, status.runs, status.searching)
     if not (search_status and search_status.search.tune):
         return tuning
     search = search_status.search
-    if not search.repeats and build_search.repeat_parameters(
-        list(status.params), settings.repeats, grouping_parameters(search.groups)
-    ):
-        return TuningInfo(
-            {number: ROLE_OTHER if role == ROLE_CONFIRMING else role for number, role in tuning.roles.items()}, []
-        )
-    last = {
-        search.configuration_key(course.winner): course.decisions[-1]
-        for course in search_status.groups
-        if course.winner
-    }
+    grouping = grouping_parameters(search.groups)
+    if not search.repeats and build_search.repeat_parameters(list(status.params), settings.repeats, grouping):
+        roles = {number: ROLE_OTHER if role == ROLE_CONFIRMING else role for number, role in tuning.roles.items()}
+        return TuningInfo(roles, [])
+    last = {search.configuration_key(item.winner): item.decisions[-1] for item in search_status.groups if item.winner}
     won = {command: last.get(search.configuration_key(command)) for command in status.params}
     for run in runs:
         if decision := run.command and won[run.command]:
@@ -218,21 +208,17 @@ def _reported_curves(run_status: RunStatus) -> list[ProgressCurve] | None:
     return report.details()["curves"] if report and report.summary["run"] == run_status.run.number else None
 
 
-def _collect_facts(run_status: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
+def _collect_facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
     """Return the run's failure, resource use and provenance, keyed by column name."""
-    outcome, batch = run_status.outcome, run_status.batch
-    facts: dict[str, Any] = {
-        "failure": run_status.failure,
-        "attempts": run_status.attempts,
-        "machine": run_status.machine or None,
-    }
+    outcome, batch = item.outcome, item.batch
+    facts: dict[str, Any] = {"failure": item.failure, "attempts": item.attempts, "machine": item.machine or None}
     columns = {"seconds": "seconds", "ended": "ended", "used_memory_gb": "memory_gb", "used_disk_gb": "disk_gb"}
     facts |= {column: outcome.get(name) if outcome else None for column, name in columns.items()}
-    facts["baseline"] = measured.lookup(run_status.run.command).get("baseline", {})
+    facts["baseline"] = measured.lookup(item.run.command).get("baseline", {})
     if batch:
         commit = f"{batch.payload.commit}-edited" if batch.payload.dirty else batch.payload.commit
         facts |= {"code": batch.version_id, "commit": commit, "edited": batch.payload.dirty, "batch": batch.number}
-        facts["stale"] = bool(run_status.stale)
+        facts["stale"] = bool(item.stale)
         if batch.settings.baseline is not None:
             facts["baseline"] = {"": batch.settings.baseline}
     return facts
@@ -244,7 +230,7 @@ def _find_duplicates(status: Status) -> set[int]:
     configurations = {command: _configuration_key(command, defaults) for command in status.params}
     if len(set(configurations.values())) == len(configurations):
         return set()
-    done = [run_status.run for run_status in status.runs if run_status.state == "done"]
+    done = [item.run for item in status.runs if item.state == "done"]
     latest = {(configurations[run.command], run.seed): run.number for run in done}
     duplicates = {run.number for run in done} - set(latest.values())
     if duplicates:

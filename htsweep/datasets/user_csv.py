@@ -42,11 +42,8 @@ class Spreadsheet:
 
     def find_column(self, *names: str) -> str | None:
         """Return the column that has the first of these names, ignoring case and separators."""
-        by_plain_name = {_normalize_heading(column): column for column in self.columns}
-        return next(
-            (by_plain_name[_normalize_heading(name)] for name in names if _normalize_heading(name) in by_plain_name),
-            None,
-        )
+        columns = {_normalize_heading(column): column for column in self.columns}
+        return next((columns[name] for name in map(_normalize_heading, names) if name in columns), None)
 
     def is_numeric(self, name: str) -> bool:
         """Return whether a column has any number. In the first column, a cell such as 7B is a name."""
@@ -68,9 +65,8 @@ class Spreadsheet:
 
     def _check_number(self, value: float | str | None, name: str, row: int) -> float | None:
         if isinstance(value, str) and value.strip("-\u2013\u2014"):
-            raise self.error(
-                f"{self.columns[name][row]!r} under {name} is not a number", "fix the cell, or leave it empty", row
-            )
+            hint = "fix the cell, or leave it empty"
+            raise self.error(f"{self.columns[name][row]!r} under {name} is not a number", hint, row)
         return value if isinstance(value, float) else None
 
 
@@ -147,13 +143,12 @@ def _normalize_heading(name: str) -> str:
 
 
 class TaskMatcher:
-    """Finds a task by its value or its display name, ignoring letter case and the marks between words."""
+    """The tasks of a dataset, found by value or display name. Letter case and the marks between words are ignored."""
 
     def __init__(self, data: Dataset) -> None:
         self.parameters = data.task_params
-        self.names = {
-            key: " ".join(map(parameters.format_value, key)) for key in group_by(data.unfiltered, data.task_params)
-        }
+        tasks = group_by(data.unfiltered, data.task_params)
+        self.names = {key: " ".join(map(parameters.format_value, key)) for key in tasks}
         self._exact = {name: key for key, name in self.names.items()}
         self._loose: dict[str, set[Key]] = defaultdict(set)
         for key, name in self.names.items():
@@ -172,11 +167,8 @@ class TaskMatcher:
         if by_parameter and len(by_parameter) == len(self.parameters):
             return by_parameter
         named = [name for name in sheet.columns if name_heuristics.is_task_name("-".join(name.split()))]
-        holding = [
-            name
-            for name, cells in sheet.columns.items()
-            if not sheet.is_numeric(name) and any(map(self.find, set(cells)))
-        ]
+        text_columns = [name for name in sheet.columns if not sheet.is_numeric(name)]
+        holding = [name for name in text_columns if any(map(self.find, set(sheet.columns[name])))]
         return (holding or named)[:1]
 
     def read_names(self, sheet: Spreadsheet, columns: list[str]) -> list[str]:
@@ -193,6 +185,5 @@ class TaskMatcher:
 
 def _normalize_task_name(name: str) -> str:
     words = re.split(r"(?<=\w)[-\s_/,]+", name.strip().casefold())
-    return " ".join(
-        f"{value:g}" if isinstance(value := parameters.parse_value(word), float) else word for word in words
-    )
+    values = map(parameters.parse_value, words)
+    return " ".join(f"{value:g}" if isinstance(value, float) else word for word, value in zip(words, values))
