@@ -43,9 +43,8 @@ class PlannerInput:
     submission_counts: Mapping[Key, int] = field(default_factory=dict)  # how many times each run was submitted
     now: float = 0
     recorded_decision: Callable[[str], Decision | None] = lambda key: None  # looks up a stored decision
-    scores: Callable[[Search, Sequence[RunStatus]], SearchScores | None] = lambda search, runs: (
-        None
-    )  # None: not read yet
+    # Returns None if the scores have not been read yet.
+    scores: Callable[[Search, Sequence[RunStatus]], SearchScores | None] = lambda search, runs: None
 
 
 @dataclass(frozen=True)

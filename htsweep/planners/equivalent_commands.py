@@ -31,11 +31,10 @@ def match_equivalent_commands(plan: Plan, context: PlannerInput) -> Plan:
         f"only the order of the arguments differs from the earlier submission, in {plural(reordered, 'configuration')}"
         "; those are the same runs, and keep their order. To run the new order, give the sweep another name"
     )
-    runs = (
-        map_commands(plan.runs, lambda command: replacements.get(command.key, command)) if replacements else plan.runs
-    )
+    if replacements:
+        plan = replace(plan, runs=map_commands(plan.runs, lambda command: replacements.get(command.key, command)))
     warnings = (*plan.warnings, *([warning] if reordered else []))
-    return replace(plan, runs=runs, warnings=warnings, respellings=tuple(dict.fromkeys(respellings)))
+    return replace(plan, warnings=warnings, respellings=tuple(dict.fromkeys(respellings)))
 
 
 def _equivalent_pairs(
@@ -51,10 +50,8 @@ def _equivalent_pairs(
     if not by_meaning:
         return
     for key, command in described.items():
-        if key not in submitted and (
-            old_command := by_meaning.pop(_normalized_key(command, command.argv, defaults), None)
-        ):
-            yield command, old_command
+        if key not in submitted and (old := by_meaning.pop(_normalized_key(command, command.argv, defaults), None)):
+            yield command, old
 
 
 def _drop_duplicates(plan: Plan, context: PlannerInput, defaults: Mapping[str, str]) -> Plan:

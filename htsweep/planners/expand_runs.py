@@ -15,6 +15,8 @@ from htsweep.model.values import ACTIVE_STATES, Command, Input, Label, Run, RunR
 from htsweep.planners.base import Plan, PlannerInput, map_commands
 from htsweep.sweeps.seed_arguments import find_fixed_seed
 
+_USABLE_STATES = ACTIVE_STATES | {"done"}
+
 
 def expand_seeds(plan: Plan, context: PlannerInput) -> Plan:
     """Make a run for each command and seed. A command that sets its own seed gets one run."""
@@ -60,9 +62,6 @@ def _with_label(label: Label, command: Command) -> Command:
     return replace(command, labels=(*command.labels, label))
 
 
-_USABLE_STATES = ACTIVE_STATES | {"done"}
-
-
 def expand_sources(plan: Plan, context: PlannerInput) -> Plan:
     """Repeat each command for every done or active training run, with that run's seed and files."""
     name = plan.sweep.name
@@ -100,9 +99,8 @@ def _evaluation_command(command: Command, sweep: str, training: Run, resume: boo
     inherited = [label for label in identifying if label.name not in command.identifying_labels]
     shadowed = tuple(label for label in identifying if label.name in command.identifying_labels)
     run_input = Input(sweep, training.number, training.seed, training.command.argv, shadowed=shadowed, resume=resume)
-    return replace(
-        command, labels=(*command.labels, *inherited, Label("training_run", run_input.name)), inputs=(run_input,)
-    )
+    labels = (*command.labels, *inherited, Label("training_run", run_input.name))
+    return replace(command, labels=labels, inputs=(run_input,))
 
 
 def apply_budgets(plan: Plan, context: PlannerInput) -> Plan:

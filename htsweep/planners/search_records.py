@@ -29,7 +29,6 @@ class SearchGroup:
 
 
 def grouping_parameters(groups: Iterable[SearchGroup]) -> list[str]:
-    """Return the names of the parameters that tell the groups apart."""
     return list(dict.fromkeys(name for group in groups for name in group.values))
 
 
@@ -62,14 +61,12 @@ class Search:
         return frozenset((name, value) for name, value in parameters.items() if name not in self.repeats)
 
     def by_configuration(self, commands: Iterable[Command]) -> dict[Hashable, list[Command]]:
-        """Group commands by their configuration key."""
         groups: dict[Hashable, list[Command]] = {}
         for command in commands:
             groups.setdefault(self.configuration_key(command), []).append(command)
         return groups
 
     def results(self, entries: Iterable[SeedScores]) -> dict[Hashable, ConfigScores]:
-        """Return the results of each configuration."""
         runs: dict[Hashable, list[tuple[Hashable, float]]] = {}
         for entry in entries:
             repeat = parse_command(entry.command).get(self.repeats[0]) if self.repeats else None
@@ -141,9 +138,8 @@ class Decision:
 
     def pair(self, verdict: PairVerdict, search: Search) -> frozenset[Hashable]:
         """Return the keys of the two configurations that a verdict is about."""
-        return frozenset(
-            search.configuration_key(self.rulings[index].entry.command) for index in (verdict.a, verdict.b)
-        )
+        commands = (self.rulings[index].entry.command for index in (verdict.a, verdict.b))
+        return frozenset(map(search.configuration_key, commands))
 
 
 class SearchStage(NamedTuple):

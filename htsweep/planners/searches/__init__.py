@@ -55,17 +55,13 @@ def replay_search(search: Search, context: PlannerInput) -> list[GroupProgress]:
 
 
 def outline_search(search: Search) -> list[SearchStage]:
-    """Return the stages that the search is expected to have."""
     return successive_halving.outline(search) if search.tune else until_decided.outline(search)
 
 
 def _warn_of_mixed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:
     if search.tune and search.tune.for_each is not None:
         for name in build_search.task_parameters(commands, search.repeats):
-            if any(
-                len({str(build_search.parameter_values(command, [name])) for command in group.commands}) > 1
-                for group in search.groups
-            ):
+            if any(build_search.group_commands(group.commands, [name])[1:] for group in search.groups):
                 yield f"tuning compares the values of {name}; if {name} is the task, add it to tune.for_each"
 
 
@@ -74,9 +70,8 @@ def _warn_of_guessed_tasks(search: Search, commands: Sequence[Command]) -> Itera
     if not search.until_decided or search.until_decided.for_each is not None:
         return
     tasks = build_search.task_parameters(commands, search.repeats)
-    others = [
-        name for name in grouping_parameters(search.groups) if name not in (*tasks, *commands[0].identifying_labels)
-    ]
+    expected = (*tasks, *commands[0].identifying_labels)
+    others = [name for name in grouping_parameters(search.groups) if name not in expected]
     if tasks and others:
         yield (
             f"the methods are compared at each value of {', '.join(others)}, as on a task; "

@@ -1,4 +1,4 @@
-"""Building a `Search` from a sweep's commands and its `tune` or `until_decided` settings.
+"""Build a `Search` from a sweep's commands and its `tune` or `until_decided` settings.
 
 This checks those settings, and groups the configurations that are compared with each other.
 """
@@ -12,46 +12,37 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from htsweep.config.search_settings import SearchSettings, TuneSettings, UntilDecidedSettings
+from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError, suggest
-from htsweep.model.parameters import (
-    PER_RUN,
-    find_differing,
-    find_repeats,
-    find_varying,
-    is_same_name,
-    normalize_name,
-    parse_command,
-    parse_configurations,
-)
+from htsweep.model.parameters import find_varying, is_same_name, normalize_name, parse_command, parse_configurations
 from htsweep.model.values import Command
 from htsweep.planners.search_records import Search, SearchGroup, grouping_parameters
 from htsweep.sweeps.search_space import BasePoint, SearchSpace, sample_points
 from htsweep.sweeps.sweep import Sweep
 from htsweep.worker.metrics.name_heuristics import is_task_name
 
-MAX_METHODS = 20
-Values = dict[str, str]
+MAX_METHODS, MAX_SEEDS, MAX_LOOKS, MAX_TRIALS = 20, 10_000, 100, 10_000
+DEFAULT_TRIALS, DEFAULT_WAVES = 100, 4
+FIRST_FRESH_SEED = 1000  # far from the seeds that longer tuning would use to choose
 
 
-def parameter_values(command: Command, names: Iterable[str]) -> Values:
+def parameter_values(command: Command, names: Iterable[str]) -> dict[str, str]:
     """Return these parameters of a command as typed, so that adding commands never changes them.
 
     A flag without a value gives `true`.
     """
-    parameters = parse_command(command)
-    return {name: " ".join(parameters[name]) or "true" for name in names if name in parameters}
+    typed = parse_command(command)
+    return {name: " ".join(typed[name]) or "true" for name in names if name in typed}
 
 
-def resolve_parameter_names(requested: Iterable[str], commands: Iterable[Command], where: str) -> list[str]:
+def _resolve_names(requested: Iterable[str], commands: Iterable[Command], where: str) -> list[str]:
     """Return the names as the commands spell them. `where` names the setting, for the error about an unknown name."""
-    by_plain_name = {normalize_name(name): name for command in commands for name in parse_command(command)}
+    spellings = {normalize_name(name): name for command in commands for name in parse_command(command)}
     names = [name for name in requested if name != "none"]
     for name in names:
-        if normalize_name(name) not in by_plain_name:
-            raise HtsweepError(
-                f"{where} names {name!r}, which is not a parameter", suggest(name, by_plain_name.values())
-            )
-    return [by_plain_name[normalize_name(name)] for name in names]
+        if normalize_name(name) not in spellings:
+            raise HtsweepError(f"{where} names {name!r}, which is not a parameter", suggest(name, spellings.values()))
+    return [spellings[normalize_name(name)] for name in names]
 
 
 def repeat_parameters(
@@ -63,11 +54,11 @@ def repeat_parameters(
     """
     rows = list(parse_configurations(commands).values())
     varying = find_varying(rows)
-    names = find_repeats(rows, varying, setting, reserved)
+    names = parameters.find_repeats(rows, varying, setting, reserved)
     if not names:
         return ()
-    derived = [name for name in find_differing(rows) if name not in varying]
-    return (*names, *derived, *sorted(PER_RUN))
+    derived = [name for name in parameters.find_differing(rows) if name not in varying]
+    return (*names, *derived, *sorted(parameters.PER_RUN))
 
 
 def task_parameters(commands: Iterable[Command], repeats: Container[str]) -> list[str]:
@@ -76,37 +67,35 @@ def task_parameters(commands: Iterable[Command], repeats: Container[str]) -> lis
     return [name for name in varying if is_task_name(name) and name not in repeats]
 
 
-def _identifying_label_names(commands: Iterable[Command]) -> list[str]:
-    return list(dict.fromkeys(name for command in commands for name in command.identifying_labels))
+def _with_label_names(names: Iterable[str], commands: Iterable[Command]) -> list[str]:
+    """Add the commands' identifying labels, such as the A/B side, to these parameter names."""
+    return list(dict.fromkeys([*names, *(name for command in commands for name in command.identifying_labels)]))
 
 
 def group_commands(commands: Iterable[Command], names: Sequence[str]) -> list[SearchGroup]:
-    """Group commands by their values of these parameters."""
     groups: dict[tuple[tuple[str, str], ...], list[Command]] = {}
     for command in commands:
         groups.setdefault(tuple(parameter_values(command, names).items()), []).append(command)
     return [SearchGroup(dict(shared), tuple(members)) for shared, members in groups.items()]
 
 
-def tuning_groups(tune: TuneSettings, commands: Sequence[Command], repeats: Sequence[str]) -> list[SearchGroup]:
+def _tuning_groups(tune: TuneSettings, commands: Sequence[Command], repeats: Sequence[str]) -> list[SearchGroup]:
     """Return the groups that are tuned separately: one for each task and A/B side."""
-    where = f"{tune.place}tune.for_each"
-    names = (
-        task_parameters(commands, repeats)
-        if tune.for_each is None
-        else resolve_parameter_names(tune.for_each, commands, where)
-    )
-    return group_commands(commands, list(dict.fromkeys([*names, *_identifying_label_names(commands)])))
+    if tune.for_each is None:
+        names = task_parameters(commands, repeats)
+    else:
+        names = _resolve_names(tune.for_each, commands, f"{tune.place}tune.for_each")
+    return group_commands(commands, _with_label_names(names, commands))
 
 
-def sampled_tuning_groups(
+def _sampled_tuning_groups(
     tune: TuneSettings, commands: Sequence[Command], space: SearchSpace, repeats: Sequence[str]
 ) -> list[SearchGroup]:
     """Return the tuning groups of a sweep that has ranges, each with the bases to sample from.
 
     `commands` includes the sweep's own random samples. Only the commands that were not sampled are kept.
     """
-    groups = tuning_groups(tune, commands, repeats)
+    groups = _tuning_groups(tune, commands, repeats)
     names = grouping_parameters(groups)
     for name in (name for base in space.bases for name in base.ranges):
         if any(is_same_name(name, shared) for shared in names):
@@ -135,7 +124,8 @@ def _merge_repeats(bases: Sequence[BasePoint], repeats: Sequence[str]) -> tuple[
     """Merge bases that differ only in their repeats, so that the sampler does not choose among repeats."""
     if not repeats:
         return tuple(bases)
-    names, merged = set(map(normalize_name, repeats)), dict[str, BasePoint]()
+    names = set(map(normalize_name, repeats))
+    merged: dict[str, BasePoint] = {}
     for base in bases:
         repeat_values = {name: value for name, value in base.point.items() if normalize_name(name) in names}
         key = str([{name: value for name, value in base.point.items() if name not in repeat_values}, base.ranges])
@@ -144,7 +134,7 @@ def _merge_repeats(bases: Sequence[BasePoint], repeats: Sequence[str]) -> tuple[
     return tuple(merged.values())
 
 
-def comparison_groups(
+def _comparison_groups(
     rules: UntilDecidedSettings, commands: Sequence[Command], repeats: Sequence[str]
 ) -> list[SearchGroup]:
     """Return a group for each task, with one command for each method and repeat."""
@@ -153,25 +143,21 @@ def comparison_groups(
     if len(methods) == 1:
         raise HtsweepError(f"every command has {methods[0].title}, so there is nothing to decide", "add another method")
     if len(methods) > MAX_METHODS:
-        raise HtsweepError(
-            f"{len(methods):,} methods are over the limit of {MAX_METHODS}", "use `tune` to choose among them"
-        )
+        hint = "use `tune` to choose among them"
+        raise HtsweepError(f"{len(methods):,} methods are over the limit of {MAX_METHODS}", hint)
     if rules.for_each is None:
         names = _guess_task_parameters(methods, between, repeats)
     else:
-        names = resolve_parameter_names(rules.for_each, commands, f"{rules.place}until_decided.for_each")
-    groups = group_commands(
-        commands, [name for name in dict.fromkeys([*names, *_identifying_label_names(commands)]) if name not in between]
-    )
+        names = _resolve_names(rules.for_each, commands, f"{rules.place}until_decided.for_each")
+    groups = group_commands(commands, [name for name in _with_label_names(names, commands) if name not in between])
     for method in (method for group in groups for method in group_commands(group.commands, between)):
         varying = find_varying(parse_configurations(method.commands).values())
         others = [name for name in varying if name not in repeats]
         if others or (method.commands[1:] and not varying):
             differing = ", ".join(others) or "spelling"
+            problem = f"{method.title} has several configurations on one task, which differ in {differing}"
             hint = "keep one of each, as `htsweep best -o` does, or add what differs to until_decided.for_each"
-            raise HtsweepError(
-                f"{method.title} has several configurations on one task, which differ in {differing}", hint
-            )
+            raise HtsweepError(problem, hint)
     if not any(group_commands(group.commands, between)[1:] for group in groups):
         problem = f"no task has two values of {', '.join(between)}, so there is nothing to decide"
         raise HtsweepError(problem, "-s until_decided.for_each=PARAM says what a task is")
@@ -185,29 +171,21 @@ def _guess_task_parameters(methods: Sequence[SearchGroup], between: Sequence[str
 
     rows = parse_configurations(command for method in methods for command in method.commands)
     runs_by_method = [[RunResult("", 0, 0, "new", rows[command]) for command in method.commands] for method in methods]
-    names = (
-        name
-        for a, b in itertools.combinations(runs_by_method, 2)
-        for name in guess_shared_task_params(a, b, between, repeats)
-    )
+    names = []
+    for a, b in itertools.combinations(runs_by_method, 2):
+        names += guess_shared_task_params(a, b, between, repeats)
     return list(dict.fromkeys(names))
 
 
-FIRST_FRESH_SEED = 1000  # far from the seeds that longer tuning would use to choose
-MAX_SEEDS, MAX_LOOKS, MAX_TRIALS = 10_000, 100, 10_000
-DEFAULT_TRIALS, DEFAULT_WAVES = 100, 4
-
-
 def build_tuning(sweep: Sweep, tune: TuneSettings, commands: Sequence[Command]) -> Search:
-    """Return the search for a sweep with `tune`."""
     _check_rounds(tune)
     _check_score(tune)
     tune = _with_sampler_defaults(sweep, tune)
     repeats = repeat_parameters(commands, sweep.settings.repeats, tune.for_each or ())
     if sweep.space:
-        groups = sampled_tuning_groups(tune, commands, sweep.space, repeats)
+        groups = _sampled_tuning_groups(tune, commands, sweep.space, repeats)
     else:
-        groups = tuning_groups(tune, commands, repeats)
+        groups = _tuning_groups(tune, commands, repeats)
     seeds = _search_seeds(sweep, tune.seeds[-1])
     unused = itertools.filterfalse(set(seeds).__contains__, itertools.count(FIRST_FRESH_SEED))
     fresh = tuple(itertools.islice(unused, tune.confirm))
@@ -220,13 +198,11 @@ def build_tuning(sweep: Sweep, tune: TuneSettings, commands: Sequence[Command]) 
 def build_until_decided(
     sweep: Sweep, rules: UntilDecidedSettings, commands: Sequence[Command], seeds_per_look: int
 ) -> Search:
-    """Return the search for a sweep with `until_decided`."""
     _check_score(rules)
-    between = tuple(resolve_parameter_names(rules.between, commands, f"{rules.place}--until-decided"))
+    between = tuple(_resolve_names(rules.between, commands, f"{rules.place}--until-decided"))
     if not between:
-        raise HtsweepError(
-            f"{rules.place}the parameter to compare is not named", "name one, as in --until-decided algo"
-        )
+        hint = "name one, as in --until-decided algo"
+        raise HtsweepError(f"{rules.place}the parameter to compare is not named", hint)
     rules, max_seeds = replace(rules, between=between), rules.max_seeds
     if seeds_per_look < 2:
         raise HtsweepError("--until-decided adds at least 2 seeds at a time", f"say 5, as in: submit {sweep.name} 5")
@@ -235,12 +211,11 @@ def build_until_decided(
     if max_seeds > min(MAX_SEEDS, MAX_LOOKS * seeds_per_look):
         raise HtsweepError(f"--max-seeds is over the limit of {MAX_LOOKS} looks, or of {MAX_SEEDS:,} seeds")
     repeats = repeat_parameters(commands, sweep.settings.repeats, [*between, *(rules.for_each or ())])
-    groups = comparison_groups(rules, commands, repeats)
+    groups = _comparison_groups(rules, commands, repeats)
     counts = (*range(seeds_per_look, max_seeds, seeds_per_look), max_seeds)
     metric = rules.effective_metric(sweep.settings.metric)
-    search = Search(
-        tuple(groups), metric, counts, _search_seeds(sweep, max_seeds), until_decided=rules, repeats=repeats
-    )
+    seeds = _search_seeds(sweep, max_seeds)
+    search = Search(tuple(groups), metric, counts, seeds, until_decided=rules, repeats=repeats)
     return replace(search, select_by=sweep.settings.select_by) if rules.score.lower() == "best" else search
 
 

@@ -1,4 +1,4 @@
-"""Replaying one group of a search: through its recorded decisions, and then as far as its results allow.
+"""Replay one group of a search: through its recorded decisions, and then as far as its results allow.
 
 This includes which runs of a round to submit, and which stragglers are still worth waiting for.
 """
@@ -27,27 +27,25 @@ PATIENCE_FACTOR = 3  # a run may take this many times as long as the longest run
 STRAGGLER_FRACTION = 0.1  # up to this share of a round's configurations count as stragglers
 MIN_WAIT_FOR_FEW, MIN_WAIT_FOR_MANY = 600, 12 * 3600  # seconds
 
+Decide = Callable[[Decision, list[SeedScores]], Decision]  # completes a decision that has its key and its score's name
 
-def needs_submitting(run: RunRequest, context: PlannerInput) -> bool:
+
+def _needs_submitting(run: RunRequest, context: PlannerInput) -> bool:
     """Return whether a run is new, or should be tried again after a failure of the machine or the setup."""
     key = (run[0].key, run[1])
     status = context.submitted.get(key)
     if not status or status.state == "new":
         return True
-    return (
-        status.state == "failed"
-        and status.failure not in COUNTED_FAILURES
-        and context.submission_counts.get(key, 1) < MAX_SUBMISSIONS
-    )
+    can_retry = context.submission_counts.get(key, 1) < MAX_SUBMISSIONS
+    return status.state == "failed" and status.failure not in COUNTED_FAILURES and can_retry
 
 
-def submitted_statuses(runs: Iterable[RunRequest], context: PlannerInput) -> list[RunStatus]:
-    """Return the status of each of these runs that has been submitted."""
+def _submitted_statuses(runs: Iterable[RunRequest], context: PlannerInput) -> list[RunStatus]:
     return [status for command, seed in runs if (status := context.submitted.get((command.key, seed)))]
 
 
 @dataclass(frozen=True)
-class StragglerPolicy:
+class _StragglerPolicy:
     """The rule for when a round stops waiting for its slowest runs."""
 
     user_seconds: float  # the `patience` setting, or 0
@@ -57,9 +55,7 @@ class StragglerPolicy:
     def should_stop_waiting(self, runs: Sequence[RunStatus], now: float) -> bool:
         """Return whether half of the runs have finished, and nothing has happened to any run for a long time."""
         active = [status for status in runs if status.state in ACTIVE_STATES]
-        event_times = [
-            status.outcome["ended"] for status in runs if status.outcome and status.state not in ACTIVE_STATES
-        ]
+        event_times = [item.outcome["ended"] for item in runs if item.outcome and item.state not in ACTIVE_STATES]
         if 2 * len(active) > len(runs) or not event_times:
             return False
         event_times += [max(status.seen.since, status.batch.created if status.batch else 0) for status in active]
@@ -75,29 +71,23 @@ class StragglerPolicy:
         """
         if any(status.state == "queued" for status in active):
             return False
-        if self.is_last_round and _command_keys(active) - _command_keys(
-            status for status in self.earlier_runs if status.state == "done"
-        ):
+        done = [status for status in self.earlier_runs if status.state == "done"]
+        if self.is_last_round and _command_keys(active) - _command_keys(done):
             return False
         return len(_command_keys(active)) <= max(1, STRAGGLER_FRACTION * len(_command_keys(runs)))
 
 
-def runs_to_wait_for(runs: Sequence[RunRequest], context: PlannerInput, patience: StragglerPolicy) -> list[RunRequest]:
+def _runs_to_wait_for(runs: Sequence[RunRequest], context: PlannerInput, policy: _StragglerPolicy) -> list[RunRequest]:
     """Return the runs that need submitting, and the active runs unless they are overdue."""
-    due, statuses = [run for run in runs if needs_submitting(run, context)], submitted_statuses(runs, context)
+    due, statuses = [run for run in runs if _needs_submitting(run, context)], _submitted_statuses(runs, context)
     active = [(status.run.command, status.run.seed) for status in statuses if status.state in ACTIVE_STATES]
-    if active and not due and patience.should_stop_waiting(statuses, context.now):
+    if active and not due and policy.should_stop_waiting(statuses, context.now):
         return []
     return due + active
 
 
 def _command_keys(runs: Iterable[RunStatus]) -> set[Key]:
     return {status.run.command.key for status in runs}
-
-
-Decide = Callable[
-    [Decision, list[SeedScores]], Decision
-]  # completes a decision that has only its key and its score's name
 
 
 class NotReady(Exception):
@@ -123,8 +113,7 @@ class GroupProgress:
 
     @property
     def due(self) -> list[RunRequest]:
-        """The awaited runs that need submitting."""
-        return [run for run in self.awaited if needs_submitting(run, self.context)]
+        return [run for run in self.awaited if _needs_submitting(run, self.context)]
 
     def enter_stage(self, stage: str, commands: Sequence[Command], seeds: Sequence[int]) -> list[RunRequest]:
         """Begin a stage, add its runs to the requested ones, and return them."""
@@ -135,12 +124,10 @@ class GroupProgress:
 
     def update_awaited(self, runs: Sequence[RunRequest], is_last: bool = False) -> None:
         """Set `awaited` to those of these runs that are still worth waiting for."""
-        patience = StragglerPolicy(
-            self.search.rules.patience, submitted_statuses(self.runs.values(), self.context), is_last
-        )
-        self.awaited = [
-            run for part in self._required_parts(runs) for run in runs_to_wait_for(part, self.context, patience)
-        ]
+        earlier_runs = _submitted_statuses(self.runs.values(), self.context)
+        policy = _StragglerPolicy(self.search.rules.patience, earlier_runs, is_last)
+        parts = self._required_parts(runs)
+        self.awaited = [run for part in parts for run in _runs_to_wait_for(part, self.context, policy)]
 
     def _required_parts(self, runs: Sequence[RunRequest]) -> list[Sequence[RunRequest]]:
         """Split the runs into parts. A decision needs results for half of each part.
@@ -149,9 +136,8 @@ class GroupProgress:
         """
         if self.search.tune:
             return [runs]
-        return [
-            [run for run in runs if run[0] is command] for command in unique_commands(command for command, _ in runs)
-        ]
+        commands = unique_commands(command for command, _ in runs)
+        return [[run for run in runs if run[0] is command] for command in commands]
 
     def wait_for(self, runs: Sequence[RunRequest], is_last: bool = False) -> None:
         """Raise `NotReady` if any of these runs is still worth waiting for."""
@@ -188,29 +174,25 @@ class GroupProgress:
         if decision:
             self.decisions.append(decision)
             return decision
-        # earlier rounds waited for the other seeds
-        latest = [(command, seed) for command, seed in runs if seed in added]
+        latest = [(command, seed) for command, seed in runs if seed in added]  # earlier rounds waited for the others
         self.wait_for(latest, is_last=step + 1 == len(search.counts))
         scores = self.read_scores(runs)
         entries = [self.make_entry(command, seeds, scores) for command in commands]
         self._require_results(entries, latest)
         blank = Decision(key, self.group.values, "", scores.name, scores.lower, scores.warnings)
         decision = make_decision(blank, entries)
-        return self.add_decision(
-            replace(decision, reason=f"{stage}: {decision.reason}", sendings=self._count_unscored_submissions(decision))
-        )
+        submissions = self._unscored_submissions(decision)
+        return self.add_decision(replace(decision, reason=f"{stage}: {decision.reason}", sendings=submissions))
 
     def _is_outdated(self, decision: Decision) -> bool:
         """Return whether a run that counted against a configuration was submitted again, and has not crashed again."""
         crashed = ((ruling.entry.command.key, seed) for ruling in decision.rulings for seed in ruling.entry.crashed)
-        if any(
-            key in self.context.submitted and self.context.submitted[key].state in ACTIVE_STATES | {"done"}
-            for key in crashed
-        ):
+        submitted = self.context.submitted
+        if any(key in submitted and submitted[key].state in ACTIVE_STATES | {"done"} for key in crashed):
             return True
-        return self._count_unscored_submissions(decision) > decision.sendings
+        return self._unscored_submissions(decision) > decision.sendings
 
-    def _count_unscored_submissions(self, decision: Decision) -> int:
+    def _unscored_submissions(self, decision: Decision) -> int:
         """Count the submissions of a decision's runs that had no score.
 
         These runs were already done, so their state cannot show that they ran again.
@@ -220,7 +202,7 @@ class GroupProgress:
 
     def read_scores(self, runs: Sequence[RunRequest]) -> SearchScores:
         """Return the scores of the done runs among these. Raise `NotReady` if they have not all been read yet."""
-        done = [status for status in submitted_statuses(runs, self.context) if status.state == "done"]
+        done = [status for status in _submitted_statuses(runs, self.context) if status.state == "done"]
         scores = self.context.scores(self.search, done) if done else SearchScores({})
         if not scores:
             raise NotReady

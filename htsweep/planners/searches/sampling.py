@@ -1,4 +1,4 @@
-"""Sampling configurations for tuning in waves: first at random, as a plain sweep would, and then with Optuna.
+"""Sample configurations for tuning in waves: first at random, as a plain sweep would, and then with Optuna.
 
 Optuna's study is rebuilt each time from the recorded trials.
 """
@@ -24,9 +24,10 @@ from htsweep.planners.searches.replay import GroupProgress, NotReady
 from htsweep.sweeps.search_space import BasePoint, ParameterRange, sample_points
 
 BASE_PARAMETER = "base"  # chooses the grid point; it cannot clash, as all other parameter names contain a space
+SAMPLING_STAGE = "drawing"
 
 
-class ExpandedTrial(NamedTuple):
+class _ExpandedTrial(NamedTuple):
     """A sampled trial with its commands. `base` is an index into its group's bases."""
 
     base: int
@@ -34,9 +35,9 @@ class ExpandedTrial(NamedTuple):
     commands: list[Command]  # one for each fold or other repeat; none if it is excluded
 
 
-def ask_optuna(
+def _ask_optuna(
     bases: Sequence[BasePoint],
-    trials: Sequence[ExpandedTrial],
+    trials: Sequence[_ExpandedTrial],
     results: Mapping[Key, ConfigScores],
     lower: bool,
     count: int,
@@ -64,7 +65,7 @@ def ask_optuna(
 
 
 def _optuna_trials(
-    bases: Sequence[BasePoint], trials: Sequence[ExpandedTrial], results: Mapping[Key, ConfigScores], lower: bool
+    bases: Sequence[BasePoint], trials: Sequence[_ExpandedTrial], results: Mapping[Key, ConfigScores], lower: bool
 ) -> list[Any]:
     """Convert trials for Optuna, with ranks as values: TPE uses no more. Unscored and excluded trials come last."""
     from optuna.trial import TrialState, create_trial
@@ -73,13 +74,14 @@ def _optuna_trials(
     ranks = {key: rank for rank, key in enumerate(ranking.rank_candidates(results, penalty, lower))}
     optuna_trials = []
     for trial in trials:
-        key, parameters = trial.commands[0].key if trial.commands else None, _optuna_parameters(bases, trial)
+        key = trial.commands[0].key if trial.commands else None
+        arguments = _optuna_parameters(bases, trial)
         if key is None:
-            optuna_trials.append(create_trial(value=-len(ranks), **parameters))
+            optuna_trials.append(create_trial(value=-len(ranks), **arguments))
         elif key not in results:
-            optuna_trials.append(create_trial(state=TrialState.RUNNING, **parameters))
+            optuna_trials.append(create_trial(state=TrialState.RUNNING, **arguments))
         elif results[key].runs:
-            optuna_trials.append(create_trial(value=-ranks.get(key, len(ranks)), **parameters))
+            optuna_trials.append(create_trial(value=-ranks.get(key, len(ranks)), **arguments))
     return optuna_trials
 
 
@@ -88,7 +90,7 @@ def _optuna_name(name: str, span: ParameterRange) -> str:
     return f"{name} {span}"
 
 
-def _optuna_parameters(bases: Sequence[BasePoint], trial: ExpandedTrial) -> dict[str, Any]:
+def _optuna_parameters(bases: Sequence[BasePoint], trial: _ExpandedTrial) -> dict[str, Any]:
     """Return a trial's values and distributions, without the values that lie outside the current ranges."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
@@ -111,24 +113,20 @@ def _suggest_trial(trial: Any, bases: Sequence[BasePoint]) -> Trial:
     base = bases[trial.suggest_categorical(BASE_PARAMETER, range(len(bases)))]
     values = {}
     for name, span in base.ranges.items():
+        optuna_name = _optuna_name(name, span)
         if span.options:
-            values[name] = span.options[trial.suggest_categorical(_optuna_name(name, span), range(len(span.options)))]
+            values[name] = span.options[trial.suggest_categorical(optuna_name, range(len(span.options)))]
         else:
             suggest = trial.suggest_int if span.whole else trial.suggest_float
-            values[name] = span.format_number(
-                suggest(_optuna_name(name, span), span.low, span.high, log=span.logarithmic)
-            )
+            values[name] = span.format_number(suggest(optuna_name, span.low, span.high, log=span.logarithmic))
     return Trial(base.point, values)
-
-
-SAMPLING_STAGE = "drawing"
 
 
 def sample_commands(progress: GroupProgress) -> list[Command]:
     """Return the commands of all trials. Raise `NotReady` while more trials remain to be sampled."""
     tune = progress.search.tune
     assert tune
-    trials: list[ExpandedTrial] = []
+    trials: list[_ExpandedTrial] = []
     for wave in itertools.count():
         if len(trials) >= tune.trials:
             break
@@ -138,10 +136,10 @@ def sample_commands(progress: GroupProgress) -> list[Command]:
         else:
             decision = progress.add_decision(_sample_next_wave(progress, key, trials))
         trials += filter(None, (_expand_trial(progress, trial) for trial in decision.trials))
-    return _group_commands(progress, trials[: tune.trials])
+    return _all_commands(progress, trials[: tune.trials])
 
 
-def _expand_trial(progress: GroupProgress, trial: Trial) -> ExpandedTrial | None:
+def _expand_trial(progress: GroupProgress, trial: Trial) -> _ExpandedTrial | None:
     """Return a recorded trial with its commands, or None if it no longer fits the sweep.
 
     A trial still fits if only a range has been narrowed.
@@ -152,45 +150,42 @@ def _expand_trial(progress: GroupProgress, trial: Trial) -> ExpandedTrial | None
         if base.point == trial.point and base.ranges.keys() == trial.values.keys():
             points = [space.make_point(base, repeat | trial.values) for repeat in base.repeats or [{}]]
             commands = [space.make_command(point) for point in points if not space.excludes(point)]
-            return ExpandedTrial(
-                index, trial.values, [replace(command, labels=progress.group.labels) for command in commands]
-            )
+            labelled = [replace(command, labels=progress.group.labels) for command in commands]
+            return _ExpandedTrial(index, trial.values, labelled)
     return None
 
 
-def _group_commands(progress: GroupProgress, trials: Sequence[ExpandedTrial]) -> list[Command]:
+def _all_commands(progress: GroupProgress, trials: Sequence[_ExpandedTrial]) -> list[Command]:
     commands = [*progress.group.commands, *(command for trial in trials for command in trial.commands)]
     return list({command.key: command for command in commands}.values())
 
 
-def _sample_next_wave(progress: GroupProgress, decision_key: str, trials: list[ExpandedTrial]) -> Decision:
+def _sample_next_wave(progress: GroupProgress, decision_key: str, trials: list[_ExpandedTrial]) -> Decision:
     """Sample more trials once half of the parallel slots are free, so that a wave is more than a run or two."""
-    tune, bases, seed = progress.search.tune, progress.group.bases, progress.search.seeds[0]
+    search, group = progress.search, progress.group
+    tune, bases, seed = search.tune, group.bases, search.seeds[0]
     assert tune
-    runs = progress.enter_stage(SAMPLING_STAGE, _group_commands(progress, trials), [seed])
+    runs = progress.enter_stage(SAMPLING_STAGE, _all_commands(progress, trials), [seed])
     progress.update_awaited(runs)
-    configurations = progress.search.by_configuration(command for command, _ in runs)
-    awaited = progress.search.by_configuration(command for command, _ in progress.awaited)
-    busy = awaited.keys() - progress.search.by_configuration(progress.group.commands).keys()
+    configurations = search.by_configuration(command for command, _ in runs)
+    awaited = search.by_configuration(command for command, _ in progress.awaited)
+    busy = awaited.keys() - search.by_configuration(group.commands).keys()
     remaining = tune.trials - len(trials)
     count = min(tune.parallel - len(busy), remaining)
     if count < min(math.ceil(tune.parallel / 2), remaining):
         raise NotReady
     random_count = max(tune.parallel, sum(base.samples for base in bases))
-    scores = (
-        _scores_for_sampler(progress, runs, optional=len(configurations) < random_count) if trials else SearchScores({})
-    )
+    optional = len(configurations) < random_count
+    scores = _scores_for_sampler(progress, runs, optional) if trials else SearchScores({})
     if len(trials) < random_count or not scores.values:
         drawn = list(itertools.islice(_random_trials(bases), len(trials), len(trials) + count))
         reason = f"{plural(count, 'configuration')} drawn at random"
-        return Decision(decision_key, progress.group.values, reason, trials=tuple(drawn))
-    all_results = progress.search.results(progress.make_entry(command, [seed], scores) for command, _ in runs)
+        return Decision(decision_key, group.values, reason, trials=tuple(drawn))
+    all_results = search.results(progress.make_entry(command, [seed], scores) for command, _ in runs)
     results = {commands[0].key: all_results[key] for key, commands in configurations.items() if key not in busy}
-    drawn = ask_optuna(bases, trials, results, scores.lower, count)
+    drawn = _ask_optuna(bases, trials, results, scores.lower, count)
     reason = f"{plural(count, 'configuration')} drawn by Optuna's TPE, from {plural(len(results), 'result')}"
-    return Decision(
-        decision_key, progress.group.values, reason, scores.name, scores.lower, scores.warnings, (), tuple(drawn)
-    )
+    return Decision(decision_key, group.values, reason, scores.name, scores.lower, scores.warnings, trials=tuple(drawn))
 
 
 def _scores_for_sampler(progress: GroupProgress, runs: list[RunRequest], optional: bool) -> SearchScores:

@@ -5,10 +5,10 @@ Every configuration gets a seed, the better ones get more, and the winner is con
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from htsweep.analysis import ranking
 from htsweep.analysis.ranking import ConfigScores, SeedScores
@@ -22,7 +22,7 @@ FIRST_CUT, LATER_CUT = 8, 3  # one configuration in this many continues
 MIN_AFTER_FIRST_CUT, MIN_AFTER_LATER_CUT = 4, 2
 
 
-def survivor_counts(search: Search, candidate_count: int) -> list[int]:
+def _survivor_counts(search: Search, candidate_count: int) -> list[int]:
     """Return how many configurations continue after each round. The last count is 1, for the winner."""
     assert search.tune
     kept = list(search.tune.keep)
@@ -38,14 +38,10 @@ def replay_rounds(progress: GroupProgress) -> None:
     """Take a group through its rounds and the confirmation of the winner. Raise `NotReady` where it must wait."""
     search = progress.search
     candidates = sampling.sample_commands(progress) if progress.group.bases else list(progress.group.commands)
-    for step, count in enumerate(survivor_counts(search, len(search.by_configuration(candidates)))):
+    for step, count in enumerate(_survivor_counts(search, len(search.by_configuration(candidates)))):
         stage = f"round {step + 1} of {len(search.counts)}"
         is_last = step + 1 == len(search.counts)
-        decide = (
-            functools.partial(_choose_winner, progress)
-            if is_last
-            else functools.partial(_choose_survivors, progress, step, count)
-        )
+        decide = partial(_choose_winner, progress) if is_last else partial(_choose_survivors, progress, step, count)
         chosen = {command.key for command in progress.decide(stage, candidates, step, count, decide).survivors}
         candidates = [command for command in candidates if command.key in chosen]
     progress.winner = candidates[0]
@@ -132,4 +128,4 @@ def _stage_sizes(search: Search, group: SearchGroup) -> list[int]:
     repeats = [len(commands) for commands in search.by_configuration(group.commands).values()]
     if group.bases:
         repeats += [max(len(group.bases[0].repeats), 1)] * search.tune.trials
-    return [sum(repeats), *(count * max(repeats) for count in survivor_counts(search, len(repeats)))]
+    return [sum(repeats), *(count * max(repeats) for count in _survivor_counts(search, len(repeats)))]

@@ -21,15 +21,13 @@ def replay_looks(progress: GroupProgress) -> None:
     """Take a group through its looks until every pair is decided. Raise `NotReady` where it must wait."""
     search, methods = progress.search, progress.search.by_configuration(progress.group.commands)
     if len(methods) == 1:  # no other method has this task
-        return progress.wait_for(
-            progress.enter_stage(f"look 1 of {len(search.counts)}", progress.group.commands, search.seeds_added_at(0))
-        )
+        stage = f"look 1 of {len(search.counts)}"
+        return progress.wait_for(progress.enter_stage(stage, progress.group.commands, search.seeds_added_at(0)))
     pair_count = sum(math.comb(len(search.by_configuration(group.commands)), 2) for group in search.groups)
     undecided = set(map(frozenset, itertools.combinations(methods, 2)))
     for step in range(len(search.counts)):
-        commands = [
-            command for key, repeats in methods.items() if any(key in pair for pair in undecided) for command in repeats
-        ]
+        open_keys = {key for pair in undecided for key in pair}
+        commands = [command for key, repeats in methods.items() if key in open_keys for command in repeats]
         decide = functools.partial(_test_pairs, progress, pair_count, undecided)
         stage = f"look {step + 1} of {len(search.counts)}"
         decision = progress.decide(stage, commands, step, [search.counts, pair_count], decide)
@@ -60,12 +58,10 @@ def _test_pairs(
             better = indexes[favours > 0] if p_value < level and favours else None
             verdicts.append(PairVerdict(*indexes, p_value, better))
     unclear = {keys[index] for verdict in verdicts if verdict.is_undecided for index in (verdict.a, verdict.b)}
-    rulings = [
-        RankingEntry(entry, True, "not yet decided against every other method")
-        if key in unclear
-        else RankingEntry(entry, False, "decided")
-        for key, entry in zip(keys, entries)
-    ]
+    rulings = []
+    for key, entry in zip(keys, entries):
+        why = "not yet decided against every other method" if key in unclear else "decided"
+        rulings.append(RankingEntry(entry, key in unclear, why))
     allowance = f"{plural(len(search.counts), 'look')} at {plural(pair_count, 'pair')}"
     reason = f"a pair is decided at p < {level:.3g}, which allows for {allowance}"
     return replace(blank, reason=reason, rulings=tuple(rulings), verdicts=tuple(verdicts))
@@ -79,22 +75,14 @@ def _test_pair(a: ConfigScores, b: ConfigScores, penalty: float, lower: bool) ->
     """
     import numpy as np
 
-    from htsweep.analysis.stats import (
-        estimates,  # both load NumPy
-        significance,
-    )
+    from htsweep.analysis.stats import estimates, significance  # both load SciPy
 
-    scores_a, scores_b = a.by_repeat(penalty), b.by_repeat(penalty)
-    if len(shared := [repeat for repeat in scores_a if repeat in scores_b]) > 1:
-        strata = [
-            estimates.Stratum(np.array([np.mean(scores[fold]) for fold in shared]), "paired")
-            for scores in (scores_a, scores_b)
-        ]
+    both = a.by_repeat(penalty), b.by_repeat(penalty)
+    if len(shared := [repeat for repeat in both[0] if repeat in both[1]]) > 1:
+        means = [np.array([np.mean(scores[fold]) for fold in shared]) for scores in both]
+        strata = [estimates.Stratum(values, "paired") for values in means]
     else:
-        strata = [
-            estimates.Stratum(np.concatenate([scores[fold] for fold in shared or scores]))
-            for scores in (scores_a, scores_b)
-        ]
+        strata = [estimates.Stratum(np.concatenate([scores[fold] for fold in shared or scores])) for scores in both]
     gap = estimates.difference([strata[:1]], [strata[1:]])
     p_value = max(np.nan_to_num(gap.p_value(), nan=1), estimates.clean_split_probability(len(a.runs) + len(b.runs)))
     merits = (ranking.rank_key(0, results.failed, len(results.runs), lower) for results in (a, b))
