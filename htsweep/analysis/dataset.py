@@ -175,7 +175,7 @@ class Dataset:
 
     @property
     def has_metrics(self) -> bool:
-        return any(catalogue.metrics or catalogue.wanted.pattern for catalogue in self.catalogues)
+        return any(catalogue.metrics or catalogue.setting.pattern for catalogue in self.catalogues)
 
     @property
     def metric_error(self) -> HtsweepError | None:
@@ -203,7 +203,7 @@ class Dataset:
     @cached_property
     def _goal(self) -> str | None:
         """The goal from --goal, or from a `metric` setting that names no metric."""
-        settings = [catalogue.wanted for catalogue in self.catalogues]
+        settings = [catalogue.setting for catalogue in self.catalogues]
         goals = {setting.goal for setting in settings if setting.goal and not setting.name}
         if len(goals) > 1 and not self.goal:
             raise self._opposite_goals_error()
@@ -233,7 +233,7 @@ class Dataset:
         if self.parent:
             other = self.parent._other_selector
             return other and replace(other, runs=self.runs, task_option=self.task_option, parent=other)
-        guessed = {catalogue.wanted: catalogue.selection_metric or catalogue.wanted for catalogue in self.catalogues}
+        guessed = {catalogue.setting: catalogue.selection_metric or catalogue.setting for catalogue in self.catalogues}
         examples = {run.sweep: run for run in self.runs if not run.is_baseline}
         by_sweep = {}
         for sweep, run in examples.items():
@@ -271,7 +271,7 @@ class Dataset:
         """
         if not (other := self._other_selector) or not self._direction_by_name.sure:
             return False
-        direction, is_named = other._direction_by_name, any(catalogue.wanted.name for catalogue in self.catalogues)
+        direction, is_named = other._direction_by_name, any(catalogue.setting.name for catalogue in self.catalogues)
         return direction != self._direction_by_name and not (direction.sure and is_named)
 
     @property
@@ -316,8 +316,8 @@ class Dataset:
         included = self._group_by_setting(run for run in self.runs if run.is_included)
         curves = {}
         for catalogue in self.catalogues:
-            if catalogue.wanted in included:
-                for run, location in catalogue.find_in_runs(included[catalogue.wanted]).items():
+            if catalogue.setting in included:
+                for run, location in catalogue.find_in_runs(included[catalogue.setting]).items():
                     curves[run] = run.read_metrics().curve(location.index)
         return curves
 

@@ -31,14 +31,14 @@ class RunCurve(NamedTuple):
 class MetricCatalogue:
     """The metrics of runs that share one `metric` setting."""
 
-    def __init__(self, title: str, runs: Sequence[RunResult], wanted: Metric) -> None:
-        self.title, self.wanted = title, wanted
+    def __init__(self, title: str, runs: Sequence[RunResult], setting: Metric) -> None:
+        self.title, self.setting = title, setting
         self.sweep_count = len({run.sweep for run in runs})
         sources: dict[RunResult, list[CurveSource]] = {}
         interned: dict[Any, Any] = {}  # keeps one copy of values that many runs share
         skipped: dict[str, list[RunResult]] = defaultdict(list)
         for run in progress_bar(runs, description="reading results"):
-            loaded = run.read_metrics(wanted)
+            loaded = run.read_metrics(setting)
             run_sources = [interned.setdefault(source, source) for source in loaded.sources]
             sources[run] = interned.setdefault(tuple(run_sources), run_sources)
             for reason in dict.fromkeys(loaded.skipped):
@@ -51,8 +51,8 @@ class MetricCatalogue:
         return next(iter(self.metrics[name].values())).source
 
     def direction(self, name: str) -> name_heuristics.Direction:
-        if self.wanted.goal and self.wanted.name and not self.error and name == self.chosen:
-            return name_heuristics.Direction(self.wanted.goal == "min", sure=True)
+        if self.setting.goal and self.setting.name and not self.error and name == self.chosen:
+            return name_heuristics.Direction(self.setting.goal == "min", sure=True)
         return name_heuristics.guess_direction(name_heuristics.descriptive_name(*self.source(name)[:2]))
 
     @property
@@ -71,7 +71,7 @@ class MetricCatalogue:
         if not by_run or by_run.keys() >= set(others):
             return {run: by_run[run] for run in others if run in by_run}
         sample = next(iter(by_run))
-        together = MetricCatalogue(self.title, list(dict.fromkeys([sample, *others])), self.wanted).metrics.values()
+        together = MetricCatalogue(self.title, list(dict.fromkeys([sample, *others])), self.setting).metrics.values()
         matching = next(runs for runs in together if runs.get(sample) == by_run[sample])
         axes = {curve.source.axis for curve in by_run.values()}
         found = {run: matching[run] for run in others if run in matching}
@@ -88,33 +88,33 @@ class MetricCatalogue:
     @cached_property
     def chosen(self) -> str:
         """The name of the metric to analyse: the one that the user named, or else the default."""
-        if not (self.metrics or self.wanted.pattern):
+        if not (self.metrics or self.setting.pattern):
             hint = "docs/metrics.md lists the files that are read; `metric:` in htsweep.yaml can read what a run prints"
-            if self.wanted.name:
+            if self.setting.name:
                 hint += ", but a pattern reads only the metric that it names"
             raise HtsweepError("; ".join([f"no metrics were found in {self.title}", *self.skipped[:2]]), hint)
         in_file = [name for name in self.metrics if any(curve.source.in_file for curve in self.metrics[name].values())]
         if not in_file:
             raise self._empty_file_error()
-        candidates = self.match_name(self.wanted.name, in_file) if self.wanted.name else in_file
+        candidates = self.match_name(self.setting.name, in_file) if self.setting.name else in_file
         if not candidates:
-            problem = "; ".join([f"there is no metric {self.wanted.name!r} in {self.title}", *self.skipped[:2]])
-            raise self._make_error(problem, suggest(self.wanted.name, in_file))
+            problem = "; ".join([f"there is no metric {self.setting.name!r} in {self.title}", *self.skipped[:2]])
+            raise self._make_error(problem, suggest(self.setting.name, in_file))
         with_step = self._filter_by_step(candidates)
         chosen = self._choose_default(with_step)
-        if self.wanted.name and self._drop_copies(chosen, with_step):
+        if self.setting.name and self._drop_copies(chosen, with_step):
             hint = f"choose from: {', '.join(with_step)}"
-            raise self._make_error(f"there are several metrics {self.wanted.name!r}", hint)
+            raise self._make_error(f"there are several metrics {self.setting.name!r}", hint)
         return chosen
 
     @cached_property
     def selection_metric(self) -> Metric | None:
         """The metric for selecting configurations and steps. It is a test metric only if the user named it."""
-        if self.wanted.name or self.wanted.file or not self._is_test(self.chosen):
-            return self.wanted
+        if self.setting.name or self.setting.file or not self._is_test(self.chosen):
+            return self.setting
         held_out = [name for name in self.metrics if self.source(name).role == "evaluation" and not self._is_test(name)]
         scores = [name for name in held_out if may_be_score(self._rank(name, len(self.metrics[self.chosen])))]
-        return replace(self.wanted, name=self._choose_default(scores), goal="") if scores else None
+        return replace(self.setting, name=self._choose_default(scores), goal="") if scores else None
 
     @cached_property
     def _shared_depth(self) -> int:
@@ -129,10 +129,10 @@ class MetricCatalogue:
 
     def _filter_by_step(self, candidates: list[str]) -> list[str]:
         """Keep the candidates that have the user's step. The step may select a file, but never another column."""
-        if not self.wanted.step:
+        if not self.setting.step:
             return candidates
         default = self._choose_default(candidates)
-        if not self.wanted.name:
+        if not self.setting.name:
             column = self.source(default).column
             similar = (default, *self._find_similar(default))
             candidates = [name for name in similar if name in candidates and self.source(name).column == column]
@@ -144,19 +144,19 @@ class MetricCatalogue:
         return any(curve.source.over_step for curve in self.metrics[name].values())
 
     def _make_error(self, problem: str, hint: str) -> HtsweepError:
-        return HtsweepError(self.wanted.place + problem, hint)
+        return HtsweepError(self.setting.place + problem, hint)
 
     def _empty_file_error(self) -> HtsweepError:
-        if self.wanted.pattern:
-            problem = f"the pattern finds no number in the {self.wanted.file or 'stdout or stderr'} of any run"
+        if self.setting.pattern:
+            problem = f"the pattern finds no number in the {self.setting.file or 'stdout or stderr'} of any run"
             hint = "try it on a line of `htsweep logs`; in YAML, put it in single quotes"
         else:
-            problem = f"no run of {self.title} has metrics in a file like {self.wanted.file!r}"
-            hint = suggest(self.wanted.file, {self.source(name).file for name in self.metrics})
+            problem = f"no run of {self.title} has metrics in a file like {self.setting.file!r}"
+            hint = suggest(self.setting.file, {self.source(name).file for name in self.metrics})
         return self._make_error("; ".join([problem, *self.skipped[:2]]), hint)
 
     def _missing_step_error(self, name: str) -> HtsweepError:
-        source, step = self.source(name), self.wanted.step
+        source, step = self.source(name), self.setting.step
         problem = f"{source.file} has no column {step!r} that rises like a step, beside {source.column}"
         if others := list(filter(self._has_user_step, self.metrics)):
             hint = f"{name} is logged by {source.axis}; -m {self._choose_default(others)} is logged by {step}"
@@ -164,19 +164,19 @@ class MetricCatalogue:
         beside = {self.source(other).column for other in self.metrics if self.source(other).file == source.file}
         return self._make_error(problem, suggest(step, {source.axis, ROW, *beside} - {step, source.column}))
 
-    def match_name(self, wanted: str, names: Collection[str]) -> list[str]:
-        """Return the names that match `wanted`: exactly, by column, by ending, or with words of the file's path."""
+    def match_name(self, typed: str, names: Collection[str]) -> list[str]:
+        """Return the names that match `typed`: exactly, by column, by ending, or with words of the file's path."""
 
         def by_path(name: str) -> bool:
             source = self.source(name)
             column = source.column or name_heuristics.file_stem(source.file)
-            prefix_words = set(split_words(wanted[: -len(column)]))
-            return name_matches(wanted, column) and prefix_words <= set(split_words(source.file))
+            prefix_words = set(split_words(typed[: -len(column)]))
+            return name_matches(typed, column) and prefix_words <= set(split_words(source.file))
 
-        if wanted in names:
-            return [wanted]
-        by_column = [name for name in names if self.source(name).column == wanted]
-        by_ending = [name for name in names if name_matches(name, wanted)]
+        if typed in names:
+            return [typed]
+        by_column = [name for name in names if self.source(name).column == typed]
+        by_ending = [name for name in names if name_matches(name, typed)]
         return by_column if len(by_column) == 1 else by_ending or by_column or list(filter(by_path, names))
 
     def _choose_default(self, names: list[str]) -> str:
@@ -205,11 +205,11 @@ class MetricCatalogue:
     @cached_property
     def alternatives(self) -> list[str]:
         """The other metrics that the user could have meant, and that have different values."""
-        wanted, chosen = self.wanted, self.chosen
-        if wanted.file or wanted.pattern:
+        setting, chosen = self.setting, self.chosen
+        if setting.file or setting.pattern:
             return []
-        if wanted.name:
-            named = [name for name in self._with_same_role(chosen) if name_matches(name, wanted.name)]
+        if setting.name:
+            named = [name for name in self._with_same_role(chosen) if name_matches(name, setting.name)]
             return self._drop_copies(chosen, named)
         return self._drop_copies(chosen, self._find_similar(chosen))
 
@@ -228,7 +228,7 @@ class MetricCatalogue:
         return [other for other in others if other != name and other not in copies]
 
     def _values(self, run: RunResult, names: list[str]) -> list[Array]:
-        metrics = run.read_metrics(self.wanted)
+        metrics = run.read_metrics(self.setting)
         return [metrics.curve(self.metrics[name][run].index)[1] for name in names]
 
     def _with_same_role(self, name: str) -> list[str]:
