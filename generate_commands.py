@@ -13,7 +13,7 @@ TASKS = [
     "InvertedPendulum-v4",
     "InvertedDoublePendulum-v4",
 ]
-# In GB, from `htsweep harvest`. Most of both is for torch's CUDA build, which `htsweep env build` sends with each job.
+# In GB, from `htsweep harvest`. Most of both is for torch's CUDA build, which `htsweep env build` packs for each job.
 # With its CPU build, on a disk that the machines share, 0.5 and 0.25 will do.
 MEMORY, DISK = 1.25, 11
 

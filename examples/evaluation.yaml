@@ -1,4 +1,4 @@
-# A run for each training run of seeds.yaml. Submit it at once: it follows the training by itself.
+# A run for each training run of seeds.yaml. Submit it at once: it follows the training automatically.
 template: eval
 sources:
   sweep: seeds

@@ -1,4 +1,4 @@
-# Four races, in a few seconds: `htsweep submit examples/race.yaml --backend local`, then `htsweep best race`.
+# Tunes four groups in a few seconds: `htsweep submit examples/race.yaml --backend local`, then `htsweep best race`.
 command: python examples/descent.py
 sweep_params:
   task: [shallow, steep]
