@@ -274,8 +274,8 @@ class Settings:
     live_interval: float = key(duration, 30, scope="batch")
     """The time between two [progress reports](running.md#what-it-costs) of a run; `off` disables them."""
     quota: float = key(size, 0, scope="batch")
-    """[The disk space available for results](space.md#running-out-of-room); by default what the file system and the
-    site's tools report."""
+    """[The disk space available for results](space.md#running-out-of-disk-space); by default what the file system
+    and the site's tools report."""
 
     seed_args: tuple[str, ...] = key(_read_words, ("--seed", "{seed}"), scope="run")
     """[Appended to each command](sweeps.md#seeds). In Hydra's style the default is `seed={seed}`."""
