@@ -1,27 +1,12 @@
 """The examples, and the ways in which each kind of experiment can fail."""
 
-import json
-import shutil
 import subprocess
-import sys
 
 import pytest
-from conftest import REPOSITORY, until
-from test_local import alive
-
-SMALL = "memory: 0.25\ndisk: 0.1\n"
-
-
-def with_examples(lab):
-    shutil.copytree(REPOSITORY / "examples", lab.root / "examples")
-    for name in ("train.py", "evaluate.py"):
-        shutil.copy(REPOSITORY / name, lab.root)
-    return lab
-
-
-def rows(lab, *words):
-    lab.cli(*words, "--format", "json")
-    return json.loads(lab.stdout)["rows"]
+from conftest import until
+from helpers.inspection import json_rows
+from helpers.projects import SMALL_RESOURCES, launch, with_examples
+from standins.waiting import alive
 
 
 @pytest.mark.slow
@@ -31,7 +16,7 @@ def test_example_of_a_yaml_sweep_and_its_evaluation(pool):
     assert "2 of them will follow" in pool.cli("submit", "examples/evaluation.yaml")
     until(lambda: len(pool.batches("evaluation")) == 2, 400)  # by the DAG, with nobody watching
     pool.cli("status", "evaluation", "--wait")
-    linked = rows(pool, "table", "evaluation", "--runs")
+    linked = json_rows(pool, "table", "evaluation", "--runs")
     assert [(row["seed"], row["training_run"], row["score"] > 0) for row in linked] == [
         (7, "seeds/0", True),
         (11, "seeds/1", True),
@@ -42,7 +27,7 @@ def test_example_of_a_yaml_sweep_and_its_evaluation(pool):
 
 def test_cancelling_a_waiting_evaluation_removes_its_dag(pool):
     pool.sweep("t.py", resources="900,1")
-    pool.write("experiments/e.yaml", SMALL + "type: eval\nsources: s\ncommand: t.py")
+    pool.write("experiments/e.yaml", SMALL_RESOURCES + "type: eval\nsources: s\ncommand: t.py")
     pool.cli("submit", "s"), pool.cli("submit", "e")
     assert pool.counts("e") == {"queued": 1} and "nothing to submit" in pool.cli("submit", "e")
     assert pool.condor("condor_q", pool.job(0, "e"), "-af", "ProcId") == "0\n"
@@ -55,7 +40,9 @@ def test_cancelling_a_waiting_evaluation_removes_its_dag(pool):
 def test_status_sends_what_has_waited_and_spares_a_scheduler_that_refuses(pool):
     gate = pool.outside / "gate"
     pool.sweep(f"t.py --until {gate}")
-    pool.write("experiments/e.yaml", SMALL + "sources: s\ncommand: t.py\ncheckpoint: '*.json'\nfollow_interval: 1h")
+    pool.write(
+        "experiments/e.yaml", SMALL_RESOURCES + "sources: s\ncommand: t.py\ncheckpoint: '*.json'\nfollow_interval: 1h"
+    )
     pool.cli("submit", "s"), pool.cli("submit", "e")
     records = pool.results("e") / "records"
     pool.await_first_wake("e")
@@ -83,7 +70,7 @@ def test_example_of_a_follow_up(pool):
 @pytest.mark.slow
 def test_example_of_a_service(lab):
     with_examples(lab).cli("submit", "examples/service.yaml", "--wait")
-    assert [row["mean"] for row in rows(lab, "table", "service")] == [-0.125, -0.25]
+    assert [row["mean"] for row in json_rows(lab, "table", "service")] == [-0.125, -0.25]
     assert "GET /act/" in (lab.results("service") / "logs/run_1.policy.log").read_text()
 
 
@@ -164,11 +151,11 @@ def test_example_of_a_b(lab):
     lab.git("init", "-q"), lab.git("add", "."), lab.git("commit", "-qm", "first")
     lab.write("examples/bandit.py", (lab.root / "examples/bandit.py").read_text().replace("= 0.9\n", "= 0.1\n"))
     lab.cli("submit", "examples/ab.yaml", 5, "--wait")
-    assert "code" not in rows(lab, "table", "ab")[0] and [run["stale"] for run in lab.runs("ab")] == [[]] * 10
+    assert "code" not in json_rows(lab, "table", "ab")[0] and [run["stale"] for run in lab.runs("ab")] == [[]] * 10
     said = lab.cli("compare", "ab")
     assert "B is better" in said and "paired by seed" in said
-    assert [row["side"] for row in rows(lab, "table", "ab", "--group", "none")] == ["committed", "edited"]
-    assert [row["runs"] for row in rows(lab, "harvest", "ab")] == [5, 5]
+    assert [row["side"] for row in json_rows(lab, "table", "ab", "--group", "none")] == ["committed", "edited"]
+    assert [row["runs"] for row in json_rows(lab, "harvest", "ab")] == [5, 5]
     lab.git("commit", "-qam", "second")
     assert "the side committed ran with" in lab.cli("submit", "ab", 6, status=2)
 
@@ -188,17 +175,11 @@ def test_revisions_on_the_command_line_and_retries_keep_their_side(local):
     assert [local.merged(name)["version"] for name in ("v1-0/0", "HEAD/1")] == [1, 2]
 
 
-def launch(lab, *words):
-    done = subprocess.run([sys.executable, *words], cwd=lab.root, env=lab.env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout + done.stderr
-
-
 @pytest.mark.slow
 def test_example_of_a_function(lab):
     launch(with_examples(lab), "examples/function.py", lab.backend)
     lab.cli("status", "function", "--wait")
-    assert [(row["rate"], row["mean"]) for row in rows(lab, "table", "function")] == [(0.25, 2), (0.5, 3)]
+    assert [(row["rate"], row["mean"]) for row in json_rows(lab, "table", "function")] == [(0.25, 2), (0.5, 3)]
     assert len(list(lab.results("function").glob("merged/run[01]_*h-*m-*s/script_name.txt"))) == 2
     assert "done or active" in launch(lab, "examples/function.py", lab.backend)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 import reference
-import transcripts
 from conftest import REPOSITORY, Lab
+from helpers import manual_examples
 
 TUTORIAL = REPOSITORY / "docs/tutorial.md"
 # Stands for the example's train.py, whose 120 runs take hours.
@@ -22,9 +22,11 @@ with open(f"results/log_{flags['--run-id']}.csv", "w") as log:
 
 
 def differences(page, lab):
-    steps = transcripts.followed(page, lab)
+    steps = manual_examples.followed(page, lab)
     return [
-        f"{page.name}: $ {typed}\n{printed}" for typed, shown, printed in steps if not transcripts.shows(shown, printed)
+        f"{page.name}: $ {typed}\n{printed}"
+        for typed, shown, printed in steps
+        if not manual_examples.shows(shown, printed)
     ]
 
 
@@ -63,7 +65,7 @@ def test_the_tutorial_and_the_pages_that_go_on_from_it_print_what_they_show(tmp_
     ],
 )
 def test_an_example_must_show_all_that_is_printed(shown, printed, is_alike):
-    assert transcripts.shows(shown, printed) == is_alike
+    assert manual_examples.shows(shown, printed) == is_alike
 
 
 def test_a_first_sweep_on_chtc_trains_from_a_built_environment(chtc):

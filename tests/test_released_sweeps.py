@@ -11,6 +11,7 @@ import sys
 
 import pytest
 from conftest import REPOSITORY, lab_for, until
+from helpers.projects import DATA, EXPECTED, unpack
 from write_released import PYTHON, ROOT, commit_sides, repack
 
 from htsweep.backends.condor import results_link
@@ -23,17 +24,8 @@ from htsweep.store.harvest import Harvest
 from htsweep.store.merge_ledger import MergedRecord
 from htsweep.store.sweep_folder import Store
 
-DATA = {format: REPOSITORY / f"tests/data/kinds-{format}" for format in (1, 3)}
-EXPECTED = {format: json.loads((folder / "results/expected.json").read_text()) for format, folder in DATA.items()}
 CLOUDS = ("osmo", "azure")
 each_format = pytest.mark.parametrize("format", DATA)
-
-
-def unpack(lab, format=1):
-    shutil.copytree(DATA[format], lab.root, dirs_exist_ok=True)
-    (lab.root / "t.py").unlink(missing_ok=True)  # of these runs, the whole snapshot counts
-    lab.expected = EXPECTED[format]
-    return lab
 
 
 def table(lab, name):

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from paper import around, legend, notes, rows, solid
-from written import Written
+from helpers.metric_files import Written
+from helpers.synthetic_sweeps import around, legend, notes, rows, solid
 
 import htsweep
 from htsweep import HtsweepError

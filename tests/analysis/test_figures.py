@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from helpers.synthetic_sweeps import around, band, legend, solid
 from matplotlib.figure import Figure
-from paper import around, band, legend, solid
 
 from htsweep import HtsweepError
 

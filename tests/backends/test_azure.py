@@ -3,8 +3,8 @@ import sys
 
 import pytest
 from conftest import until
+from helpers.projects import launch
 from standins import KEY
-from test_experiments import launch
 
 
 def pools(lab):

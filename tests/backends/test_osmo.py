@@ -2,8 +2,9 @@ import json
 
 import pytest
 from conftest import until
+from helpers.inspection import json_rows
+from helpers.projects import SMALL_RESOURCES, with_examples
 from standins import schedulers
-from test_experiments import SMALL, rows, with_examples
 
 from htsweep.backends.osmo.backend import task_to_job_state
 
@@ -133,11 +134,12 @@ def test_the_workers_timeout_comes_before_osmos(osmo):
 
 def test_a_service_is_a_task_of_its_own(osmo):
     with_examples(osmo).cli("submit", "examples/service.yaml", "--wait")
-    assert [row["mean"] for row in rows(osmo, "table", "service")] == [-0.125, -0.25]
+    assert [row["mean"] for row in json_rows(osmo, "table", "service")] == [-0.125, -0.25]
     lead, server = next(iter(workflows(osmo).values()))["spec"]["groups"][0]["tasks"]
     assert not server["lead"] and f"{{{{host:{server['name']}}}}}" in lead["environment"].values()
     osmo.write(
-        "experiments/dies.yaml", SMALL + "command: t.py\nservices: {policy: \"bash -c 'echo no weights; exit 4'\"}"
+        "experiments/dies.yaml",
+        SMALL_RESOURCES + "command: t.py\nservices: {policy: \"bash -c 'echo no weights; exit 4'\"}",
     )
     said = osmo.cli("submit", "dies", "--wait", status=1)
     assert "the service policy" in said and "no weights" in said

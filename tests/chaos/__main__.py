@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from laptop import laptop
+from helpers.laptop import laptop
 
 from . import verdict
 from .memory import Peak

@@ -1,7 +1,7 @@
 """Each command in an interpreter of its own. The other tests fork theirs from one that has imported everything."""
 
 import pytest
-from test_command_line import every
+from helpers.inspection import every
 
 from htsweep.cli import build_parser
 

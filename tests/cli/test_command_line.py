@@ -1,4 +1,3 @@
-import argparse
 import re
 import shlex
 import subprocess
@@ -6,17 +5,11 @@ import sys
 
 import pexpect
 from conftest import REPOSITORY
+from helpers.inspection import every
 
 import htsweep
 from htsweep.cli import build_parser
 from htsweep.model import units
-
-
-def every(command):
-    yield command
-    for action in command._actions:
-        for inner in action.choices.values() if isinstance(action, argparse._SubParsersAction) else ():
-            yield from every(inner)
 
 
 def test_every_help_has_an_example_that_parses():

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from test_command_line import every
+from helpers.inspection import every
 
 import htsweep
 from htsweep.cli import build_parser

@@ -1,7 +1,7 @@
 """The files of --baseline and --normalize, as people type and save them."""
 
 import pytest
-from paper import around, notes, rows
+from helpers.synthetic_sweeps import around, notes, rows
 
 
 @pytest.fixture

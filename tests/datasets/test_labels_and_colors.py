@@ -3,8 +3,8 @@
 import json
 
 import pytest
+from helpers.synthetic_sweeps import legend, rows
 from matplotlib.colors import to_hex
-from paper import legend, rows
 
 import htsweep
 

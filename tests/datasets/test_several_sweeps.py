@@ -1,7 +1,7 @@
 """Sweeps side by side: what a method and a task are, and tables of them."""
 
 import pytest
-from paper import around, notes, rows
+from helpers.synthetic_sweeps import around, notes, rows
 
 from htsweep import HtsweepError
 

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 from conftest import TIGHT_SLOT, until
-from test_live import NO_CHIRP, lines, rows
-from walker import Walks
+from helpers.inspection import plotted_lines, table_rows
+from helpers.pausable_trainer import Walks
+from helpers.projects import NO_CHIRP
 
 import htsweep
 
@@ -32,7 +33,7 @@ def test_a_cancelled_run_comes_home_and_is_resumed(lab, mode):
     lab.cli("cancel", "s")
     assert lab.counts() == {"cancelled": 1} and "saved at 4" in lab.log(0)
     assert "retry s --resume` continues the cancelled and failed runs" in lab.said("status", "s")
-    assert lines(lab, include="cancelled")[0] == [("-.", "|", [1, 2, 3, 4])]
+    assert plotted_lines(lab, include="cancelled")[0] == [("-.", "|", [1, 2, 3, 4])]
     assert "nothing to retry" in lab.said("retry", "s")
 
     lab.settings("live_interval: 1\nresume_args: --resume")
@@ -53,7 +54,7 @@ def test_cancel_now_gives_no_grace(lab):
     lab.cli("cancel", "s", "--now")
     until(lambda: lab.counts() == {"cancelled": 1})
     assert "step 4" in lab.log(0) and "saved" not in lab.log(0)
-    assert rows(lab, "--runs", "--include", "cancelled")[0]["latest"] == 4
+    assert table_rows(lab, "--runs", "--include", "cancelled")[0]["latest"] == 4
 
 
 def test_a_timed_out_run_is_resumed_from_its_newest_checkpoint(anywhere):
@@ -61,7 +62,7 @@ def test_a_timed_out_run_is_resumed_from_its_newest_checkpoint(anywhere):
     walks.hold_at(4)
     assert "--resume" in lab.said("submit", "s", "--wait", status=1)
     assert lab.runs()[0]["failure"] == "timeout"
-    assert [(row["score"], row["latest"]) for row in rows(lab, "--runs", "--include", "failed")] == [(None, 4)]
+    assert [(row["score"], row["latest"]) for row in table_rows(lab, "--runs", "--include", "failed")] == [(None, 4)]
     walks.release()
     lab.cli("retry", "s", "--resume", "-s", "timeout=none", "--wait")
     assert walks.taken() == once(10) and curve(lab)[0] == list(range(1, 11))
@@ -84,7 +85,7 @@ def test_a_run_that_is_killed_for_memory_leaves_its_last_words(pool):
     pool.settings(settings)
     assert "| step 6" in pool.said("submit", "s", "--wait", status=1)
     assert pool.runs()[0]["failure"] == "out_of_memory" and pool.log(0).count("step 6") == 1
-    assert lines(pool, include="failed")[0] == [("-.", "x", [1, 2, 3, 4, 5, 6])]
+    assert plotted_lines(pool, include="failed")[0] == [("-.", "x", [1, 2, 3, 4, 5, 6])]
     assert "run 0 will start afresh" in pool.said("retry", "s", "--resume", "--dry-run")
 
 
@@ -266,7 +267,7 @@ def test_half_a_row_is_no_point_and_a_whole_one_is(local, words, values):
     local.write("half.py", HALF)
     local.sweep(f"half.py {words}")
     local.cli("submit", "s", status=1)
-    assert rows(local, "--runs", "--include", "failed")[0]["latest"] == values[1]
+    assert table_rows(local, "--runs", "--include", "failed")[0]["latest"] == values[1]
     local.cli("retry", "s", "--resume")
     assert curve(local)[1][-3:] == values and ("incomplete last row" in local.log(0, "err")) == (values[1] == 100)
 

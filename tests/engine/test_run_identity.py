@@ -4,8 +4,7 @@ import json
 import shutil
 
 import pytest
-from test_experiments import launch
-from test_released_sweeps import unpack
+from helpers.projects import launch, unpack
 
 from htsweep.config.project import Project
 from htsweep.store import harvest

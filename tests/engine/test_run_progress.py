@@ -1,11 +1,12 @@
 """Seeing into runs while they run."""
 
-import json
 import re
 
 import pytest
 from conftest import until
-from walker import Walks
+from helpers.inspection import plotted_lines, table_rows
+from helpers.pausable_trainer import Walks
+from helpers.projects import NO_CHIRP
 
 import htsweep
 from htsweep.backends import job_files
@@ -14,19 +15,7 @@ from htsweep.ops.logs import _new_text
 from htsweep.store.sweep_folder import Store
 
 pytestmark = pytest.mark.slow
-NO_CHIRP = "submit: {My.WantIOProxy: false, My.WantRemoteUpdates: false, My.WantDelayedUpdates: false}\n"
 SECRET = "hunter2-hunter2"
-
-
-def rows(lab, *words):
-    lab.cli("table", "s", "--format", "json", *words)
-    return json.loads(lab.stdout)["rows"]
-
-
-def lines(lab, **options):
-    figure = htsweep.plot("s", project=lab.root, **options)
-    drawn = [line for line in figure.axes[0].lines if len(line.get_xdata())]
-    return [(line.get_linestyle(), line.get_marker(), list(line.get_ydata())) for line in drawn], figure.caption
 
 
 def test_a_running_run_is_shown_and_never_scored(lab):
@@ -38,21 +27,21 @@ def test_a_running_run_is_shown_and_never_scored(lab):
     assert {"step": 3, "value": 15, "metric": "return", "total": 10}.items() <= running["progress"].items()
     assert re.search(r"step return.* 3/10 15", lab.said("status", "s"))
 
-    assert [(row["seeds"], row["mean"]) for row in rows(lab)] == [(1, 2), (0, None)]
-    with_running = rows(lab, "--include", "running")
+    assert [(row["seeds"], row["mean"]) for row in table_rows(lab)] == [(1, 2), (0, None)]
+    with_running = table_rows(lab, "--include", "running")
     assert [row.pop("unfinished") for row in with_running] == [0, 1]
     assert [(row.pop("at_step"), row.pop("latest")) for row in with_running] == [(None, None), (3, 15)]
-    assert with_running == rows(lab)
-    assert [(row["score"], row["latest"]) for row in rows(lab, "--runs", "--include", "running")] == [
+    assert with_running == table_rows(lab)
+    assert [(row["score"], row["latest"]) for row in table_rows(lab, "--runs", "--include", "running")] == [
         (2, None),
         (None, 15),
     ]
-    assert rows(lab, "--runs", "--include", "running", "-m", "loss")[1]["latest"] == pytest.approx(1 / 3)
+    assert table_rows(lab, "--runs", "--include", "running", "-m", "loss")[1]["latest"] == pytest.approx(1 / 3)
     assert "does not apply" in lab.said("table", "s", "--pivot", "rate", "--include", "running")
 
-    drawn, caption = lines(lab, include="running")
+    drawn, caption = plotted_lines(lab, include="running")
     assert drawn[1:] == [("-.", ">", [5, 10, 15])] and "1 running" in caption and "Mean of 1 seed" in caption
-    assert lines(lab)[0] == drawn[:1]
+    assert plotted_lines(lab)[0] == drawn[:1]
 
     walks.hold_at(6)
     walks.reported(None, 6)
@@ -66,7 +55,7 @@ def test_the_first_point_is_drawn_with_default_settings_before_any_run_is_done(l
     lab.settings("")
     walks.start(held_at=1)
     walks.reported(1)
-    assert lines(lab, include=["running"])[0] == [("-.", ">", [1])]
+    assert plotted_lines(lab, include=["running"])[0] == [("-.", ">", [1])]
     assert "--include running" in lab.said("plot", "s", status=2)
     assert "did you mean 'running'" in lab.said("plot", "s", "--include", "runing", status=2)
 
@@ -99,7 +88,7 @@ def test_without_chirp_jobs_are_asked_and_that_is_said_once(pool):
     assert pool.said("status", "s").count("cannot report") == 1
     assert not list(pool.results().rglob("*.digest"))
     walks.hold_at(4)
-    until(lambda: [row["latest"] for row in rows(pool, "--runs", "--include", "running")] == [4, 5])
+    until(lambda: [row["latest"] for row in table_rows(pool, "--runs", "--include", "running")] == [4, 5])
     pool.cli("cancel", "s")
     assert "saved at 4" in pool.log(0)
 

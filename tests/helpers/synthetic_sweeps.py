@@ -5,9 +5,9 @@ import io
 
 import numpy as np
 from matplotlib.colors import to_hex
-from written import Written, inside
 
 import htsweep
+from helpers.metric_files import Written, inside
 from htsweep.cli import main
 
 NOISE = [0, 3, 1, 4, 2]

@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 import pytest
+from helpers.metric_files import jsonl, npy, npz, tensorboard
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from written import jsonl, npy, npz, tensorboard
 
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics import load

@@ -2,13 +2,13 @@
 
 import json
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
-from written import Written, jsonl, npz
+from conftest import REPOSITORY
+from helpers.metric_files import Written, jsonl, npz
 
-SAMPLES = json.loads((Path(__file__).parent / "data/metric-files.json").read_text())["cases"]
+SAMPLES = json.loads((REPOSITORY / "tests/data/metric-files.json").read_text())["cases"]
 EVENTS = "events.out.tfevents.{}.host"
 NAN = math.nan
 

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from written import Written
+from helpers.metric_files import Written
 
 import htsweep
 from htsweep.worker.metrics.name_heuristics import guess_direction

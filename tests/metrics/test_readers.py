@@ -8,7 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from written import Written, framed, npy, npz, scalar, tensorboard
+from helpers.metric_files import Written, framed, npy, npz, scalar, tensorboard
 
 from htsweep import Command
 from htsweep.config.analysis_settings import Metric

@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 from conftest import Lab
-from written import Written
+from helpers.metric_files import Written
 
 import htsweep
 from htsweep.cli import main

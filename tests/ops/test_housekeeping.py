@@ -9,7 +9,8 @@ import zipfile
 
 import pytest
 from conftest import REPOSITORY, Lab, until
-from walker import Walks
+from helpers.pausable_trainer import Walks
+from helpers.projects import staging
 
 import htsweep
 from htsweep.engine.files import prune
@@ -327,11 +328,6 @@ def test_a_file_that_is_no_whole_bundle_is_named(trained):
         assert "is not a bundle" in trained.said("bundle", "s", "-o", file, status=2)
     trained.cli("bundle", "s", "-o", "b.tgz")
     assert "take a bundle" in trained.said("status", "b.tgz", status=2)
-
-
-def staging(lab):
-    (lab.outside / "staging").mkdir()
-    return f"staging: {lab.outside}/staging\nstage_results_above: 0.0001MB\n"
 
 
 def test_a_staged_result_is_deleted_only_with_its_last_link(pool):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from conftest import Lab, until
-from test_outputs import script
+from helpers.projects import script
 
 import htsweep
 from htsweep.config.project import Project

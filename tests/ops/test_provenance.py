@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import pytest
 from conftest import TIGHT_SLOT, Lab
-from test_versions import means, project, stale
+from helpers.versioned_project import means, project, stale
 
 import htsweep
 from htsweep.config.project import Project

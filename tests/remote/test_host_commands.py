@@ -10,9 +10,9 @@ import sys
 
 import pexpect
 import pytest
-import test_versions
 from conftest import REPOSITORY, until
-from laptop import INSTALLED, laptop
+from helpers import versioned_project
+from helpers.laptop import INSTALLED, laptop
 from standins.waiting import alive
 
 import htsweep
@@ -260,18 +260,18 @@ def test_a_secret_reaches_the_job_and_no_command_line(near):
 
 
 def test_an_edit_on_the_laptop_makes_the_hosts_runs_stale(far):
-    test_versions.project(far)
+    versioned_project.project(far)
     far.cli("plot", "s", "-o", "a.pdf"), far.write("make_figs.py", "")
     far.write("methods/ours.py", "SCORE = 100"), far.write("methods/base.py", "SCORE = 1  # a comment")
-    assert test_versions.stale(far) == [[], [], ["methods/ours.py"], ["methods/ours.py"]]
+    assert versioned_project.stale(far) == [[], [], ["methods/ours.py"], ["methods/ours.py"]]
     assert "+SCORE = 100" in far.cli("diff", "s") and "--rerun-stale" in far.cli("submit", "s", 3, status=2)
     far.cli("submit", "s", "--rerun-stale", "-w", "seed=0", "--wait")
-    assert test_versions.means(far) == [(11, 2), (12, 1), (110, 1)]
+    assert versioned_project.means(far) == [(11, 2), (12, 1), (110, 1)]
     far.cli("submit", "s", "--rerun-stale", "--wait")
     far.write("config.txt", "20")
     assert "4 runs are stale, since config.txt changed" in far.said("table", "s")
     far.cli("submit", "s", 3, "--like", "s/3", "--wait")
-    assert test_versions.means(far) == [(11, 3), (110, 3)] and "code" not in test_versions.rows(far)[0]
+    assert versioned_project.means(far) == [(11, 3), (110, 3)] and "code" not in versioned_project.rows(far)[0]
     assert far.json("provenance", "a.pdf")["command"] == "htsweep plot s" and far.json("provenance", "s", 0)["packages"]
     assert far.json("usage")["rows"][0]["attempts"] == 8
     far.write("data/x", "0" * 11 * 1024**2)
@@ -283,10 +283,10 @@ def test_the_laptops_tables_keep_runs_with_other_packages_apart(near):
         near.write(f"../site{seed}/gym-{version}.dist-info/METADATA", "")
         near.write(f"../site{seed}/gym.py", f"SCORE = {version}")
     settings = f"setup: ['export PYTHONPATH=$PYTHONPATH:{near.outside}/site$HTSWEEP_SEED']"
-    test_versions.project(near, "p.py", settings=settings, seeds=0)
+    versioned_project.project(near, "p.py", settings=settings, seeds=0)
     near.write("methods/base.py", "from gym import SCORE")
     near.cli("submit", "s", 2)
-    assert test_versions.means(near) == [(11, 1), (60, 1)] and "differ in package gym," in near.said("table", "s")
+    assert versioned_project.means(near) == [(11, 1), (60, 1)] and "differ in package gym," in near.said("table", "s")
 
 
 def test_tables_follow_the_host_and_fetch_each_run_once(near):

@@ -2,34 +2,16 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tarfile
-import zipfile
 from pathlib import Path
 
 import pexpect
 import pytest
 from conftest import until
-
-IMPORT = "python -c 'import only_here; print(only_here.ANSWER)'"
-SMALL_BUILD = "environment: {build_memory: 1, build_disk: 1, build_cpus: 1}"
-
-
-def wheel(folder, answer=42):
-    path = folder / f"only_here-{answer}-py3-none-any.whl"
-    files = {
-        "METADATA": f"Metadata-Version: 2.1\nName: only_here\nVersion: {answer}\n",
-        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        "RECORD": "",
-    }
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("only_here.py", f"ANSWER = {answer}")
-        for name, text in files.items():
-            archive.writestr(f"only_here-{answer}.dist-info/{name}", text)
-    return path
+from helpers.environment_files import IMPORT, SMALL_BUILD, describe_a_container, wheel
 
 
 def out(lab, run=0):
@@ -120,22 +102,6 @@ def test_a_secret_reaches_the_run_and_no_record(lab):
         assert secret not in until(lambda: lab.condor("condor_history", "-long", "-match", "1", lab.job(0)))
     lab.write(".env", f"KEY={secret}")
     assert ".env holds the secret KEY" in lab.cli("submit", "s", 2, status=2)
-
-
-def describe_a_container(lab):
-    python = Path("/usr/bin/python3").resolve()
-    programs = [*map(shutil.which, ("bash", "sh", "tar", "gzip", "mkdir", "env", "ls", "sleep", "cat"))]
-    binaries = [python, *programs, *Path("/usr/lib", python.name, "lib-dynload").glob("*.so")]
-    libraries = set(
-        re.findall(r"(/\S+) \(0x", subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout)
-    )
-    files = [f"{path} /bin/{Path(path).name}" for path in programs] + [f"{python} /usr/bin/python3", *libraries]
-    files += [f"/usr/lib/{python.name}", "/usr/bin/env"]
-    lab.write("image.def", "Bootstrap: scratch\n%files\n" + "\n".join(files) + "\n")
-    lab.settings(
-        "environment: {definition: image.def, build_memory: 2, build_disk: 2}\n"
-        f"env: {{PATH: '{os.environ['PATH']}', APPTAINER_IGNORE_SUBUID: 1}}"  # the pool's user has one uid only
-    )
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import standins
 from conftest import REPOSITORY, until
-from test_recipes import LOCK, PACKAGED, PROJECT, REPORT, uv_lock
+from helpers.environment_files import LOCK, PACKAGED, PROJECT, REPORT, uv_lock
 
 DIGEST = "sha256:" + "ab" * 32
 

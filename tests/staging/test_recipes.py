@@ -5,11 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pexpect
 import pytest
-from test_environments import SMALL_BUILD, wheel
+from helpers.environment_files import LOCK, PACKAGED, PROJECT, REPORT, SMALL_BUILD, uv_lock, wheel
 
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
@@ -19,30 +18,6 @@ from htsweep.staging.environment import record_build, select_build
 from htsweep.store.batch import StagedFile
 from htsweep.worker.environment import build, relocate
 
-REPORT = """
-import json, os, platform, subprocess
-from importlib import metadata
-names = {"six", "idna", "iniconfig", "only_here", "mine"}
-versions = {one.name: one.version for one in metadata.distributions() if one.name in names}
-print(json.dumps({"python": ".".join(platform.python_version_tuple()[:2]), **versions}))
-"""
-PROJECT = """
-[project]
-name = "mine"
-version = "1.0"
-requires-python = ">=3.9"
-dependencies = ["six>=1.10"]
-optional-dependencies = {web = ["idna==3.6"]}
-[dependency-groups]
-dev = ["iniconfig==2.0.0"]
-"""
-PACKAGED = """
-[project.scripts]
-greet = "mine:greet"
-[build-system]
-requires = ["hatchling"]
-build-backend = "hatchling.build"
-"""
 POETRY = """
 [tool.poetry]
 name = "mine"
@@ -56,11 +31,6 @@ web = ["idna"]
 [tool.poetry.group.dev.dependencies]
 iniconfig = "2.0.0"
 """
-
-
-def uv_lock(lab, *words):
-    command = [Path(sys.executable).with_name("uv"), "lock", "-q", "--no-cache", "--python", sys.executable, *words]
-    subprocess.run(command, cwd=lab.root, check=True)
 
 
 def with_settings(lab, text=""):
@@ -184,23 +154,6 @@ def test_a_poetry_project_gets_its_locked_versions_and_a_python_that_it_allows(l
     with_settings(local, "extras: web, groups: []")
     local.cli("env", "build")
     assert reported(local) == [{"python": "3.10", "six": "1.15.0", "idna": "3.6", "mine": "1.0"}]
-
-
-# A lock as uv writes one, without the places that its packages come from.
-LOCK = """
-version = 1
-requires-python = ">=3.9"
-[[package]]
-name = "mine"
-source = { virtual = "." }
-[package.metadata]
-requires-dist = [
-    { name = "idna", marker = "extra == 'web'", specifier = "==3.6" },
-    { name = "six", specifier = ">=1.10" },
-]
-[package.metadata.requires-dev]
-dev = [{ name = "iniconfig", specifier = "==2.0.0" }]
-"""
 
 
 def recipe(lab, own_python=False, **environment):

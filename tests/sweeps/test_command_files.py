@@ -1,14 +1,14 @@
 import json
-from pathlib import Path
 
 import pytest
+from conftest import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
 from htsweep import Command, HtsweepError, Resources, read_commands, write_commands
 from htsweep.model.command_line import add_implied_program
 
-CASES = json.loads((Path(__file__).parent / "data/command-files.json").read_text(encoding="utf-8"))["cases"]
+CASES = json.loads((REPOSITORY / "tests/data/command-files.json").read_text(encoding="utf-8"))["cases"]
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 from conftest import REPOSITORY
+from helpers.projects import script
 
 from htsweep.worker.file_patterns import generalize, match_patterns
 
@@ -43,14 +44,6 @@ TRAINERS = {
         open(folder + "/eval.csv", "w").write(f"step,reward\\n2,{2 * int(given['gain']) + int(given['seed'])}\\n")
         """,
 }
-
-
-def script(lab, *lines, **settings):
-    """A sweep with a run for each shell line."""
-    lab.settings(yaml.safe_dump({"seed_args": [], **settings}))
-    for number, line in enumerate(lines):
-        lab.write(f"{number}.sh", f"set -e\n{line}\n")
-    lab.sweep(*(f"bash {number}.sh" for number in range(len(lines))))
 
 
 def left(lab, run=0):

@@ -7,9 +7,9 @@ import random
 
 import numpy as np
 import pytest
+from helpers.metric_files import Written, framed, jsonl, npz, scalar, tensorboard
 from hypothesis import given
 from hypothesis import strategies as st
-from written import Written, framed, jsonl, npz, scalar, tensorboard
 
 from htsweep.worker import MAX_REPORT_BYTES
 from htsweep.worker.logs import clean_tail

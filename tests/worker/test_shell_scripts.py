@@ -1,7 +1,7 @@
 """A run whose command is a shell script is done only if its training was: behind a pipe, and in the background."""
 
 import pytest
-from test_local import alive
+from standins.waiting import alive
 
 TRAIN = """
 import sys, time

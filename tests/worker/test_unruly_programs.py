@@ -4,8 +4,8 @@ import random
 
 import pytest
 from conftest import TIGHT_SLOT, until
-from test_local import alive
-from test_outputs import script
+from helpers.projects import script
+from standins.waiting import alive
 
 import htsweep
 from htsweep.worker import logs

@@ -8,7 +8,7 @@ import sys
 import pexpect
 import pytest
 from conftest import until
-from test_environments import IMPORT, SMALL_BUILD, wheel
+from helpers.environment_files import IMPORT, SMALL_BUILD, wheel
 
 WHERE = """
 import json, os, platform, re

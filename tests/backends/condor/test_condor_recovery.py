@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import until
-from test_local import alive
+from standins.waiting import alive
 
 HOG = """
 import sys, time

@@ -2,42 +2,35 @@
 
 import re
 import time
-from pathlib import Path
 
 import htcondor2
 import pytest
+from helpers.event_logs import (
+    ABORTED,
+    EVICTED,
+    EXECUTE,
+    GENERIC,
+    HELD,
+    LOGS,
+    NO_DISK,
+    NO_MEMORY,
+    NODE,
+    RELEASED,
+    REMOVED,
+    SUBMIT,
+    TERMINATED,
+    events,
+    picked,
+    plain,
+    replay,
+    up_to,
+)
 
 from htsweep.backends.base import JobState
 from htsweep.backends.condor.event_log import QUEUED, EventLog, EventReader
 
-LOGS = Path(__file__).parent / "data/event-logs"
 NAMES = sorted(path.stem for path in LOGS.glob("*.log"))
-NODE = "node.example.org"
-SUBMIT, EXECUTE, EVICTED, TERMINATED, GENERIC, ABORTED, HELD, RELEASED = 0, 1, 4, 5, 8, 9, 12, 13
 CLUSTER_SUBMIT, CLUSTER_REMOVE, FACTORY_PAUSED, FACTORY_RESUMED = 35, 36, 37, 38
-
-
-def events(name):
-    """The text of each event of a recorded log."""
-    return re.findall(r".*?^\.\.\.\n", (LOGS / f"{name}.log").read_text(), re.S | re.M)
-
-
-def picked(name, *kinds):
-    """A story that the pool cannot be made to tell: a log's first event of each kind, in the order given."""
-    return [next(event for event in events(name) if int(event[:3]) == kind) for kind in kinds]
-
-
-def up_to(name, kind):
-    """A log as it was just after its first event of this kind."""
-    recorded = events(name)
-    return recorded[: recorded.index(*picked(name, kind)) + 1]
-
-
-def replay(folder, texts):
-    log = EventLog(folder / "events.log")
-    log.path.write_text("".join(texts))
-    log.read_new_events()
-    return log
 
 
 def follow(folder, pieces):
@@ -66,14 +59,6 @@ def failed(failure, detail, **fields):
     return ran("failed", failure=failure, detail=detail, **fields)
 
 
-def plain(job):
-    """Without what differs from one recording to the next."""
-    return job._replace(since=0.0, detail=re.sub(r"slot[\d_]+@", "", job.detail))
-
-
-NO_MEMORY = f"out of memory: Error from {NODE}: memory usage exceeded request_memory"
-NO_DISK = f"out of disk: Error from {NODE}: disk usage exceeded allocated disk"
-REMOVED = "removed via condor_rm (by user user)"
 OWN_HOLD = "The job attribute PeriodicHold expression 'time() - JobCurrentStartExecutingDate > 15' evaluated to TRUE"
 ENDINGS = {
     "success": [done()],

@@ -6,8 +6,7 @@ import time
 
 import pytest
 from conftest import until
-from test_housekeeping import staging
-from test_live import NO_CHIRP
+from helpers.projects import NO_CHIRP, staging
 
 ILL, CHECKPOINT, HANG = "kill -ILL $$", "touch saved; exit 85", "sleep 300"
 

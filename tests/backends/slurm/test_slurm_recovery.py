@@ -8,10 +8,10 @@ import time
 
 import pytest
 from conftest import REPOSITORY, until
+from helpers.inspection import arrays
+from helpers.projects import script
+from helpers.tuned_project import RACED, SMALL, described, sent
 from standins import slurm_jobs
-from test_outputs import script
-from test_searching import RACED, SMALL, described, sent
-from test_slurm import arrays
 
 from htsweep.backends.slurm import task_state
 from htsweep.backends.slurm.commands import QueueRow

@@ -10,19 +10,11 @@ from pathlib import Path
 import pexpect
 import pytest
 from conftest import REPOSITORY, Lab, another_pool, until
+from helpers.environment_files import describe_a_container
+from helpers.inspection import arrays
 from standins import require, slurm_jobs
-from test_environments import describe_a_container
 
 SEEN = ["SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS", "SLURM_MEM_PER_NODE", "SLURM_CPUS_PER_TASK"]
-
-
-def arrays(lab, name="s", batch=1):
-    """The id and the jobs of each."""
-    folders = sorted(lab.results(name).glob(f"records/batch_{batch}/arrays/[0-9]*"), key=lambda path: int(path.name))
-    return [
-        (json.loads((one / "receipt.json").read_text())["job"], json.loads((one / "array.json").read_text())["jobs"])
-        for one in folders
-    ]
 
 
 def shown(id):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from conftest import until
-from written import inside
+from helpers.metric_files import inside
 
 from htsweep.cli import main
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from conftest import until
-from test_released_sweeps import unpack
+from helpers.projects import unpack
 
 
 @pytest.mark.slow

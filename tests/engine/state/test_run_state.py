@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
-from test_event_log import EXECUTE, HELD, NO_DISK, NO_MEMORY, REMOVED, SUBMIT, events, plain, replay, up_to
+from helpers.event_logs import EXECUTE, HELD, NO_DISK, NO_MEMORY, REMOVED, SUBMIT, events, plain, replay, up_to
 
 from htsweep.backends.base import JobState
 from htsweep.backends.condor.job_cluster import VANISHED

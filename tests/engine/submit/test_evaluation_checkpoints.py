@@ -1,15 +1,9 @@
 """An evaluation gets the checkpoint that training wrote last, or is refused. It never gets an older one."""
 
 import pytest
-from test_outputs import script
+from helpers.projects import saving, script
 
 from htsweep.worker.outputs.checkpoints import find_newest
-
-
-def saving(name, second, content=None):
-    """A shell line that writes a file at some second of the same minute."""
-    write = f"head -c {content} /dev/zero" if isinstance(content, int) else f"echo {content or name}"
-    return f"mkdir -p $(dirname {name}); {write} > {name}; touch -d '2026-01-01 00:00:{second:02}' {name};"
 
 
 def evaluate(lab, checkpoint="*.pt", command="cp -r {checkpoint} results"):

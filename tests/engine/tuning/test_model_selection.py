@@ -5,9 +5,9 @@ import math
 import random
 
 import pytest
+from helpers.inspection import json_rows
+from helpers.projects import saving, script
 from replay import Replay, search_of
-from test_choice_of_checkpoint import saving
-from test_outputs import script
 
 import htsweep
 from htsweep import planners
@@ -36,11 +36,6 @@ def described(lab, body, sweep):
     lab.write("p.py", PROGRAM % body)
     lab.write("experiments/s.yaml", f"command: python p.py\nruns_per_job: 50\n{sweep}")
     return lab
-
-
-def rows(lab, *words):
-    lab.cli(*words, "--format", "json")
-    return json.loads(lab.stdout)["rows"]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +125,7 @@ def test_every_command_ranks_a_crash_alike(local, rates, winner):
     local.cli("submit", "s", "-s", "name=raced", "-s", "tune={seeds: [3], confirm: 0}", status=None)
     assert [local.json("best", name)["best"][0]["params"] for name in ("s", "raced")] == [{"lr": winner}] * 2
     assert f"(lr={winner})" in local.said("table", "s", "--best-over", "lr")
-    assert rows(local, "table", "s", "--sort", "mean")[0]["lr"] == winner
+    assert json_rows(local, "table", "s", "--sort", "mean")[0]["lr"] == winner
 
 
 @pytest.mark.slow
@@ -144,14 +139,14 @@ def test_a_crash_counts_in_the_evaluation_and_the_index_until_a_retry_fixes_it(l
     local.cli("submit", "e")
     local.cli("bundle", "e", "-o", "e.zip")
     for name in ("s", "e", "e.zip"):
-        assert [row["mean_survivors"] for row in rows(local, "table", name)] == [None, "2 of 3"]
-    assert len(rows(local, "table", "e", "--runs")) == 5
+        assert [row["mean_survivors"] for row in json_rows(local, "table", name)] == [None, "2 of 3"]
+    assert len(json_rows(local, "table", "e", "--runs")) == 5
     local.cli("db", "sync", "s")
     assert local.said("db", "summary").endswith("s lr=1 return 3 0 11 10 12 s lr=2 return 2 1 21.0 (2 of 3) 20 22")
     assert "have another version" in local.said("retry", "s", "-s", "env.FIXED=1")
-    assert sorted(row["seeds"] for row in rows(local, "table", "s")) == [1, 2, 3]
+    assert sorted(row["seeds"] for row in json_rows(local, "table", "s")) == [1, 2, 3]
     local.cli("submit", "s", "--accept-changes")
-    assert [(row["seeds"], row.get("mean_survivors")) for row in rows(local, "table", "s")] == [(3, None)] * 2
+    assert [(row["seeds"], row.get("mean_survivors")) for row in json_rows(local, "table", "s")] == [(3, None)] * 2
 
 
 SUPERVISED = """
@@ -177,7 +172,7 @@ def test_tuning_chooses_on_validation_and_tables_report_the_test_score(local, co
     assert (found["params"], found["confirmed"]) == ({"lr": winner}, pytest.approx(score))
     local.cli("bundle", "s", "-o", "s.zip")
     for name in ("s", "s.zip"):
-        assert [row["mean"] for row in rows(local, "table", name, "--aggregate")] == [pytest.approx(score)]
+        assert [row["mean"] for row in json_rows(local, "table", name, "--aggregate")] == [pytest.approx(score)]
 
 
 @pytest.mark.slow
@@ -330,7 +325,7 @@ def test_a_switch_that_works_for_a_loser_does_not_stop_the_search(local):
     grid = "sweep_params: {algo: [ppo, dqn], double: [true, false]}"
     local.write("experiments/s.yaml", f"command: p.py\n{grid}\ntune: {{seeds: [1, 2], keep: [2], confirm: 0}}")
     local.cli("submit", "s")
-    assert len(rows(local, "table", "s", "-w", "algo=ppo")) == 2
+    assert len(json_rows(local, "table", "s", "-w", "algo=ppo")) == 2
 
 
 @pytest.mark.slow
@@ -355,7 +350,7 @@ def test_a_failure_in_setup_is_only_missing(local):
     local.cli("submit", "s", 3, status=None)
     local.cli("db", "sync")
     assert local.counts() == {"done": 2, "failed": 1} and local.said("db", "summary").endswith("return 2 0 11 10 12")
-    assert "mean_survivors" not in rows(local, "table", "s")[0]
+    assert "mean_survivors" not in json_rows(local, "table", "s")[0]
 
 
 @pytest.mark.slow

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 from conftest import until
+from helpers.inspection import json_rows
+from helpers.synthetic_sweeps import legend
+from helpers.tuned_project import RACED, SMALL, described, sent
 from matplotlib.colors import to_hex
-from paper import legend
 
 import htsweep
 from htsweep.engine.tuning import driver
@@ -21,49 +23,14 @@ from htsweep.store.batch import SearchEnd
 
 pytestmark = pytest.mark.slow
 
-# Scores 10 * x on the seeds that choose, and 1 less on those that confirm. Each start is tallied.
-PROGRAM = """
-flag() { local name=$1; shift; while [[ $# -gt 0 && $1 != "$name" ]]; do shift; done; echo "${2:-}"; }
-x=$(flag --x "$@") outside=OUTSIDE
-echo "$HTSWEEP_RUN" >> "$outside/tally"
-while [[ -e $outside/hold-$x-$HTSWEEP_SEED || -e $outside/hold-$HTSWEEP_SEED ]]; do sleep 0.1; done
-[[ -e $outside/crash-$x ]] && exit 3
-[[ -e $outside/ill-$x ]] && rm "$outside/ill-$x" && kill -ILL $$
-mkdir -p results
-score=$((10 * x + HTSWEEP_SEED % 2 - HTSWEEP_SEED / 1000))
-printf 'step,return,loss\\n1,0,9\\n2,%s,%s\\n' "$score" "$x" > "results/$HTSWEEP_RUN.csv"
-"""
-SMALL = "tune: {seeds: [1, 2, 3], keep: [3, 2], confirm: 2}\nfollow_interval: 1\n"
-
-
-def described(lab, xs=range(1, 6), tasks="a", settings=SMALL):
-    lab.write("p.sh", PROGRAM.replace("OUTSIDE", str(lab.outside)))
-    lab.sweep(*(f"bash p.sh --env {task} --x {x}" for task in tasks for x in xs))
-    lab.settings(settings)
-    return lab
-
 
 def mark(lab, name):
     (lab.outside / name).touch()
     return lab.outside / name
 
 
-def sent(lab, name="s"):
-    """Each x's seeds, from the manifests."""
-    found = {}
-    for batch in lab.batches(name):
-        for _, index, seed in batch["runs"]:
-            found.setdefault(int(batch["commands"][index]["argv"][-1]), []).append(seed)
-    return found
-
-
 def winners(lab, *words):
     return [(one["group"], one["params"], one["score"], one["confirmed"]) for one in lab.json("best", *words)["best"]]
-
-
-def rows(lab, *words):
-    lab.cli(*words, "--format", "json")
-    return json.loads(lab.stdout)["rows"]
 
 
 def ending(lab):
@@ -75,7 +42,6 @@ def queued(lab):
     return lab.condor("condor_q", "-constraint", f'regexp("^{lab.outside}/", Iwd)', "-af", "JobUniverse").split()
 
 
-RACED = {1: [0], 2: [0], 3: [0, 1], 4: [0, 1, 2], 5: [0, 1, 2, 1000, 1001]}
 WINNER = [({}, {"x": 5}, pytest.approx(50 + 1 / 3), 49.5)]
 
 
@@ -104,7 +70,7 @@ def test_runs_that_are_done_count_and_added_settings_join(local):
     described(local).cli("submit", "s")
     assert sent(local) == RACED | {2: [0, 1], 3: [0, 1, 2], 4: RACED[5]} and winners(local, "s") == WINNER
     assert local.tallied() == list(range(16))
-    found = [(row["x"], row["seed-role"]) for row in rows(local, "table", "s")]
+    found = [(row["x"], row["seed-role"]) for row in json_rows(local, "table", "s")]
     assert found[-4:] == [(4, "choosing"), (4, "other"), (5, "choosing"), (5, "confirming")]
 
 
@@ -155,7 +121,7 @@ def test_an_evaluation_keeps_the_kinds_of_seeds_apart_too(local):
     assert [run["seed"] for run in local.runs("won")] == [1000, 1001]
     local.cli("bundle", "all", "-o", "all.zip")
     for name in ("all", "all.zip"):
-        found = [(row["seed-role"], row["seeds"]) for row in rows(local, "table", name)]
+        found = [(row["seed-role"], row["seeds"]) for row in json_rows(local, "table", name)]
         assert found == [("choosing", 3), ("choosing", 3), ("confirming", 2)]
 
 
@@ -359,13 +325,15 @@ def test_optuna_draws_from_the_stored_ranges(lab):
 def test_tables_and_plots_never_mix_the_two_kinds_of_seeds(local):
     described(local, tasks="ab").cli("submit", "s")
     found = [
-        (row["x"], row["seed-role"], row["seeds"], row["mean"]) for row in rows(local, "table", "s", "-w", "env=a")
+        (row["x"], row["seed-role"], row["seeds"], row["mean"]) for row in json_rows(local, "table", "s", "-w", "env=a")
     ]
     assert found[-2:] == [(5, "choosing", 3, pytest.approx(50 + 1 / 3)), (5, "confirming", 2, 49.5)]
-    assert [row["runs"] for row in rows(local, "table", "s", "--group", "env")] == [10, 2, 10, 2]
-    assert [row["a"] for row in rows(local, "table", "s", "--pivot", "env")] == [49.5]
-    assert [row["mean"] for row in rows(local, "table", "s", "--best-over", "x")] == [pytest.approx(50 + 1 / 3)] * 2
-    assert rows(local, "compare", "s", "x=4", "x=5")[0]["seeds"] == "3/3"
+    assert [row["runs"] for row in json_rows(local, "table", "s", "--group", "env")] == [10, 2, 10, 2]
+    assert [row["a"] for row in json_rows(local, "table", "s", "--pivot", "env")] == [49.5]
+    assert [row["mean"] for row in json_rows(local, "table", "s", "--best-over", "x")] == [
+        pytest.approx(50 + 1 / 3)
+    ] * 2
+    assert json_rows(local, "compare", "s", "x=4", "x=5")[0]["seeds"] == "3/3"
 
     def drawn(**options):
         figure = htsweep.plot("s", project=local.root, where="env=a", **options)
@@ -391,12 +359,15 @@ def test_what_a_race_chose_makes_no_method(local, tuned):
         assert list(legend(htsweep.plot(name, project=local.root))) == ["2", "16"]
     whole, part = (htsweep.plot("s", project=local.root, where=where) for where in ([], "size=16"))
     assert to_hex(part.axes[0].lines[0].get_color()) == legend(whole)["16"]
-    assert [(row["size"], row["mean"]) for row in rows(local, "table", "s", "--aggregate")] == [(2, 24.5), (16, 29.5)]
-    assert [(row["2"], row["16"]) for row in rows(local, "table", "s", "--pivot", "size")] == [
+    assert [(row["size"], row["mean"]) for row in json_rows(local, "table", "s", "--aggregate")] == [
+        (2, 24.5),
+        (16, 29.5),
+    ]
+    assert [(row["2"], row["16"]) for row in json_rows(local, "table", "s", "--pivot", "size")] == [
         (29.5, 29.5),
         (19.5, 29.5),
     ]
-    assert [row["env"] for row in rows(local, "compare", "s")] == ["a", "b", "all"]
+    assert [row["env"] for row in json_rows(local, "compare", "s")] == ["a", "b", "all"]
 
 
 def test_what_one_race_chose_may_name_the_methods_of_another_sweep(local):
@@ -458,9 +429,9 @@ def test_seeds_are_added_until_compare_has_its_verdict(lab):
     }  # fmt: skip
     verdicts = [("a", "5/5", 80, "B is better"), ("b", "8/8", 0, "cannot be told apart")]
     for more in ([], ["algo=p", "algo=q"], ["-m", "return"]):
-        found = rows(lab, "compare", "s", *more)
+        found = json_rows(lab, "compare", "s", *more)
         assert [(row["env"], row["seeds"], row["B-A"], row["verdict"]) for row in found] == verdicts
-    assert [row["env"] for row in rows(lab, "compare", "s", "-w", "env=b")] == ["b"]
+    assert [row["env"] for row in json_rows(lab, "compare", "s", "-w", "env=b")] == ["b"]
     assert "its verdicts are corrected for that" in lab.said("compare", "s", "-m", "loss")
     assert "nothing to submit" in lab.cli("submit", "s")
     lab.cli("submit", "s", "7,", "--wait")

@@ -1,0 +1,1 @@
+"""Code that several test files share. Fixtures are in conftest.py."""

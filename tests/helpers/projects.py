@@ -1,0 +1,55 @@
+"""Set up a test's project: programs, settings, the examples, and sweeps that earlier releases wrote."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import yaml
+from conftest import REPOSITORY
+
+NO_CHIRP = "submit: {My.WantIOProxy: false, My.WantRemoteUpdates: false, My.WantDelayedUpdates: false}\n"
+SMALL_RESOURCES = "memory: 0.25\ndisk: 0.1\n"
+
+
+def with_examples(lab):
+    shutil.copytree(REPOSITORY / "examples", lab.root / "examples")
+    for name in ("train.py", "evaluate.py"):
+        shutil.copy(REPOSITORY / name, lab.root)
+    return lab
+
+
+def launch(lab, *words):
+    done = subprocess.run([sys.executable, *words], cwd=lab.root, env=lab.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+DATA = {format: REPOSITORY / f"tests/data/kinds-{format}" for format in (1, 3)}
+EXPECTED = {format: json.loads((folder / "results/expected.json").read_text()) for format, folder in DATA.items()}
+
+
+def unpack(lab, format=1):
+    shutil.copytree(DATA[format], lab.root, dirs_exist_ok=True)
+    (lab.root / "t.py").unlink(missing_ok=True)  # of these runs, the whole snapshot counts
+    lab.expected = EXPECTED[format]
+    return lab
+
+
+def script(lab, *lines, **settings):
+    """A sweep with a run for each shell line."""
+    lab.settings(yaml.safe_dump({"seed_args": [], **settings}))
+    for number, line in enumerate(lines):
+        lab.write(f"{number}.sh", f"set -e\n{line}\n")
+    lab.sweep(*(f"bash {number}.sh" for number in range(len(lines))))
+
+
+def saving(name, second, content=None):
+    """A shell line that writes a file at some second of the same minute."""
+    write = f"head -c {content} /dev/zero" if isinstance(content, int) else f"echo {content or name}"
+    return f"mkdir -p $(dirname {name}); {write} > {name}; touch -d '2026-01-01 00:00:{second:02}' {name};"
+
+
+def staging(lab):
+    (lab.outside / "staging").mkdir()
+    return f"staging: {lab.outside}/staging\nstage_results_above: 0.0001MB\n"
