@@ -40,8 +40,8 @@ test-heavy-pool:
 	$(RIGGED_PYTEST) -m "heavy and pool"
 
 test-heavy-rest:
-	$(RIGGED_PYTEST) -m "heavy and not pool" --ignore tests/test_images.py
-	tests/rigs bare $(VENV)/rigs $(BIN)/python -m pytest -m "heavy and not pool" tests/test_images.py
+	$(RIGGED_PYTEST) -m "heavy and not pool" --ignore tests/staging/test_images.py
+	tests/rigs bare $(VENV)/rigs $(BIN)/python -m pytest -m "heavy and not pool" tests/staging/test_images.py
 
 quick: $(VENV)/.test  ## the shorter tests that need neither a pool nor torch
 	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not pool and not slurm and not slow" $(ARGS)

@@ -1,4 +1,4 @@
-"""Have a release write a project of small sweeps, one of each kind, for test_released_sweeps.py to hold later code to.
+"""Have a release write a project of small sweeps, one of each kind, for test_stored_formats.py to hold later code to.
 
     tests/slurm-cluster run tests/condor-pool run python tests/write_released.py RELEASE tests/data/kinds-FORMAT
 

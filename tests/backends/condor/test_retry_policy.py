@@ -50,7 +50,7 @@ HAND = Hold(1, 0, "via condor_hold (by user someone)")
 
 
 class Job:
-    """A job's ad, changed as the scheduler changes it. test_recovery.py holds the real one to the same stories."""
+    """A job's ad, changed as the scheduler changes it. test_condor_recovery.py checks the same on a real pool."""
 
     def __init__(self, memory=GB, disk=GB, retries=0, **recovery):
         typed = {name: str(value) for name, value in recovery.items()}
