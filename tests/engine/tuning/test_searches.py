@@ -220,7 +220,9 @@ def test_nobody_watches_a_race_through_a_killed_wake_and_a_restarted_scheduler(p
     looks = [time.sleep(0.1) or bool(ours(pool)) for _ in range(80)]
     assert True in looks and looks.count(False) > 20
     log = pool.results() / "records/batch_1/wait.dag.dagman.out"
-    while "died on signal 9" not in log.read_text():  # a wake may end just before the signal comes
+    deadline = time.monotonic() + 300
+    while "died on signal 9" not in log.read_text():  # a controller job may end just before the signal comes
+        assert time.monotonic() < deadline, "DAGMan never logged a killed controller job"
         until(lambda: any(map(killed, ours(pool))))
         time.sleep(2)
     until(lambda: ours(pool), 60)
