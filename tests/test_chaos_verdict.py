@@ -1,4 +1,4 @@
-"""`make chaos` is outside CI. This shows that its verdict on a run's tries can go against htsweep."""
+"""`make chaos` is outside CI, so these tests show that its check of a run's attempts can fail."""
 
 import json
 import time
@@ -22,7 +22,7 @@ EVICTED = "004 (007.000.000) {} Job was evicted.\n...\n"
         ([BEGAN, {"what": "overlapped"}, FINISHED], None, 999, "twice at once"),
     ],
 )
-def test_only_a_try_that_was_cut_off_may_be_repeated(tmp_path, story, evicted_at, shown_done_at, fault):
+def test_only_an_interrupted_attempt_may_be_repeated(tmp_path, story, evicted_at, shown_done_at, fault):
     start = 1_700_000_000
     entries = [{**entry, "run": "a", "job": "7.0", "time": start + 100 * n} for n, entry in enumerate(story)]
     (tmp_path / "entries").write_text("".join(json.dumps(entry) + "\n" for entry in entries))

@@ -37,7 +37,7 @@ def test_cancelling_a_waiting_evaluation_removes_its_dag(pool):
 
 
 @pytest.mark.slow
-def test_status_sends_what_has_waited_and_spares_a_scheduler_that_refuses(pool):
+def test_status_submits_waiting_runs_and_spares_a_scheduler_that_refuses(pool):
     gate = pool.outside / "gate"
     pool.sweep(f"t.py --until {gate}")
     pool.write(

@@ -33,7 +33,7 @@ def differences(page, lab):
 @pytest.mark.slow
 @pytest.mark.pool
 @pytest.mark.heavy
-def test_the_tutorial_and_the_pages_that_go_on_from_it_print_what_they_show(tmp_path, request):
+def test_the_tutorial_and_the_pages_that_continue_from_it_print_what_they_show(tmp_path, request):
     def project(name):
         lab = Lab(tmp_path / name / "cliff-paper", "condor")
         request.addfinalizer(lab.close)

@@ -61,7 +61,7 @@ def test_a_sweep_may_be_given_as_a_path(project):
     assert htsweep.status(project / "commands/s.txt", project=project).counts == {"new": 2}
 
 
-def test_a_dry_run_sends_nothing(project):
+def test_a_dry_run_submits_nothing(project):
     assert htsweep.submit("s", 3, limit=4, dry_run=True, project=project).count == 4
     assert not (project / "results").exists()
 

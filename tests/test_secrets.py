@@ -139,7 +139,7 @@ def test_a_secret_in_a_setting_or_a_command_is_refused(local, settings, line):
     assert "`secrets`" in said and KEY not in said and holders(written(local), KEY.encode()) == []
 
 
-def test_one_that_is_recorded_all_the_same_is_private_masked_and_repeats_no_run(local):
+def test_a_secret_that_is_recorded_anyway_is_private_masked_and_repeats_no_run(local):
     local.settings(f"preflight: false\nenv: {{WANDB_API_KEY: env{KEY}}}")
     local.write("w.py", LOGGING)
     local.sweep(f"w.py --hf-token {KEY}1", f"w.py --hf-token {KEY}2")
@@ -195,7 +195,7 @@ def test_a_secret_too_short_to_mask_is_refused(local):
         "python -u pkg.module:function", "docker run --user 1000:1000", 'curl -u "me:$PASSWORD"',
     ],
 )  # fmt: skip
-def test_what_is_no_secret(text):
+def test_ordinary_values_are_not_taken_for_secrets(text):
     assert list(credentials.find(text)) == []
 
 
@@ -210,7 +210,7 @@ def test_what_is_no_secret(text):
         "Authorization: Basic S", "--auth me:S",
     ],
 )  # fmt: skip
-def test_what_is_masked(text):
+def test_credentials_in_text_are_masked(text):
     def filled(value):
         return re.sub(r"\bS\b", value, text)
 

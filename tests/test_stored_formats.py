@@ -263,12 +263,12 @@ def test_collected_runs_are_done_without_their_tarballs(local):
     assert set(local.files("ab")) == {f"{side}/{run}/log.csv" for side in "ab" for run in ("lr1/0", "lr1/1", "lr2/0")}
 
 
-def test_a_hydra_sweep_goes_on_passing_seeds_as_it_did(local):
+def test_a_hydra_sweep_continues_passing_seeds_as_it_did(local):
     unpack(local).write("commands/local.txt", "# style: hydra\nw.py --lr 1\n")
     assert local.json("show", "local", 3)["runs"][-1]["argv"][-4:] == ["--seed", "2", "--run-id", "4"]
 
 
-def test_a_new_sweep_beside_the_old_ones_gets_todays_defaults(local):
+def test_a_new_sweep_beside_the_old_ones_gets_the_current_defaults(local):
     unpack(local, 3).sweep("w.py --lr 1")
     local.cli("submit", "s", 2)
     assert local.runs()[1]["argv"][-2:] == ["--seed", "1"] and set(local.files()) == {"run_0/log.csv", "run_1/log.csv"}

@@ -1,4 +1,4 @@
-"""Who is named the best, and on what evidence: failed runs, repeats, and the metric that chooses."""
+"""Which method is marked as the best, given failed runs, repeats and the metric that selects."""
 
 import json
 
@@ -40,7 +40,7 @@ def test_the_cell_says_how_many_survived(diverging, words, kind):
     assert "5 of 10" in body and (kind != "latex" or r"\textbf{12" not in body)
 
 
-def test_so_does_the_legend(diverging):
+def test_the_legend_says_how_many_survived(diverging):
     for kind in ("curves", "efficiency", "profile"):
         assert list(legend(diverging.plot(kind=kind))) == ["a", "b (5 of 10)"]
     assert [one.get_text() for one in diverging.plot(kind="aggregate").axes[0].get_yticklabels()][1] == "b (5 of 10)"
@@ -196,7 +196,7 @@ def test_a_switch_that_changes_nothing_is_refused(paper):
     assert rows(paper.table().fillna("-"), "anneal-lr", "mean") == [[False, 50], [True, 100], ["-", 100]]
 
 
-def test_one_that_matters_for_some_methods_is_not(paper):
+def test_a_switch_that_matters_for_some_methods_is_accepted(paper):
     scores = {"--algo a --double": 1, "--algo a": 1, "--algo b --double": 9, "--algo b": 5}
     assert len(paper.sweep("s", {line: around(score) for line, score in scores.items()}).table()) == 4
 
@@ -274,7 +274,7 @@ def test_an_ordinary_sweep_gets_no_note(paper):
     assert notes(paper.table()) == "" and len(paper.compare().attrs["notes"]) == 1
 
 
-def test_tasks_are_corrected_for(paper):
+def test_p_values_are_corrected_for_the_number_of_tasks(paper):
     """On two of twenty tasks, each method leads by as much as would count on a task alone."""
     gains = [2.6, -2.6, *[0] * 18]
     paper.sweep("a", {f"--env e{n}": around(0) for n in range(20)})
@@ -292,13 +292,13 @@ def test_missing_folds_of_poor_configurations_do_not_decide_between_the_good_one
     assert "(lr=1)" in notes(paper.table(best_over="lr")) and paper.table(sort="mean")["lr"].tolist()[:2] == [1, 2]
 
 
-def test_nor_does_a_line_improve_when_the_runs_exit_after_their_nan(paper):
+def test_no_line_improves_when_runs_exit_after_their_nan(paper):
     runs = [{0: level, 1: level, 2: NAN} for level in (0, 1, 2)] + [dict.fromkeys(range(9), 100 + n) for n in range(3)]
     assert paper.sweep("s", {"--a 1": runs}).plot().axes[0].lines[0].get_ydata() == pytest.approx(51)
 
 
 @pytest.mark.parametrize("options", [{}, {"normalize": "minmax"}])
-def test_choosing_does_not_soften_the_penalty(paper, options):
+def test_selecting_a_configuration_does_not_reduce_the_failure_penalty(paper, options):
     good = {"a": [*around(100), *around(100)], "b": [*around(120), 120, 120, NAN, NAN, NAN]}
     paper.sweep(
         "s", {f"--algo {algo} --lr {lr}": good[algo] if lr == 1 else around(0) * 2 for algo in good for lr in (1, 2)}
@@ -316,7 +316,7 @@ def test_notes_on_seeds_are_true(paper):
     assert "is a repeat" not in notes(paper.table()) and "no effect" not in notes(paper.table())
 
 
-def test_what_the_best_score_hides_is_said(diverging, tmp_path):
+def test_a_note_says_what_the_best_score_hides(diverging, tmp_path):
     assert "5 runs diverged after the step that is scored" in notes(diverging.table(score="best"))
     (tmp_path / "t").mkdir()
     sweep = written(tmp_path / "t", ["--lr 1"], 2, lambda _, seed: {"log.csv": f"epoch,test_acc\n1,{seed}\n2,0\n"})

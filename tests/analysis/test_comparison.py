@@ -1,4 +1,4 @@
-"""Tables and comparisons of scores that are known, against answers worked out by hand."""
+"""Tables and comparisons of known scores, checked against answers that were worked out in advance."""
 
 import numpy as np
 import pytest
@@ -80,12 +80,12 @@ def test_equal_scores_favour_neither(paired):
     assert "cannot tell" in compared(runs(NOISE, algo="a"), runs(NOISE, algo="b"), paired=paired).notes[0]
 
 
-def test_unpaired_sides_need_not_share_seeds():
+def test_unpaired_groups_need_not_share_seeds():
     table = compared(runs(NOISE, algo="a"), runs([*NOISE, 80], 3, algo="b"))
     assert values(table)[0][:4] == ["5/6", 20, 30, 10]
 
 
-def test_one_short_side_is_too_few_seeds():
+def test_one_group_with_few_seeds_gives_no_verdict():
     table = compared(runs([*NOISE[:4], None], algo="a"), runs(plus(100), algo="b"))
     assert table.notes[0].startswith("too few seeds to tell: a group has 4") and "1 failed" in table.notes[1]
 
@@ -102,7 +102,7 @@ def test_several_tasks_are_judged_by_ranks_and_not_by_the_largest_scale(sign, wi
     assert table.notes == [f"{winner} is better: the 95% interval of P(B better) leaves out 0.5"]
 
 
-def test_two_tasks_are_several():
+def test_two_tasks_are_judged_like_many():
     groups = [runs(NOISE, algo="a", env=env) + runs(plus(100), algo="b", env=env) for env in "pq"]
     assert "P(B better) leaves out 0.5" in compared(*groups).notes[0]
 
@@ -122,7 +122,7 @@ def test_pairing_finds_a_small_gain_that_every_seed_has():
     assert "cannot tell" in compared(sides[0], runs(plus(1), algo="b")).notes[0]
 
 
-def test_the_order_of_runs_sways_no_interval():
+def test_the_order_of_runs_changes_no_interval():
     a, b = (runs(np.random.default_rng(seed).normal(size=12), algo=algo) for seed, algo in enumerate("ab"))
     assert compared(a, b).rows == compared(a[::-1], b[::-1]).rows
     assert (
@@ -130,13 +130,13 @@ def test_the_order_of_runs_sways_no_interval():
     )
 
 
-def test_a_task_of_one_side_is_left_out_and_not_pooled():
+def test_a_task_of_one_group_is_left_out_and_not_pooled():
     table = compared(runs(NOISE, algo="a", env="p"), runs(plus(900), algo="a", env="q"), runs(NOISE, algo="b", env="p"))
     assert values(table) == [["p", "5/5", 20, 20, 0, 0.5]]
     assert table.notes[1:] == ["left out: 1 task with results in only one group"]
 
 
-def test_another_parameter_of_one_side_is_pooled_with_a_note():
+def test_another_parameter_of_one_group_is_pooled_with_a_note():
     a = runs(NOISE, algo="a", env="p", lr=1) + runs(plus(10), algo="a", env="p", lr=2)
     table = compared(a, runs(NOISE, algo="b", env="p", lr=1))
     assert values(table)[0][:3] == ["10/5", 25, 20] and "pools several values of lr" in table.notes[1]
@@ -149,7 +149,7 @@ def test_the_row_of_all_tasks_has_a_cell_for_each_label():
     assert table.labels == ["env", "lr"] and table.rows[-1][:3] == ["all", "", "20/20"]
 
 
-def test_sides_with_nothing_in_common_are_refused():
+def test_groups_with_nothing_in_common_are_refused():
     with pytest.raises(HtsweepError, match="a and b have no finished task in common"):
         compared(runs(NOISE, algo="a"), runs([None], algo="b"))
 
@@ -204,7 +204,7 @@ def test_methods_with_their_own_rate_for_each_task_are_compared_task_by_task(tas
     ]
 
 
-def test_two_parameters_that_could_each_be_the_task_need_the_users_word():
+def test_the_user_must_choose_between_two_possible_task_parameters():
     groups = tuned("size", {10: (1, 2), 20: (2, 1)})
     with pytest.raises(HtsweepError, match="the task could be lr or size"):
         compared(*groups)
@@ -230,14 +230,14 @@ def test_tasks_that_clearly_disagree_do_not_ask_for_more_seeds():
 
 
 @pytest.mark.parametrize(("task", "of_a", "of_b"), [("env", "p", "q"), ("env", "pq", "rs"), ("problem", "pq", "rs")])
-def test_sides_with_other_tasks_get_no_verdict_unless_the_user_pools_them(task, of_a, of_b):
+def test_groups_with_other_tasks_get_no_verdict_unless_the_user_pools_them(task, of_a, of_b):
     groups = [runs(NOISE, algo=algo, **{task: one}) for algo, own in (("a", of_a), ("b", of_b)) for one in own]
     with pytest.raises(HtsweepError, match=f"no verdict: one has {task}=p, the other {task}={of_b[0]}"):
         compared(*groups)
     assert "cannot tell" in compared(*groups, task=["none"]).notes[0]
 
 
-def test_twins_stay_twins_when_the_task_pools_their_configurations():
+def test_runs_stay_paired_when_the_task_pools_their_configurations():
     a = runs([None, *NOISE[1:]], algo="a", lr=1) + runs(plus(500), algo="a", lr=2)
     b = runs(plus(501), algo="b", lr=2) + runs(plus(1), algo="b", lr=1)
     row = compared(a, b, paired=True, task=["none"]).rows[0]

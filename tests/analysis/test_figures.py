@@ -79,19 +79,19 @@ def test_axes_limits_size_and_columns(paper):
         ({"ax": [None, None]}, "has 1 panel"),
     ],
 )
-def test_what_makes_no_figure_is_refused(paper, options, said):
+def test_invalid_figure_options_are_refused(paper, options, said):
     with pytest.raises(HtsweepError, match=said):
         paper.sweep("s", {"--a 1": [-1]}).plot(**options)
 
 
-def test_without_its_caption_an_image_has_no_such_words(paper):
+def test_the_caption_can_be_left_out_of_an_image(paper):
     paper.sweep("s", {"--a 1": [1, None, 2, 3, 4, 5]})
     assert not paper.plot(no_caption=True).texts
     paper.cli("plot", "--no-caption", "-o", "a.svg")
     assert paper.stdout.startswith("Mean of 5 seeds with its 95% t interval; left out of 6 runs: 1 missing")
 
 
-def test_into_axes_of_ones_own(paper):
+def test_a_plot_can_be_drawn_into_given_axes(paper):
     paper.sweep("a", {"--env X": [1], "--env Y": [2]}).sweep("b", {"--env X": [3], "--env Y": [4]})
     figure = Figure()
     left, right = figure.subplots(1, 2)
@@ -151,7 +151,7 @@ def test_the_probability_that_the_first_is_better(two, goal, chance):
     assert (axes.get_yticklabels()[0].get_text(), axes.lines[0].get_xdata()[0]) == ("a vs b", chance)
 
 
-def test_a_published_score_is_a_level_among_curves(two):
+def test_a_baseline_score_is_a_horizontal_line_among_curves(two):
     figure = two.plot(baseline=two.write("p.csv", "task,DQN\nX,70\nY,5\n"))
     assert [axes.lines[-1].get_ydata()[0] for axes in figure.axes] == [70, 5] and figure.axes[0].get_ylim()[1] > 70
     assert list(legend(figure)) == ["a", "b", "DQN"] and "Mean of 4 seeds" in figure.caption
@@ -184,7 +184,7 @@ def test_an_option_that_does_not_apply_is_named_and_changes_nothing(two):
     assert solid(plain.axes[0])[0][1].tolist() == solid(centered.axes[0])[0][1].tolist()
 
 
-def test_few_seeds_and_little_room_are_said(two, caplog):
+def test_few_seeds_and_little_space_are_noted(two, caplog):
     assert "fewer than 5 seeds" in two.plot(size=(1.6, 3), columns=2).caption and "too small to read" in caplog.text
 
 

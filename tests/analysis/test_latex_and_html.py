@@ -1,4 +1,4 @@
-"""A benchmark of 4 methods, 8 tasks and 5 seeds, through a real LaTeX and a real browser."""
+"""The tables, figures and report of a small benchmark, checked with a real LaTeX and a real browser."""
 
 import os
 import re

@@ -1,3 +1,5 @@
+"""Estimates, intervals and scores, checked against scipy and known answers."""
+
 import itertools
 
 import numpy as np
@@ -44,7 +46,7 @@ def test_a_difference_is_scipys_welch_or_paired_t(sizes, paired):
     assert ours.interval()[1:] == pytest.approx((ours.value - reach, ours.value + reach))
 
 
-def test_two_seeds_against_ten_have_the_freedom_of_two():
+def test_two_seeds_against_ten_have_one_degree_of_freedom():
     assert estimates.difference([task([0, 0.1])], [task(SAMPLE[:10])]).dof() == 1
 
 
@@ -182,7 +184,7 @@ def test_a_run_has_no_score_at_a_step_that_it_does_not_reach(steps, counts):
 
 
 @pytest.mark.parametrize("typed", ["last", "last:0", "last:0%", "last:101%", "last:1.5", "at:", "at:end", "mean"])
-def test_a_score_that_is_none_is_refused(typed):
+def test_an_invalid_score_option_is_refused(typed):
     with pytest.raises(HtsweepError, match="score cannot be"):
         Scoring.parse(typed)
 

@@ -1,3 +1,5 @@
+"""The Azure Batch backend, against a stand-in server."""
+
 import subprocess
 import sys
 
@@ -11,7 +13,7 @@ def pools(lab):
     return [job["spec"]["poolInfo"]["autoPoolSpecification"] for job in lab.cloud.jobs.values()]
 
 
-def test_the_pool_goes_with_its_job_and_no_key_is_recorded(azure):
+def test_the_pool_is_deleted_with_its_job_and_no_key_is_recorded(azure):
     azure.env["TOKEN"] = "a-secret-token"
     azure.settings("secrets: TOKEN")
     azure.sweep("bash -c 'echo $TOKEN'", resources="20,1")
@@ -37,7 +39,7 @@ def test_a_job_left_half_made_is_finished_by_the_next_command(azure):
     assert len(azure.cloud.jobs) == 1 and sorted((azure.outside / "tally").read_text().split()) == ["0", "1"]
 
 
-def test_a_job_whose_making_the_sdk_repeated_is_used_and_ends(azure):
+def test_a_job_that_the_sdk_created_twice_is_used_and_ends(azure):
     azure.sweep("t.py")
     azure.cloud.traps["made"] = lambda: None
     azure.cli("submit", "s", "--wait")

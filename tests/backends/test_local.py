@@ -1,3 +1,5 @@
+"""The local backend."""
+
 import os
 import signal
 import sys
@@ -8,7 +10,7 @@ from standins.waiting import alive
 
 
 @pytest.mark.slow
-def test_it_is_the_default_without_htcondor_and_says_so(local):
+def test_local_is_the_default_without_htcondor_and_says_so(local):
     local.write("htsweep.yaml", "")
     local.env.update(PATH=f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", CUDA_VISIBLE_DEVICES="3")
     local.sweep("t.py")
@@ -53,7 +55,7 @@ def test_an_interrupted_sweep_leaves_no_child_and_is_resumable(local, how):
 
 
 @pytest.mark.slow
-def test_a_worker_that_is_still_starting_when_its_submit_is_killed_does_not_go_on(local):
+def test_a_worker_that_is_still_starting_when_its_submit_is_killed_does_not_continue(local):
     pid, gate, tally = (local.outside / name for name in ("pid", "gate", "tally"))
     hold = f"echo $$ > {pid}; until [ -e {gate} ]; do sleep 0.05; done"
     local.shim("bash", f'[[ $1 != job-* ]] || {{ {hold}; }}; exec $REAL "$@"')

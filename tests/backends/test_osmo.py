@@ -1,3 +1,5 @@
+"""The OSMO backend, against a stand-in for its command-line tool."""
+
 import json
 
 import pytest
@@ -63,7 +65,7 @@ def test_batches_are_split_cheapest_first_within_max_parallel(osmo):
     assert all(one["flags"][-4:] == ["--pool", "lab", "--priority", "LOW"] for one in sent)
 
 
-def test_one_status_fills_the_room_that_an_ended_workflow_left(osmo):
+def test_one_status_submits_the_next_workflow_when_one_has_ended(osmo):
     osmo.sweep("t.py")
     schedulers.Osmo(osmo).leave_work_waiting("s", 2)
     osmo.cli("status", "s")
@@ -71,7 +73,7 @@ def test_one_status_fills_the_room_that_an_ended_workflow_left(osmo):
 
 
 @pytest.mark.parametrize("fault", ["submit-fails-late", "submit-lost"])
-def test_a_submit_that_ends_badly_is_never_sent_twice(osmo, fault):
+def test_a_submit_that_ends_badly_is_never_submitted_twice(osmo, fault):
     osmo.sweep(f"t.py --tally {osmo.outside}/tally")
     switch(osmo, fault), switch(osmo, "validate-leaves-record")
     osmo.cli("submit", "s", 2, status=None)
@@ -79,7 +81,7 @@ def test_a_submit_that_ends_badly_is_never_sent_twice(osmo, fault):
     assert len(workflows(osmo)) == 1 and sorted((osmo.outside / "tally").read_text().split()) == ["0", "1"]
 
 
-def test_nothing_is_sent_without_bucket_access_or_with_an_invalid_workflow(osmo):
+def test_nothing_is_submitted_without_bucket_access_or_with_an_invalid_workflow(osmo):
     osmo.write("commands/s.txt", "gpus,command\n" + "".join(f"0,t.py --a {a}\n" for a in range(20)) + "9,t.py")
     denied = switch(osmo, "no-access")
     assert "AccessDenied" in osmo.cli("submit", "s", status=1) and "AccessDenied" in osmo.cli("doctor", status=1)

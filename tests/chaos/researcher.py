@@ -1,4 +1,4 @@
-"""Somebody who works on three sweeps, from a laptop and on the access point, and notes what htsweep tells them."""
+"""A simulated user who works on three sweeps, from a laptop and on the access point, and records the output."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""The faults. The seed fixes their order and their delays; what each one meets is up to the pool."""
+"""The failures that are injected. The seed fixes their order and delays; which jobs they hit is up to the pool."""
 
 import contextlib
 import os

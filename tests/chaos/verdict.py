@@ -1,4 +1,4 @@
-"""Whether each run was done exactly once. It goes by the program's diary and the pool's own log, not by htsweep's."""
+"""Check that each run was done exactly once, by the program's diary and the pool's log and not by htsweep's."""
 
 import hashlib
 import json

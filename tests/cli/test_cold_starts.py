@@ -68,7 +68,7 @@ def test_every_backend_starts(anywhere):
     assert anywhere.counts() == {"done": 1}
 
 
-def test_runs_and_code_are_known_again_whatever_the_order_of_sets(local):
+def test_runs_and_code_keep_their_identity_under_any_hash_seed(local):
     """Forks share one hash seed."""
     local.forked = False
     for name in "abcdef":

@@ -1,3 +1,5 @@
+"""Help texts, completion, start-up imports and terminal output."""
+
 import re
 import shlex
 import subprocess

@@ -1,4 +1,4 @@
-"""A table in a narrow terminal."""
+"""How a table is shortened or split for a narrow terminal."""
 
 import pytest
 from hypothesis import given
@@ -33,7 +33,7 @@ def shortened(values, room):
         (["short", "also-short"], 10, ["short", "also-short"]),
     ],
 )
-def test_what_differs_stays(values, room, expected):
+def test_the_parts_that_differ_are_kept(values, room, expected):
     assert shortened(values, room) == expected
 
 
@@ -48,7 +48,7 @@ def test_values_that_differ_never_look_the_same(values):
     assert len(set(shortened(values, 7))) == len(values)
 
 
-def test_numbers_that_do_not_fit_go_on_below():
+def test_numbers_that_do_not_fit_continue_below():
     lines = terminal.format_split_table([["task", *"abc"], ["long-name", *(digit * 30 for digit in "123")]], 1)
     assert [line.split() for line in lines] == [
         ["task", "a", "b"],

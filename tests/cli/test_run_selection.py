@@ -1,4 +1,4 @@
-"""A command does what was typed, and no more."""
+"""A command acts on the selected runs and the typed flags, and on nothing more."""
 
 import re
 

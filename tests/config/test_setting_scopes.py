@@ -1,4 +1,4 @@
-"""A setting is honoured or refused, and a fault in the settings never hides what was sent."""
+"""A setting is either applied or refused, and an error in the settings never hides submitted runs."""
 
 import dataclasses
 import re
@@ -63,7 +63,7 @@ def test_submit_refuses_what_only_a_build_reads(local):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("typo", ["memroy: 3", "timeout: soon", "env: [", "backend: codnor"])
-def test_a_fault_in_the_settings_stops_only_new_submissions(failed, typo):
+def test_an_error_in_the_settings_stops_only_new_submissions(failed, typo):
     failed.write("htsweep.yaml", typo)
     assert "htsweep.yaml:1" in failed.cli("submit", "s", 2, status=2)
     assert "htsweep.yaml:1" in failed.cli("status", "s") and failed.counts() == {"failed": 1}
@@ -73,7 +73,7 @@ def test_a_fault_in_the_settings_stops_only_new_submissions(failed, typo):
     assert failed.counts() == {"done": 1}
 
 
-def test_a_fault_in_the_settings_does_not_stop_a_cancel(pool):
+def test_an_error_in_the_settings_does_not_stop_a_cancel(pool):
     pool.sweep("t.py", resources="900,1")
     pool.cli("submit", "s")
     pool.write("htsweep.yaml", "memroy: [")

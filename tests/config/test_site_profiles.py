@@ -1,4 +1,4 @@
-"""Site profiles, preflight and doctor."""
+"""Site profiles, the checks before submission, and `doctor`."""
 
 import os
 import random
@@ -138,7 +138,7 @@ def test_inputs_and_large_results_go_through_file_staging(pool):
         ('submit: {rank: "1\\nqueue"}', "t.py", 1, "one line"),
     ],
 )
-def test_faults_are_refused_before_anything_is_queued(local, settings, line, seeds, words):
+def test_errors_are_refused_before_anything_is_queued(local, settings, line, seeds, words):
     local.settings(settings)
     local.sweep(line)
     assert words in local.cli("submit", "s", seeds, "--backend", "condor", status=2)

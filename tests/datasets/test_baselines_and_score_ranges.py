@@ -25,7 +25,7 @@ def ours(paper):
         "method,task,length,return\nDQN,Pong-v5,9,18.5\nDQN,Ms_Pacman,9,1500\n",
     ],
 )
-def test_published_scores_however_they_are_laid_out(ours, text):
+def test_baseline_scores_are_read_in_any_layout(ours, text):
     table = ours.table(pivot="sweep", baseline=ours.write("paper.csv", text))
     assert rows(table, "env-id", "ours", "DQN") == [["Ms_Pacman", 2000, 1500], ["Pong-v5", 10, 18.5]]
     assert rows(table, "ours_best", "DQN_best") == [[True, False], [False, True]]
@@ -85,7 +85,7 @@ def test_a_baseline_that_could_be_misread_is_refused(ours, text, said):
         "name,a,b\nPong-v5,-20,20\nMs_Pacman,0,4000\nPong-v5,-20,20\n",
     ],
 )
-def test_the_ends_of_the_scale_however_they_are_laid_out(ours, text):
+def test_score_ranges_are_read_in_any_layout(ours, text):
     assert ours.table(normalize=ours.write("ends.csv", text))["mean"].tolist() == pytest.approx([0.5, 0.75])
 
 
@@ -99,7 +99,7 @@ def test_the_ends_of_the_scale_however_they_are_laid_out(ours, text):
         ("Pong-v5,0,1\nPong-v5,0,2\n", "ends.csv:3: Pong-v5 has a different range"),
     ],
 )
-def test_no_task_is_dropped_for_want_of_its_ends(ours, text, said):
+def test_no_task_is_dropped_for_lack_of_a_score_range(ours, text, said):
     assert said in ours.cli("table", "--normalize", ours.write("ends.csv", "task,low,high\n" + text), status=2)
 
 
@@ -111,13 +111,13 @@ def test_a_task_of_two_parameters(paper):
     assert paper.table(normalize=ends)["mean"].tolist() == [0.5, 0.25, 1]
 
 
-def test_a_published_score_at_another_step_is_not_taken_for_one_at_this(ours):
+def test_a_baseline_score_at_another_step_is_not_taken_for_one_at_this_step(ours):
     file = ours.write("CURL.csv", "task,step,seed0,seed1\nPong-v5,0.05k,1,3\n")
     assert rows(ours.table(baseline=file, score="at:50", where="env-id=Pong-v5"), "seeds", "mean") == [[5, 5], [2, 2]]
     assert ours.table(baseline=file, score="at:100")["seeds"].tolist() == [5, 5, 0]
 
 
-def test_a_published_method_has_its_name_and_takes_no_switchs_place(paper):
+def test_a_baseline_is_shown_by_its_name_and_not_as_a_switch(paper):
     paper.sweep("s", {"--algo sac --norm": around(200), "--algo sac": around(100)})
     file = paper.write("DQN.csv", "score\n0.7\n")
     assert "DQN" in paper.table(pivot="algo", baseline=file)
@@ -125,7 +125,7 @@ def test_a_published_method_has_its_name_and_takes_no_switchs_place(paper):
     assert " 0.70 " in paper.cli("table", "--baseline", file, "--aggregate")
 
 
-def test_ends_far_from_the_scores_are_doubted(ours):
+def test_a_range_far_from_the_scores_gets_a_warning(ours):
     ends = ours.write("ends.csv", "task;low;high\nPong-v5;0;20\nMs_Pacman;0;4.000\n")
     assert "most scores of Ms_Pacman are over 50 times" in ours.cli("table", "--normalize", ends)
 

@@ -1,4 +1,4 @@
-"""Names, order and colours, said once in htsweep.yaml."""
+"""The display names, order and colours that htsweep.yaml sets."""
 
 import json
 
@@ -74,7 +74,7 @@ def test_without_labels_a_filter_changes_no_colour(paper):
         ("labels: {algo: {sac: A, ppo: A}}", "several values are called 'A'"),
     ],
 )
-def test_what_matches_nothing_is_named_with_the_nearest(methods, settings, said):
+def test_an_unmatched_label_is_named_with_the_nearest_match(methods, settings, said):
     methods.say(settings)
     assert said in methods.cli("table")
 
@@ -87,7 +87,7 @@ def test_what_matches_nothing_is_named_with_the_nearest(methods, settings, said)
         ("labels: [a]", "must hold"),
     ],
 )
-def test_what_is_no_label_or_colour_is_refused(methods, settings, said):
+def test_invalid_labels_and_colours_are_refused(methods, settings, said):
     methods.say(settings)
     assert said in methods.cli("table", status=2)
 
@@ -151,7 +151,7 @@ def test_an_ablation_takes_neither_label_nor_colour_from_its_method(paper):
 
 
 @pytest.mark.parametrize("settings", ["", "labels: {algo: [sac, ppo]}"])
-def test_a_newcomer_moves_no_colour(paper, settings):
+def test_a_new_method_changes_no_colour(paper, settings):
     paper.sweep("base", {"--algo ppo": [1], "--algo sac": [2]}).sweep("a", {"--k 1": [3]}).say(settings)
     known = list(legend(paper.plot("base")).values())
     paper.write("DQN.csv", "score\n1\n")

@@ -1,4 +1,4 @@
-"""Sweeps side by side: what a method and a task are, and tables of them."""
+"""Tables and comparisons of several sweeps, and how their methods and tasks are found."""
 
 import pytest
 from helpers.synthetic_sweeps import around, notes, rows
@@ -52,7 +52,7 @@ def test_on_a_scale_higher_is_always_better(paper, metric, scores):
     assert "optimality_gap" not in paper.table(aggregate=True)
 
 
-def test_aggregates_rest_on_the_tasks_that_every_method_has(paper):
+def test_aggregates_use_the_tasks_that_every_method_has(paper):
     paper.sweep("a", {"--env X": around(10), "--env Y": around(1000)}).sweep(
         "b", {"--env X": around(20), "--env Y": [None]}
     )
@@ -81,7 +81,7 @@ def test_a_task_that_no_sweep_has_is_named_with_the_nearest(paper):
     assert "did you mean 'Hopper'" in paper.cli("table", "-w", "env=Hoper", status=2)
 
 
-def test_a_short_run_does_not_stand_against_a_long_one_unawares(paper):
+def test_comparing_a_short_run_with_a_long_one_gets_a_note(paper):
     paper.sweep("a", {"--env X": [{0: 0, 100: 10, 200: 40}]}).sweep("b", {"--env X": [{0: 0, 50: 15, 100: 20}]})
     assert "shorter runs are compared with longer ones, such as 100 and 200 steps" in notes(paper.table())
     even, late = paper.table(score="at:100"), paper.table(score="at:150")
@@ -139,7 +139,7 @@ def test_a_pair_without_a_common_task_spoils_no_other(paper):
         (["a"], "for 4 folders"),
     ],
 )
-def test_what_makes_no_table_is_refused(three, words, said):
+def test_invalid_table_options_are_refused(three, words, said):
     assert said in three.cli("table", *words, status=2)
 
 
@@ -184,7 +184,7 @@ def test_the_best_rate_is_no_part_of_a_method_that_is_a_number(paper):
     assert rows(paper.table(aggregate=True, best_over="lr"), "gamma", "mean") == [[8, 8], [9, 9]]
 
 
-def test_sweeps_that_are_named_are_the_sides(paper):
+def test_named_sweeps_are_the_compared_groups(paper):
     paper.sweep("both", {"--algo a": around(1), "--algo b": around(2)}).sweep("one", {"--algo c": around(9)})
     assert "A: both, B: one;" in paper.compare().attrs["caption"]
 

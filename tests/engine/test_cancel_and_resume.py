@@ -1,4 +1,4 @@
-"""Cancelling, eviction and the scheduler's limits lose nothing that can be kept, and a run goes on from it."""
+"""Cancelling, eviction and scheduler limits keep a run's files, and the run can resume from them."""
 
 import json
 import subprocess
@@ -26,7 +26,7 @@ def once(*totals):
 
 
 @pytest.mark.parametrize("mode", ["a", "w"], ids=["a log that goes on", "a log that starts anew"])
-def test_a_cancelled_run_comes_home_and_is_resumed(lab, mode):
+def test_a_cancelled_run_returns_its_files_and_is_resumed(lab, mode):
     walks = Walks(lab, f"--slow-save 6 --log-mode {mode}")
     walks.start(held_at=4)
     walks.reported(4)
@@ -79,7 +79,7 @@ def test_a_run_that_the_scheduler_ends_for_time_can_be_resumed(pool):
     assert walks.taken() == once(10)
 
 
-def test_a_run_that_is_killed_for_memory_leaves_its_last_words(pool):
+def test_a_run_that_is_killed_for_memory_keeps_its_last_output(pool):
     settings = f"live_interval: 1h\nrecovery: {{max_memory: 128MB}}\nsubmit:\n  {TIGHT_SLOT}"
     Walks(pool, "--pause 2 --hog-at 6", resources="128MB,0.1")
     pool.settings(settings)
@@ -117,7 +117,7 @@ def test_a_packed_job_that_outgrows_its_memory_repeats_no_finished_run(pool):
     assert pool.tallied() == [0, 2] and "Job was held" in (pool.results() / "records/batch_1/events.log").read_text()
 
 
-def test_a_packed_job_goes_on_from_a_checkpoint_that_finished_runs_have_overtaken(pool):
+def test_a_packed_job_continues_from_a_checkpoint_that_finished_runs_have_overtaken(pool):
     pool.write(
         "twice.py",
         "import os, sys; again = os.path.exists('a'); open('a', 'w'); print(again); sys.exit(85 * (not again))",
@@ -133,7 +133,7 @@ def test_a_packed_job_goes_on_from_a_checkpoint_that_finished_runs_have_overtake
     assert pool.log(0).split() == ["False", "True"] and walks.taken().count((1, 0, 2)) == 1
 
 
-def test_one_run_of_a_packed_job_is_cancelled_and_the_rest_go_on(lab):
+def test_one_run_of_a_packed_job_is_cancelled_and_the_rest_continue(lab):
     walks = Walks(lab, "--rate 1", "--rate 2", "--rate 3")
     walks.start("submit", "s", "--runs-per-job", 3, held_at=3)
     walks.reported(3, None, None)
@@ -172,7 +172,7 @@ print(sorted(os.listdir("results")), os.listdir("results/a"), sys.argv[1:])
 """
 
 
-def test_files_are_put_back_where_they_were(local):
+def test_files_are_restored_where_they_were(local):
     local.env["HOME"] = "/nowhere"
     local.write("places.py", PLACES)
     local.settings("seed_args: []\nresume_args: --from {seed}")
@@ -182,7 +182,7 @@ def test_files_are_put_back_where_they_were(local):
     assert local.log(0) == "[0.0, 1.0, 2.0, 3.0] top.pt\n['a'] ['x'] ['--from', '0']\n"
 
 
-def test_a_file_that_was_too_large_to_come_home_is_named(local):
+def test_a_file_that_was_too_large_to_return_is_named(local):
     local.write("big.py", "open('results/a', 'w'); open('model.pt', 'w').write('x' * 50000); raise SystemExit(1)")
     local.settings("max_outputs: 10KB")
     local.sweep("big.py")
@@ -190,7 +190,7 @@ def test_a_file_that_was_too_large_to_come_home_is_named(local):
     assert "run 0 resumes without model.pt" in local.said("retry", "s", "--resume", "--dry-run")
 
 
-def test_a_resumed_run_that_left_nothing_goes_on_from_the_attempt_before(pool):
+def test_a_resumed_run_that_left_nothing_continues_from_the_attempt_before(pool):
     walks = Walks(pool, settings="resume_args: --resume")
     walks.start(held_at=4)
     walks.reported(4)
@@ -234,7 +234,7 @@ def test_an_attempt_that_ended_before_the_program_began_is_not_resumed_from(loca
     assert walks.taken() == once(10)
 
 
-def test_a_pruned_checkpoint_is_missed_aloud(local):
+def test_a_pruned_checkpoint_is_reported_as_missing(local):
     Walks(local, settings="timeout: 2").hold_at(4)
     local.cli("submit", "s", status=1)
     local.cli("prune", "s", "--files", "*.ckpt", "--yes")
@@ -310,7 +310,7 @@ def test_the_next_stage_of_a_resumed_run_is_another_log(local):
     assert local.scores("s", "-m", "stage_1/return") == [3]
 
 
-def test_a_checkpoint_does_not_take_back_what_evictions_brought_home(pool):
+def test_a_checkpoint_does_not_undo_what_evictions_returned(pool):
     pool.write("twice.py", "import os, sys; again = os.path.exists('a'); open('a', 'w'); sys.exit(85 * (not again))")
     walks = Walks(pool, settings=NO_CHIRP)
     pool.sweep("walk.py --total-steps 1", "twice.py", "walk.py --rate 2 --total-steps 1", "walk.py --rate 3")
@@ -363,7 +363,7 @@ sys.exit(os.environ["HTSWEEP_SEED"] == "0" and number < 3)
 """
 
 
-def test_a_resumed_program_may_count_anew_in_the_next_numbered_folder(local):
+def test_a_resumed_program_may_count_again_in_the_next_numbered_folder(local):
     local.write("zoo.py", NUMBERED)
     local.sweep("zoo.py")
     local.cli("submit", "s", 2, status=1)

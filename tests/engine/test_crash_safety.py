@@ -1,4 +1,4 @@
-"""htsweep, its disk or its scheduler failing at the worst moment."""
+"""No run is lost or repeated when htsweep, its disk or its scheduler fails at the worst moment."""
 
 import random
 import resource
@@ -29,7 +29,7 @@ def test_a_submit_that_ends_badly_loses_and_repeats_nothing(pool, script):
     assert pool.tallied() == [0, 1, 2] and len(pool.batches()) == 1
 
 
-def test_a_batch_in_doubt_is_neither_resent_nor_called_live(pool):
+def test_an_unconfirmed_batch_is_neither_resubmitted_nor_called_active(pool):
     pool.sweep("t.py")
     shims = [pool.shim("condor_submit", "kill -9 $PPID"), pool.shim("condor_q", "exit 1")]
     pool.start("submit", "s").wait()
@@ -91,7 +91,7 @@ def test_a_damaged_log_and_a_moved_project_keep_their_results(pool):
     assert [(run["batch"], run["exit_code"]) for run in pool.runs()] == [(1, 0), (2, 3)]
 
 
-def test_a_project_moved_under_live_jobs_says_so(pool):
+def test_a_project_moved_under_active_jobs_says_so(pool):
     pool.sweep("t.py", resources="9000,1")
     pool.cli("submit", "s")
     pool.root = pool.root.rename(pool.outside / "moved")

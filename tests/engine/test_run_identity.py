@@ -1,4 +1,4 @@
-"""Which sweep a word means, and which runs are the same run."""
+"""Which sweep a name refers to, and which runs count as the same run."""
 
 import json
 import shutil
@@ -57,7 +57,7 @@ def test_the_evaluation_of_a_run_that_was_repeated_is_out_of_date(evaluated):
 
 
 @pytest.mark.slow
-def test_deleted_training_undoes_no_evaluation_until_it_is_made_anew(evaluated):
+def test_deleted_training_undoes_no_evaluation_until_it_is_made_again(evaluated):
     shutil.rmtree(evaluated.results("s"))
     assert evaluated.scores("e") == [0, 1]
     evaluated.cli("submit", "s", 2, "-s", "env.BASE=100")
@@ -67,7 +67,7 @@ def test_deleted_training_undoes_no_evaluation_until_it_is_made_anew(evaluated):
 
 
 @pytest.mark.slow
-def test_training_that_is_made_anew_with_fewer_runs_outdates_every_evaluation(evaluated):
+def test_training_that_is_made_again_with_fewer_runs_outdates_every_evaluation(evaluated):
     shutil.rmtree(evaluated.results("s"))
     evaluated.cli("submit", "s", "-s", "env.BASE=100")
     evaluated.cli("submit", "e")
@@ -76,7 +76,7 @@ def test_training_that_is_made_anew_with_fewer_runs_outdates_every_evaluation(ev
     assert "run 1 is out of date" in said and "submits the" not in said
 
 
-def test_status_offers_to_send_only_what_submit_would(evaluated):
+def test_status_offers_to_submit_only_what_submit_would(evaluated):
     evaluated.cli("submit", "s", "--rerun")
     evaluated.write("experiments/e.yaml", "sources: {sweep: s, where: {seed: 1}}\ncommand: e.py {checkpoint}")
     said = evaluated.said("status", "e")
@@ -125,7 +125,7 @@ def test_a_sweep_named_on_the_command_line_is_that_sweep_from_then_on(project, f
 
 
 @pytest.mark.slow
-def test_a_sweep_goes_on_under_its_name_when_its_file_is_given_another(project):
+def test_a_sweep_continues_under_its_name_when_its_file_is_given_another(project):
     project.write("experiments/tune.yaml", "name: first\n" + TUNE)
     project.cli("submit", "tune")
     project.write("experiments/tune.yaml", "name: second\n" + TUNE)

@@ -1,4 +1,4 @@
-"""Seeing into runs while they run."""
+"""The progress, curves and logs of runs that are still running."""
 
 import re
 
@@ -60,7 +60,7 @@ def test_the_first_point_is_drawn_with_default_settings_before_any_run_is_done(l
     assert "did you mean 'running'" in lab.said("plot", "s", "--include", "runing", status=2)
 
 
-def test_time_left_is_from_a_runs_own_pace(local):
+def test_the_eta_comes_from_a_runs_own_rate(local):
     walks = Walks(local, "--pause 0.2 --total-steps 3000")
     walks.start(held_at=3000)
     progress = until(lambda: (found := local.runs()[0]["progress"]) and found["step"] > 25 and found)
@@ -81,7 +81,7 @@ def test_stalled_and_diverged_runs_are_named(local, monkeypatch):
     assert next(eta.find_warnings(status.runs, status.progress))[1] == "has made no progress for 60m, at step 3"
 
 
-def test_without_chirp_jobs_are_asked_and_that_is_said_once(pool):
+def test_without_chirp_jobs_are_polled_and_that_is_said_once(pool):
     walks = Walks(pool, settings=NO_CHIRP)
     walks.start("submit", "s", 2, held_at=3)
     walks.reported(3, 3)

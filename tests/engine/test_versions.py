@@ -136,7 +136,7 @@ def test_where_reads_are_not_known_all_counts_but_what_htsweep_wrote(local):
     assert stale(local)[0] == ["t.csv"]
 
 
-def test_the_canary_finds_a_file_system_that_keeps_no_access_times(tmp_path, monkeypatch):
+def test_a_file_system_that_keeps_no_access_times_is_detected(tmp_path, monkeypatch):
     from htsweep.worker.runtime import read_tracking
 
     monkeypatch.chdir(tmp_path)
@@ -272,7 +272,7 @@ def test_a_function_depends_on_the_helpers_and_constants_of_its_script(local):
     assert stale(local, "f") == [[], []]
 
 
-def test_at_a_terminal_it_asks(ran):
+def test_at_a_terminal_submit_asks_about_a_change(ran):
     ran.write("config.txt", "20")
     for answer, status, batches in ((b"\n", 2, 1), (b"3\n", 0, 2)):
         ours, theirs = pty.openpty()
@@ -310,7 +310,7 @@ def test_like_uses_the_stored_code_inputs_and_settings(local, by):
     assert "no version 'ffff'" in local.said("submit", "s", 5, "--like", "ffff", status=2)
 
 
-def test_like_goes_on_with_the_old_commands_once_the_file_has_none_of_them(ran):
+def test_like_continues_with_the_old_commands_once_the_file_has_none_of_them(ran):
     (ran.root / "p.py").rename(ran.root / "new.py"), ran.sweep("new.py --algo base")
     ran.cli("submit", "s", 3, "--like", "s/1")
     (ran.root / "commands/s.txt").unlink()
@@ -335,7 +335,7 @@ def test_an_active_run_with_no_done_sibling_counts_the_whole_snapshot(queue):
     queue.cli("cancel", "s", "--now")
 
 
-def test_like_takes_inputs_that_are_no_longer_staged_from_today_only_if_they_agree(ran):
+def test_like_uses_the_current_inputs_for_unstaged_ones_only_if_they_agree(ran):
     next(ran.root.glob("staging/inputs-*")).unlink()
     ran.write("data/x", "5")
     assert "today's differ in data/x" in ran.said("submit", "s", 3, "--like", "s/1", status=2)
@@ -505,7 +505,7 @@ def test_a_search_stops_before_it_ranks_runs_across_an_upgrade(local):
     assert {mean for mean, _ in means(local)} == {60} and len(local.runs()) > 3
 
 
-def test_a_search_that_has_ranked_goes_on_after_an_upgrade_only_if_it_is_accepted(local):
+def test_a_search_that_has_ranked_continues_after_an_upgrade_only_if_it_is_accepted(local):
     use_venv(local)
     local.sweep("p.py --lr 1", "p.py --lr 2", "p.py --lr 3")
     (site,) = local.outside.glob("venv/lib/*/site-packages")
@@ -525,7 +525,7 @@ def test_each_line_goes_by_the_environment_that_it_names(local):
 
 
 @pytest.mark.parametrize("status", [85, 3], ids=["checkpoint", "resumed"])
-def test_a_run_that_goes_on_after_an_upgrade_keeps_the_packages_that_it_began_with(local, status):
+def test_a_run_that_continues_after_an_upgrade_keeps_the_packages_that_it_began_with(local, status):
     use_venv(local)
     upgrading = f"""
         import os, gym
@@ -543,7 +543,7 @@ def test_a_run_that_goes_on_after_an_upgrade_keeps_the_packages_that_it_began_wi
     assert local.counts() == {"done": 1} and stale(local) == [["package gym"]]
 
 
-def test_an_environment_that_each_job_makes_anew_is_one_version(local):
+def test_an_environment_that_each_job_makes_again_is_one_version(local):
     made = f"{local.outside}/venv$HTSWEEP_RUN"
     lines = [f"python -m venv --without-pip {made}", f"mkdir $(echo {made}/lib/*/*)/gym-1.dist-info"]
     project(local, "p.py", settings=f"setup: {json.dumps([*lines, f'. {made}/bin/activate'])}")
@@ -606,7 +606,7 @@ def test_status_does_not_read_an_input_again(ran, monkeypatch):
     assert htsweep.status("s", project=ran.root).runs[0].stale == ("data/x",) and hashed == [str(ran.root / "data/x")]
 
 
-def test_a_search_does_not_go_on_with_other_code(local):
+def test_a_search_does_not_continue_with_other_code(local):
     project(local, seeds=0).cli("submit", "s", 1)
     local.write("methods/ours.py", "SCORE = 100")
     words = ["submit", "s", "-s", "tune.seeds=[1,2]", "-s", "tune.confirm=0"]

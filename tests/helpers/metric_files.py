@@ -1,4 +1,4 @@
-"""Files as loggers write them, and a folder of tarballs that holds them, read through the public API."""
+"""Metric files as loggers write them, and a folder of tarballs that is read through the public API."""
 
 import contextlib
 import io

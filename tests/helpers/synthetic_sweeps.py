@@ -1,4 +1,4 @@
-"""Sweeps whose curves are known, as folders of tarballs, and the commands that make a paper of them."""
+"""Sweeps with known curves, as folders of tarballs, and the analysis commands that read them."""
 
 import contextlib
 import io

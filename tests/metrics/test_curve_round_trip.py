@@ -1,4 +1,4 @@
-"""Known curves, written in each layout, come back as they were."""
+"""A known curve that is written in any layout is read back unchanged."""
 
 import io
 import json
@@ -82,7 +82,7 @@ def read(files):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @settings(max_examples=25)
 @given(points=CURVES, share=st.floats(0, 1))
-def test_a_curve_comes_back(layout, points, share):
+def test_a_curve_is_read_back_unchanged(layout, points, share):
     cut = 2 + int(share * (len(points) - 4))
     held = read(LAYOUTS[layout](points, cut))
     names = ("acc", "val/acc", "log_history.acc", "monitor/return")
@@ -122,7 +122,7 @@ def test_whatever_a_table_holds_the_steps_of_its_curves_rise(names, files):
 
 @settings(max_examples=25)
 @given(CURVES, st.booleans())
-def test_an_array_comes_back_with_or_without_its_steps(points, paired):
+def test_an_array_is_read_back_with_or_without_its_steps(points, paired):
     points = [(10_000 * step, value) if paired else (row, value) for row, (step, value) in enumerate(points)]
     held = read({"a.npy": npy(points if paired else [value for _, value in points])})
     assert list(zip(*held.curve(0))) == points

@@ -1,4 +1,4 @@
-"""What real programs leave behind gives the right curve with no setting, or a note that says what was decided."""
+"""The logs of real programs give the right curve with no setting, or a note that says what was assumed."""
 
 import json
 import math
@@ -451,7 +451,7 @@ def test_a_name_that_was_printed_with_a_seed_in_it_still_finds_its_metric(tmp_pa
     assert list(Written(tmp_path, files, files).runs(metric="train_log_seed0/return")["final"]) == [0, 0]
 
 
-def test_one_curve_in_several_formats_is_no_rival_to_itself(tmp_path):
+def test_one_curve_in_several_formats_is_not_ambiguous(tmp_path):
     files = log("step,acc 1,0.1", name="log/progress.csv") | {"log/progress.json": jsonl({"step": 1, "acc": 0.1})}
     assert list(Written(tmp_path, files).curves()) == ["acc"]
     assert Written(tmp_path, files | events("tb", 1, (1, "acc", 0.1))).notes() == []
@@ -487,12 +487,12 @@ def test_validation_in_one_run_and_test_in_another_are_named(tmp_path):
     assert sweep.notes() == ["some runs' acc is from test.csv, and others' from val.csv"]
 
 
-def test_one_stretch_of_a_joined_curve_can_be_asked_for_by_its_folder(tmp_path):
+def test_one_segment_of_a_joined_curve_can_be_asked_for_by_its_folder(tmp_path):
     files = {f"version_{n}/m.csv": f"step,loss\n{n},{n + 5}\n" for n in (0, 1)}
     assert Written(tmp_path, files).curves(metric="version_0/loss") == {"version_0/loss": ([0], [5])}
 
 
-def test_a_name_that_another_metric_also_answers_to_is_noted(tmp_path):
+def test_a_name_that_also_matches_another_metric_is_noted(tmp_path):
     history = json.dumps({"log_history": [{"step": n, "eval_wer": 9 - n} for n in (1, 2)]})
     sweep = Written(tmp_path, {"trainer_state.json": history, "eval_results.json": '{"eval_wer": 3}'})
     assert "there is also log_history.eval_wer" in sweep.notes("-m", "eval_wer")[0]

@@ -1,4 +1,4 @@
-"""What the user says of the metric holds for every command, and what is guessed is shown."""
+"""The `metric` setting applies to every command, and anything that is guessed is shown."""
 
 import json
 import shutil
@@ -48,7 +48,7 @@ def test_a_setting_holds_for_its_metric_by_any_name_and_for_no_other(tmp_path):
     assert "higher is" in sweep.say("{goal: min}").table("-m", "return")
 
 
-def test_a_slip_in_the_setting_is_named_and_leaves_the_list_of_metrics(sweep):
+def test_a_typo_in_the_setting_is_named_and_metrics_can_still_be_listed(sweep):
     said = sweep.say("retrun").table("--metrics")
     assert "there is no metric 'retrun'" in said and "eval.csv" in said
     (sweep.folder / "htsweep.yaml").write_text("metrics: return\n")
@@ -127,7 +127,7 @@ def test_a_folder_of_plain_tarballs_is_opened_once_for_each_way_of_reading(sweep
         ("reward_loss win_loss_ratio loss/entropy", True, False),
     ],
 )
-def test_which_way_a_name_points(names, lower, sure):
+def test_the_direction_is_guessed_from_the_name(names, lower, sure):
     assert {name: guess_direction(name) for name in names.split()} == dict.fromkeys(names.split(), (lower, sure))
 
 
@@ -208,7 +208,7 @@ def test_two_sweeps_are_each_read_by_their_own_setting(ran):
 
 
 @pytest.mark.slow
-def test_a_fault_in_another_setting_hides_no_result_and_a_missing_metric_stops_no_index(ran):
+def test_an_error_in_another_setting_hides_no_result_and_a_missing_metric_stops_no_index(ran):
     ran.settings("timeout: soon\nmetric: zeta")
     assert ran.scores()[0] == 100
     ran.settings("metric: nothing")
@@ -216,7 +216,7 @@ def test_a_fault_in_another_setting_hides_no_result_and_a_missing_metric_stops_n
 
 
 @pytest.mark.slow
-def test_an_option_of_submit_sets_it_unless_the_sweep_has_such_a_parameter(ran):
+def test_an_option_of_submit_sets_the_metric_unless_the_sweep_has_such_a_parameter(ran):
     ran.cli("submit", "s", 6, "-s", "metric=zeta")
     ran.cli("submit", "s", 7)
     assert ran.scores()[0] == 100

@@ -1,4 +1,4 @@
-"""From a finished sweep to tables, figures and the database."""
+"""The commands that turn a finished sweep into tables, figures and the database."""
 
 import csv
 import io
@@ -52,7 +52,7 @@ def rows(cli, *words):
     return json.loads(cli(*words, "--format", "json"))["rows"]
 
 
-def test_the_table_says_what_it_rests_on(cli):
+def test_the_table_states_its_metric_and_seeds(cli):
     assert [(row["lr"], row["seeds"], row["mean"]) for row in rows(cli, "table", "s", "-w", "env_id=Ant")] == [
         (1, 5, 12),
         (2, 5, 22),
@@ -67,7 +67,7 @@ def test_the_table_says_what_it_rests_on(cli):
     assert "did you mean 'reward'" in cli("table", "s", "-m", "rewad", status=2)
 
 
-def test_nothing_new_opens_no_tarball(cli, monkeypatch):
+def test_a_repeated_command_opens_no_tarball(cli, monkeypatch):
     first = cli("table", "s")
     for opener in ("isal.igzip.open", "isal.igzip.decompress", "tarfile.open"):
         monkeypatch.delattr(opener)

@@ -1,4 +1,4 @@
-"""`best` of sweeps that were not raced."""
+"""`best` on sweeps that were not tuned."""
 
 import pytest
 
@@ -43,7 +43,7 @@ def test_each_task_has_its_winner_rivals_and_warnings(local):
     assert "command file" in local.cli("best", "s", "-o", "best.json", status=2)
 
 
-def test_a_setting_with_few_seeds_does_not_lead_by_luck(local):
+def test_a_configuration_with_few_seeds_does_not_lead_by_luck(local):
     ran(local, {("a", 1): "1,2,3", ("a", 2): "0,nan,5"})
     ran(local, {("a", 3): "99"}, seeds=1)
     (found,) = htsweep.best("s", project=local.root)
@@ -56,7 +56,7 @@ def test_the_edge_of_a_drawn_range_is_on_its_own_scale(local, peak, edges):
     assert htsweep.best("s", project=local.root)[0]["edges"] == edges
 
 
-def test_a_winners_own_seed_makes_way_for_others():
+def test_a_winners_fixed_seed_is_replaced_by_a_placeholder():
     assert without_fixed_seed(["t", "--seed", "3", "--x", ""], []) == ("t", "--seed", "{seed}", "--x", "")
     assert without_fixed_seed(["t", "seed=3"], ["seed={seed}"]) == ("t", "seed={seed}")
 
@@ -79,7 +79,7 @@ def test_seeds_are_a_count_or_names(typed, meant):
 
 
 @pytest.mark.parametrize("typed", ["9-3", "1,x", "-1", "1-", "0", 0, [], [-1], [0.5], "1,000", "0-99999999999"])
-def test_other_seeds_are_refused(typed):
+def test_invalid_seeds_are_refused(typed):
     with pytest.raises(HtsweepError, match="seeds"):
         validate_seeds(typed)
 

@@ -1,4 +1,4 @@
-"""The estimate of space, du, prune, rename, remove and bundle."""
+"""Disk space estimates, and the commands du, prune, rename, remove and bundle."""
 
 import json
 import os
@@ -177,7 +177,7 @@ def test_a_prune_that_is_killed_at_any_step_loses_nothing_else(trained, monkeypa
     assert 15 < steps < 199
 
 
-def test_what_a_live_run_needs_is_kept(pool):
+def test_files_that_an_active_run_needs_are_kept(pool):
     pool.write("w.py", TRAIN)
     pool.sweep("w.py --lr 1")
     pool.cli("submit", "s", "--wait")
@@ -242,7 +242,7 @@ def test_rename_takes_no_name_that_is_in_use(trained):
     assert "has not been submitted" in trained.said("rename", "other", "x", status=2) and trained.tree() == tree
 
 
-def test_remove_cancels_what_is_live_first(lab):
+def test_remove_cancels_active_runs_first(lab):
     walks = Walks(lab, "--slow-save 600", settings="grace: 600")
     walks.start(held_at=2)
     walks.reported(2)
@@ -272,7 +272,7 @@ def test_on_a_terminal_remove_asks(trained):
 
 
 @pytest.mark.parametrize("name", ["s.tar.gz", "s.zip"])
-def test_a_bundle_stands_for_its_sweep_anywhere(trained, name):
+def test_a_bundle_can_be_used_in_place_of_its_sweep(trained, name):
     trained.settings("metric: {name: return, goal: min}\nlabels: {lr: Learning rate}")
     trained.cli("prune", "s", "--run", 0, "--yes")
     commands = [
@@ -313,7 +313,7 @@ def test_a_bundle_has_the_curves_of_running_runs(local):
     assert json.loads(local.stdout)["rows"][0]["latest"] == 3
 
 
-def test_a_file_that_is_no_whole_bundle_is_named(trained):
+def test_an_invalid_or_truncated_bundle_is_named(trained):
     trained.cli("bundle", "s", "-o", "b.tgz")
     (trained.root / "cut.tgz").write_bytes((trained.root / "b.tgz").read_bytes()[:-200])
     with zipfile.ZipFile(trained.root / "out.zip", "w") as archive:
@@ -369,7 +369,7 @@ def test_what_the_first_release_stored_is_pruned_renamed_and_bundled(tmp_path):
 
 
 @pytest.mark.parametrize("words", [["remove", "--yes"], ["prune", "--yes"], ["rename", "t"]])
-def test_a_file_that_only_shares_a_sweeps_name_does_not_stand_for_it(trained, words):
+def test_a_file_that_only_shares_a_sweeps_name_is_not_taken_for_it(trained, words):
     trained.write("s.png", "")
     tree = trained.tree()
     assert "s.png is not the file" in trained.said(words[0], "s.png", *words[1:], status=2) and trained.tree() == tree

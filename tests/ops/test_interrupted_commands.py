@@ -1,4 +1,4 @@
-"""Commands that are killed, that race each other, or that run in a copy of the project."""
+"""Commands that are killed, that run at the same time, or that run in a copy of the project."""
 
 import builtins
 import errno
@@ -124,7 +124,7 @@ def test_prune_keeps_the_content_of_a_link(local):
     assert local.files()["last.pt"] == "2\n" and "ckpt_1" not in local.files()
 
 
-def test_prune_of_shared_files_looks_at_each_run_a_few_times(local, monkeypatch):
+def test_prune_of_shared_files_checks_each_run_only_a_few_times(local, monkeypatch):
     from htsweep.store.merge_ledger import MergeLedger
 
     script(local, "echo w | tee results/w{1..5}.pt", runs_per_job=40)
@@ -165,7 +165,7 @@ def test_a_killed_rename_is_finished_before_a_submit(done, monkeypatch):
 
 
 @pytest.mark.parametrize("other", [["rename", "s", "t"], ["remove", "s", "--yes"]])
-def test_a_submit_that_is_overtaken_sends_nothing(done, monkeypatch, other):
+def test_a_submit_that_is_overtaken_submits_nothing(done, monkeypatch, other):
     real = Store.claim
     monkeypatch.setattr(Store, "claim", lambda *given: done.cli(*other) and real(*given))
     with pytest.raises(htsweep.HtsweepError, match="removed or renamed"):
@@ -227,7 +227,7 @@ def test_a_resumed_run_takes_the_newest_whole_checkpoint(local, arguments):
     assert local.files()["used"] == "1\n"
 
 
-def test_a_checkpoint_that_lacks_its_end_is_known(tmp_path):
+def test_a_truncated_checkpoint_is_detected(tmp_path):
     archive, header = io.BytesIO(), b'{"w":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}'
     with zipfile.ZipFile(archive, "w") as one:
         one.writestr("data.pkl", "weights")

@@ -1,4 +1,4 @@
-"""What files and runs were made with, a project from a bundle, and the hours that were used."""
+"""The provenance of files and runs, restoring a project from a bundle, and `usage`."""
 
 import getpass
 import json
@@ -33,7 +33,7 @@ def test_a_file_says_how_it_was_made_and_not_by_whom(local, ending):
     assert b"provenance" not in path.read_bytes() and "does not say" in local.said("provenance", path, status=2)
 
 
-def test_a_file_from_the_api_says_so_too(local):
+def test_a_file_from_the_api_has_provenance_too(local):
     project(local)
     htsweep.plot("s", project=local.root, output=local.root / "a.pdf", size=(3, 2), xlim=(0, None), logy=True)
     command = local.json("provenance", "a.pdf")["command"]

@@ -1,4 +1,4 @@
-"""Planners are pure, so they are tested with values alone."""
+"""The planners that expand a sweep into runs. They are pure, so the tests use plain values."""
 
 import pytest
 
@@ -80,7 +80,7 @@ def test_a_revision_that_no_side_uses_is_pointed_out():
     assert "v3 is not used" in planned(sweep("a", settings={"commit": "v3", **SIDES})).warnings[0]
 
 
-def test_an_evaluation_follows_each_run_that_is_done_or_live():
+def test_an_evaluation_follows_each_run_that_is_done_or_active():
     training = sent(planned(sweep("t", seeds=[5, 6, 7, 8]), 4), "done", "failed", "running", "cancelled")
     plan = evaluation(training, "e --greedy", "e")
     assert [(one.argv[-1], seed, [given.name for given in one.inputs]) for one, seed in plan.runs] == [
@@ -134,18 +134,18 @@ def test_an_evaluation_needs_training_and_takes_no_seeds():
         evaluation(sent(planned(sweep("t"))), "e", count=2)
 
 
-def test_a_reordered_command_is_the_one_that_was_sent():
+def test_a_reordered_command_is_the_one_that_was_submitted():
     plan = after(sweep("t --a 1 --b 2"), sweep("t --b 2 --a 1", "t --b 3 --a 1"))
     assert spelled(plan) == [("t --a 1 --b 2", 0), ("t --b 3 --a 1", 0)]
     assert "in 1 configuration" in plan.warnings[0]
 
 
-def test_a_new_order_may_be_what_mends_a_command_that_failed():
+def test_reordering_a_failed_command_makes_a_new_run():
     failed = {item.run.key: item for item in sent(planned(sweep("t --a 1 --b 2")), "failed")}
     assert spelled(planned(sweep("t --b 2 --a 1"), 1, PlannerInput(failed))) == [("t --b 2 --a 1", 0)]
 
 
-def test_a_command_that_was_sent_itself_is_not_taken_for_its_twin():
+def test_a_command_that_was_submitted_itself_is_not_taken_for_its_reordered_twin():
     plan = after(sweep("t --a 1 --b 2", "t --b 2 --a 1"), sweep("t --b 2 --a 1"))
     assert spelled(plan) == [("t --b 2 --a 1", 0)] and not plan.warnings
 

@@ -1,4 +1,4 @@
-"""Races whose settings Optuna draws, through the planner alone."""
+"""Tuning with configurations that Optuna samples, tested through the planner alone."""
 
 import math
 import statistics
@@ -57,7 +57,7 @@ def test_the_first_wave_is_the_sweeps_own_random_search(plan):
 
 
 @pytest.mark.parametrize("lower", [False, True])
-def test_later_waves_go_where_the_scores_are_better_and_the_best_are_raced(plan, lower):
+def test_later_waves_go_where_scores_are_better_and_the_best_get_more_seeds(plan, lower):
     replay = Replay(lambda command, seed: hill(command, seed) * (-1 if lower else 1), lower)
     (course,) = replay.finish(plan().search)
     commands = first_seeds(replay)
@@ -71,14 +71,14 @@ def test_later_waves_go_where_the_scores_are_better_and_the_best_are_raced(plan,
     assert all(type(own["layers"]) is int and own["width"] == 10 * own["layers"] for own in map(of, commands))
 
 
-def test_the_same_records_give_the_same_draws(plan):
+def test_the_same_records_give_the_same_samples(plan):
     one, other = Replay(hill), Replay(hill)
     for replay in (one, other):
         replay.finish(plan(**{"tune.trials": "20"}).search)
     assert one.decisions == other.decisions and any("Optuna" in made.reason for made in one.decisions.values())
 
 
-def test_no_more_are_under_way_than_parallel_says(plan):
+def test_no_more_trials_are_active_than_parallel_allows(plan):
     class Slow(Replay):
         def ending(self, run):
             return RunStatus(run, "running")
@@ -91,7 +91,7 @@ def test_no_more_are_under_way_than_parallel_says(plan):
         assert len(replay.runs) == expected
 
 
-def test_settings_that_fail_or_are_excluded_are_avoided(plan):
+def test_configurations_that_fail_or_are_excluded_are_avoided(plan):
     def program(command, seed):
         return math.nan if of(command)["lr"] > 1e-3 else -of(command)["lr"]
 
@@ -102,7 +102,7 @@ def test_settings_that_fail_or_are_excluded_are_avoided(plan):
     assert sum(own["lr"] > 1e-3 for own in commands[-25:]) <= 5
 
 
-def test_more_trials_and_a_wider_range_go_on_from_those_drawn(plan):
+def test_more_trials_and_a_wider_range_continue_from_earlier_samples(plan):
     replay = Replay(hill)
     replay.finish(plan(**{"tune.trials": "20"}).search)
     before = first_seeds(replay)
@@ -110,7 +110,7 @@ def test_more_trials_and_a_wider_range_go_on_from_those_drawn(plan):
     assert first_seeds(replay)[:20] == before and len(first_seeds(replay)) == 30
 
 
-def test_each_race_draws_its_own_and_a_fixed_setting_joins(plan):
+def test_each_group_samples_separately_and_a_fixed_configuration_joins(plan):
     more = "join: [{base_params: {env: a, lr: 1e-4, layers: 3, act: tanh}}]\n"
     replay = Replay(hill)
     first, second = replay.finish(
@@ -121,7 +121,7 @@ def test_each_race_draws_its_own_and_a_fixed_setting_joins(plan):
     assert of(first.winner)["lr"] == 1e-4 and of(second.winner)["env"] == "b"
 
 
-def test_a_missing_metric_stops_the_drawing(plan):
+def test_a_missing_metric_stops_the_sampling(plan):
     class Lacking(Replay):
         def _scores(self, search, runs):
             raise HtsweepError("there is no metric")
@@ -131,12 +131,12 @@ def test_a_missing_metric_stops_the_drawing(plan):
     assert len(replay.runs) == 4 and "no metric" in str(course.error)
 
 
-def test_what_is_drawn_cannot_part_the_races(plan):
+def test_a_sampled_parameter_cannot_define_the_groups(plan):
     with pytest.raises(HtsweepError, match="act is drawn"):
         plan(**{"tune.for_each": "act"})
 
 
-def test_optuna_is_asked_for_by_name(plan, monkeypatch):
+def test_a_missing_optuna_is_named(plan, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(HtsweepError, match="needs Optuna") as caught:
         plan()

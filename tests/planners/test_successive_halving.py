@@ -1,4 +1,4 @@
-"""Races, through the planner alone. A function of a line and a seed stands in for the runs."""
+"""Tuning by successive halving, tested through the planner alone. A function stands in for the runs."""
 
 import math
 import random
@@ -65,7 +65,7 @@ class Pool(Replay):
 FRESH = list(range(1000, 1010))
 
 
-def test_128_settings_take_the_runs_that_the_plan_says():
+def test_128_configurations_take_the_runs_that_the_plan_says():
     search, pool = race(lines(128)), Pool()
     assert pool.winner(search) == 127
     assert [pool.seeds(x) for x in (111, 112, 122, 123, 127)] == [
@@ -81,7 +81,7 @@ def test_128_settings_take_the_runs_that_the_plan_says():
 
 
 @given(st.integers(1, 40), st.sets(st.integers(1, 9), min_size=1, max_size=4), st.integers(0, 3))
-def test_the_plan_is_what_a_race_costs(count, seeds, confirm):
+def test_the_plan_gives_the_exact_number_of_runs(count, seeds, confirm):
     search, pool = race(lines(count), seeds=list(map(str, sorted(seeds))), confirm=str(confirm)), Pool()
     assert pool.winner(search) == count - 1
     assert len(pool.runs) == sum(stage.runs for stage in searches.outline_search(search))
@@ -92,13 +92,13 @@ def test_a_lucky_first_seed_does_not_win():
     assert pool.winner(race(lines(20))) == 19 and pool.seeds(0) == [0, 1, 2]
 
 
-def test_a_lower_score_can_be_the_better_and_keep_says_how_many_go_on():
+def test_a_lower_score_can_be_the_better_and_keep_says_how_many_continue():
     pool = Pool(lower=True)
     assert pool.winner(race(lines(20), keep="7, 3", confirm="0")) == 0
     assert [len(pool.seeds(x)) for x in range(8)] == [5, 5, 5, 3, 3, 3, 3, 1]
 
 
-def test_confirming_seeds_have_no_say():
+def test_confirming_seeds_do_not_affect_the_choice():
     pool = Pool(program=lambda command, seed: -1e9 if seed >= 1000 else x_of(command))
     assert pool.winner(race(lines(8))) == 7 and pool.seeds(6) == [0, 1, 2, 3, 4]
 
@@ -111,42 +111,42 @@ def test_a_sweeps_own_seeds_choose_and_never_confirm():
 
 @pytest.mark.parametrize("fate", ["crash", "timeout", "out_of_memory"])
 @pytest.mark.parametrize("seed", [0, 2, 4])
-def test_a_settings_own_failure_counts_against_it(fate, seed):
+def test_a_configurations_own_failure_counts_against_it(fate, seed):
     pool = Pool({(19, seed): fate})
     assert pool.winner(race(lines(20))) == 18 and set(pool.sendings.values()) == {1}
 
 
 @pytest.mark.parametrize("score", [math.nan, math.inf])
-def test_so_does_a_score_that_is_no_number(score):
+def test_a_nan_score_counts_against_its_configuration(score):
     pool = Pool(program=lambda command, seed: score if (x_of(command), seed) == (19, 3) else x_of(command))
     assert pool.winner(race(lines(20))) == 18
 
 
 @pytest.mark.parametrize("fate", ["infrastructure", "bad_output", "setup"])
 @pytest.mark.parametrize("seed", [0, 2, 4, 1003])
-def test_a_machines_fault_is_sent_again_and_does_not_count(fate, seed):
+def test_a_machine_failure_is_resubmitted_and_does_not_count(fate, seed):
     pool = Pool({(19, seed): fate})
     assert pool.winner(race(lines(20))) == 19
     assert [(key[1], count) for key, count in pool.sendings.items() if count > 1] == [(seed, 3)]
 
 
-def test_a_setting_that_no_machine_would_run_takes_nobodys_place_and_cannot_win():
+def test_a_configuration_that_no_machine_would_run_takes_nobodys_place_and_cannot_win():
     pool = Pool({(19, None): "infrastructure"})
     assert pool.winner(race(lines(20))) == 18
     assert [len(pool.seeds(x)) for x in (14, 15, 16, 17)] == [1, 3, 3, 5]
 
 
-def test_nor_can_one_win_on_a_single_seed():
+def test_a_configuration_cannot_win_on_a_single_seed():
     assert Pool({(19, None): "infrastructure", (19, 0): "done"}).winner(race(lines(20))) == 18
 
 
-def test_a_setting_whose_runs_were_cancelled_leaves_the_race():
+def test_a_configuration_whose_runs_were_cancelled_is_dropped():
     pool = Pool({(19, 1): "cancelled", (19, 2): "cancelled", (18, 0): "cancelled"})
     assert pool.winner(race(lines(20))) == 17
     assert (pool.seeds(19), pool.seeds(18)) == ([0, 1, 2], [0])
 
 
-def test_races_do_not_wait_for_each_other():
+def test_groups_do_not_wait_for_each_other():
     pool = Pool({(3, 0): "running"})
     first, second = pool.finish(race([*lines(8, task="a"), *lines(8, 10, task="b")]))
     assert (first.stage, len(first.awaited), first.is_finished) == ("round 1 of 3", 1, False)
@@ -163,7 +163,7 @@ def test_races_do_not_wait_for_each_other():
         ({(3, 0): "queued"}, "1m", 60),
     ],
 )
-def test_a_straggler_is_waited_for_only_so_long(fates, patience, seconds):
+def test_a_straggler_is_waited_for_only_until_the_patience_ends(fates, patience, seconds):
     search, pool = race(lines(20), patience=patience), Pool(fates)
     assert pool.winner(search) is None
     pool.now = seconds
@@ -182,7 +182,7 @@ def test_long_runs_are_waited_for_three_times_as_long():
         assert pool.seeds(19) == seeds
 
 
-def test_a_setting_that_is_only_slow_is_waited_for_before_the_winner_is_named():
+def test_a_configuration_that_is_only_slow_is_waited_for_before_the_winner_is_named():
     search, pool = race(lines(20)), Pool({(19, None): "running"})
     for pool.now in range(0, 10 * 3600, 601):
         assert pool.winner(search) is None
@@ -231,7 +231,7 @@ def test_a_decision_has_its_reasons():
     ]
 
 
-def test_the_order_of_the_lines_is_no_new_question():
+def test_reordering_the_lines_needs_no_new_decision():
     pool = Pool()
     pool.finish(race(lines(20)))
     decisions, runs = dict(pool.decisions), dict(pool.runs)
@@ -239,7 +239,7 @@ def test_the_order_of_the_lines_is_no_new_question():
     assert (pool.decisions, pool.runs) == (decisions, runs)
 
 
-def test_added_settings_join_and_cost_only_their_own_runs():
+def test_added_configurations_join_and_cost_only_their_own_runs():
     pool = Pool()
     pool.finish(race(lines(20, 10)))
     before = len(pool.runs)
@@ -260,7 +260,7 @@ def test_a_grid_that_is_done_gives_the_grids_answer_for_no_more_runs():
     assert pool.winner(race(lines(20), confirm="0")) == 0 and len(pool.runs) == 100
 
 
-def test_a_crash_that_is_mended_brings_its_setting_back():
+def test_a_crash_that_is_fixed_brings_its_configuration_back():
     search, pool = race(lines(20)), Pool({(19, 0): "crash"})
     assert pool.winner(search) == 18
     pool.fates = {(19, 0): "running"}
@@ -271,7 +271,7 @@ def test_a_crash_that_is_mended_brings_its_setting_back():
     assert pool.winner(search) == 19
 
 
-def test_so_does_a_run_that_ended_in_nan_and_is_run_again():
+def test_rerunning_a_nan_run_brings_its_configuration_back():
     search, pool = (
         race(lines(20)),
         Pool(program=lambda command, seed: math.nan if x_of(command) == 19 else x_of(command)),
@@ -285,13 +285,13 @@ def test_so_does_a_run_that_ended_in_nan_and_is_run_again():
 @pytest.mark.parametrize(
     ("fate", "said"), [("crash", "no run of round 1 of 3 has a score"), ("cancelled", "8 runs of round 1 of 3 were")]
 )
-def test_a_race_with_nothing_to_go_by_stops_and_the_others_go_on(fate, said):
+def test_a_group_without_scores_stops_and_the_others_continue(fate, said):
     pool = Pool({(x, 0): fate for x in range(8)})
     first, second = pool.finish(race([*lines(8), *lines(8, 10, task="b")]))
     assert said in str(first.error) and pool.seeds(7) == [0] and second.is_finished
 
 
-def test_what_has_a_race_of_its_own():
+def test_which_parameters_define_the_groups():
     some = [f"t --env_id {task} --algo {algo} --x 1" for task in "ab" for algo in "pq"]
 
     def groups(settings):
@@ -303,7 +303,7 @@ def test_what_has_a_race_of_its_own():
     assert groups({"tune": "on", "sides": {"x": {}, "y": {}}})[1:3] == ["env_id=b side=x", "env_id=a side=y"]
 
 
-def test_tasks_that_race_each_other_are_warned_of():
+def test_tasks_that_compete_with_each_other_get_a_warning():
     sweep = Sweep("s", [Command(("t", "--env", task)) for task in "ab"], read_settings({"tune": {"for_each": "none"}}))
     assert "tuning compares the values of env" in planners.plan_sweep(sweep, 1, PlannerInput()).warnings[0]
     assert not planners.plan_sweep(replace(sweep, settings=read_settings({"tune": "on"})), 1, PlannerInput()).warnings
@@ -327,12 +327,12 @@ def test_tasks_that_race_each_other_are_warned_of():
         ("5", "must be `on`, `off`"),
     ],
 )
-def test_a_fault_in_tune_is_named(tune, said):
+def test_an_error_in_tune_is_named(tune, said):
     with pytest.raises(HtsweepError, match=said):
         search_of(lines(3), {"tune": tune})
 
 
-def test_what_cannot_be_given_seeds_cannot_race():
+def test_a_sweep_that_takes_no_seeds_cannot_be_tuned():
     with pytest.raises(HtsweepError, match="sets its own seed"):
         race(["t --seed 3"])
     trained = RunStatus(Run(0, Command(("t",)), 0), "done")
@@ -342,7 +342,7 @@ def test_what_cannot_be_given_seeds_cannot_race():
 
 
 @pytest.mark.slow
-def test_on_made_up_landscapes_a_race_chooses_as_well_as_the_grid():
+def test_on_synthetic_landscapes_tuning_chooses_as_well_as_the_grid():
     generator, found = np.random.default_rng(0), []
     for noise in (0.3, 0.6):
         for _ in range(10):

@@ -1,4 +1,4 @@
-"""Seeds until it is decided, through the planner alone."""
+"""Adding seeds until a comparison is decided, tested through the planner alone."""
 
 import math
 import random
@@ -72,14 +72,14 @@ def test_failures_count_as_the_worst_score():
     assert better(replay) == ["ap"]
 
 
-def test_a_few_runs_that_fall_cleanly_apart_prove_nothing():
+def test_a_few_runs_that_do_not_overlap_prove_nothing():
     replay = Replay(lambda command, seed: command.argv[4] == "p")
     replay.finish(search(grid("a", "pq"), seeds=2))
     assert seeds(replay) == {"ap": 6, "aq": 6}
 
 
 @pytest.mark.parametrize(("fate", "said"), [("running", "None"), ("cancelled", "5 runs of look 1 of 6 were cancelled")])
-def test_no_look_is_taken_without_one_of_the_methods(fate, said):
+def test_no_decision_is_made_while_one_method_is_missing(fate, said):
     class Pool(Replay):
         def ending(self, run):
             if run.command.argv[4] == "q":

@@ -1,4 +1,4 @@
-"""Commands from a laptop, through a real sshd to each scheduler."""
+"""Commands that run from a laptop with --host, through a real sshd to each scheduler."""
 
 import base64
 import json
@@ -88,7 +88,7 @@ def _batches(lab, name="s"):
     return [json.loads(path.read_text()) for path in sorted(lab.there.glob(f"results/{name}/records/*/manifest.json"))]
 
 
-def test_a_connection_that_drops_as_the_jobs_are_accepted_sends_no_run_twice(far):
+def test_a_connection_that_drops_as_the_jobs_are_accepted_submits_no_run_twice(far):
     gate, caught = far.outside / "gate", far.outside / "caught"
     far.sweep(f"t.py --until {gate} --tally {far.outside}/tally")
     hold = f"[[ $* == *wake* ]] || {{ echo $PPID > {caught}; sleep 60; }}"
@@ -229,7 +229,7 @@ def test_runs_get_what_the_laptop_has_now_whatever_their_sweep_is_called(near):
     assert [batch["payload"]["dirty"] for batch in _batches(near, "other")] == [False, False, False, True]
 
 
-def test_a_fault_in_the_settings_hides_no_run(near):
+def test_an_error_in_the_settings_hides_no_run(near):
     near.cli("submit", "s")
     near.settings("broken: [")
     assert near.counts() == {"done": 2}
@@ -238,7 +238,7 @@ def test_a_fault_in_the_settings_hides_no_run(near):
     assert "the project has run on ap" in near.cli("cancel", "s")
 
 
-def test_a_login_that_never_comes_to_the_command_is_no_success(near):
+def test_a_login_that_never_runs_the_command_is_an_error(near):
     near.cli("submit", "s")
     near.profile("exec true")
     assert "gave no answer" in near.cli("cancel", "s", status=1)
@@ -306,7 +306,7 @@ def test_tables_follow_the_host_and_fetch_each_run_once(near):
     assert near.scores(mirror) == [101, 105] and "name results/.hosts/ap/s as" in near.said("table", "s", status=1)
 
 
-def test_collect_goes_on_where_it_was_cut_off_and_loses_nothing_here(near):
+def test_an_interrupted_collect_resumes_and_loses_no_local_file(near):
     near.cli("submit", "s", 2)
     slow = near.shim("rsync", f'echo $$ > {near.outside}/pid; exec $REAL --bwlimit=50 "$@"')
     collect = near.start("collect", "s")
@@ -341,7 +341,7 @@ def test_collect_goes_on_where_it_was_cut_off_and_loses_nothing_here(near):
     assert near.scores("results/both@ap/") == [1, 2, 5, 6]
 
 
-def test_what_a_command_writes_beside_the_results_comes_here(near):
+def test_files_that_a_command_writes_outside_results_are_downloaded(near):
     near.cli("submit", near.root / "commands/s.txt", 2)
     near.cli("harvest", "s", "--write", "-o", near.outside / "use.csv")
     assert f"wrote {near.outside}/use.csv" in near.stdout and (near.outside / "use.csv").read_text().count("\n") == 3
@@ -366,7 +366,7 @@ def test_a_command_that_waits_does_not_stay_on_the_host(near):
     until(lambda: not alive(pid), seconds=60)
 
 
-def test_the_python_api_works_there_and_draws_here(near):
+def test_the_python_api_runs_on_the_host_and_plots_locally(near):
     at = {"project": near.root}
     near.write("htsweep.yaml", (near.root / "htsweep.yaml").read_text() + "\nseed_args: --seed {seed} --n {run}\n")
     assert htsweep.submit("s", 3, dry_run=True, **at).count == 6 and not (near.there / "results/s").exists()

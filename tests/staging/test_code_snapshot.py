@@ -1,3 +1,5 @@
+"""The snapshot of a project's code: what it holds, how it is named, and hints for missing files."""
+
 import os
 import random
 import subprocess

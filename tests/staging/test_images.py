@@ -1,4 +1,4 @@
-"""`env image` with real builders and a real registry; digests; and how the local backend calls docker and podman."""
+"""`env image` with real builders and a real registry, image digests, and docker and podman on the local backend."""
 
 import json
 import os
@@ -123,7 +123,7 @@ def test_a_dry_run_prints_the_dockerfile_and_needs_no_builder(locked):
         (["--push"], "--push needs a name that includes a registry"),
     ],
 )
-def test_faults_are_found_before_a_build(locked, options, words):
+def test_errors_are_found_before_a_build(locked, options, words):
     assert words in locked.said("env", "image", *options, status=2)
 
 

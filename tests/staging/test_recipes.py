@@ -1,4 +1,4 @@
-"""uv.lock, pyproject.toml and environment.yml, from `env build` to runs; and each commit's own."""
+"""Environments from uv.lock, pyproject.toml and environment.yml, from `env build` to runs, also per commit."""
 
 import json
 import os
@@ -197,7 +197,7 @@ def test_a_lock_is_out_of_date_only_if_what_it_was_made_for_has_changed(local, o
         (">=3.9", "3.13", "3.10", "3.10.*,>=3.9"),
     ],
 )
-def test_which_python(local, requires, pin, setting, spec):
+def test_the_python_version_is_chosen(local, requires, pin, setting, spec):
     local.write("pyproject.toml", PROJECT.replace(">=3.9", requires)), local.write(".python-version", pin)
     assert f"'python {spec}'" in recipe(local, python=setting).steps.python[0]
 
@@ -205,7 +205,7 @@ def test_which_python(local, requires, pin, setting, spec):
 @pytest.mark.parametrize(
     ("requires", "minor"), [("^3.12", 12), ("^3.8", 11), ("~3.10.2", 10), (">=3.8 <3.10", 9), ("3.9.*", 9), ("*", 11)]
 )
-def test_which_python_for_poetry(local, requires, minor):
+def test_the_python_version_is_chosen_for_poetry(local, requires, minor):
     local.write("pyproject.toml", POETRY.replace(">=3.9,<3.11", requires))
     assert f"'python 3.{minor}.*" in recipe(local).steps.python[0]
 
@@ -218,7 +218,7 @@ def test_which_python_for_poetry(local, requires, minor):
         ("setup.cfg", "[options]\npython_requires = >= 3.7, <3.10\n", 9),
     ],
 )
-def test_which_python_for_setuptools(local, file, text, minor):
+def test_the_python_version_is_chosen_for_setuptools(local, file, text, minor):
     local.write("setup.py", ""), local.write(file, text)
     assert f"'python 3.{minor}.*" in recipe(local).steps.python[0]
 
@@ -232,7 +232,7 @@ def test_a_lock_is_out_of_date_when_a_folder_that_it_installs_asks_for_more(loca
         recipe(local)
 
 
-def test_which_file(local):
+def test_the_recipe_file_is_chosen(local):
     local.write("pyproject.toml", "[tool.black]")
     files = {
         "setup.py": "",
@@ -274,7 +274,7 @@ def test_init_leaves_a_projects_own_environment_in_charge(local):
         ({"pyproject.toml": PROJECT}, "", "micromamba, which gives"),
     ],
 )
-def test_faults_are_found_before_a_build_is_sent(local, files, settings, words):
+def test_errors_are_found_before_a_build_is_submitted(local, files, settings, words):
     for name, text in files.items():
         local.write(name, text)
     local.settings(f"environment: {{{settings}}}")
@@ -320,7 +320,7 @@ def test_what_ties_an_environment_to_a_system(local, tag, installer, portable):
         ("pyproject.toml", None, "lists/base.txt", True),
     ],
 )
-def test_what_makes_another_environment(local, source, text, changed, counts):
+def test_which_changes_need_a_new_build(local, source, text, changed, counts):
     local.write("pyproject.toml", PROJECT + '[tool.setuptools.dynamic]\ndependencies.file = "lists/base.txt"\n')
     for name in ("lib/setup.py", "lib/code.py", "lists/base.txt"):
         local.write(name, "")
@@ -390,7 +390,7 @@ def test_with_nothing_built_a_commit_with_other_dependencies_is_warned_of(local)
 
 
 @pytest.mark.slow
-def test_faults_of_a_commit_name_it(local):
+def test_errors_of_a_commit_name_it(local):
     local.sweep("t.py"), local.commit()
     local.cli("submit", "s")
     assert "git has no revision 'nope'" in local.said("submit", "s", "--commit", "nope", status=2)

@@ -1,4 +1,4 @@
-"""A run is sent its own inputs, and no other run's."""
+"""A run gets its own inputs, and no other run's."""
 
 import pytest
 
@@ -45,7 +45,7 @@ def test_a_url_may_have_placeholders(lab):
     assert printed(lab) == ["x", "y"]
 
 
-def test_a_fault_in_an_entry_is_named_and_nothing_is_sent(local):
+def test_an_error_in_an_entry_is_named_and_nothing_is_submitted(local):
     prepare(local, "['data/{param.dataset}.npz']", "--dataset a", "--dataset missing")
     assert "data/missing.npz does not exist" in local.said("submit", "s", status=2)
     assert "did you mean 'dataset'" in local.said(

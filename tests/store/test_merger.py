@@ -1,4 +1,4 @@
-"""merged/ and its ledger, from tarballs made by hand."""
+"""merged/ and its ledger, from tarballs that the tests make."""
 
 import io
 import math
@@ -91,7 +91,7 @@ def test_a_full_disk_is_no_clash(bench, monkeypatch):
     assert not bench.ledger.entries
 
 
-def test_the_path_of_a_deleted_file_stays_its_runs(bench):
+def test_the_path_of_a_deleted_file_stays_reserved_for_its_run(bench):
     bench.add(0, {"log.csv": "0"})
     bench.delete("log.csv")
     bench.add(1, {"log.csv": "1"})
@@ -100,7 +100,7 @@ def test_the_path_of_a_deleted_file_stays_its_runs(bench):
     assert bench.files() == {"log.csv": "0", "log.run_1.csv": "1"} and not bench.merger.omissions
 
 
-def test_a_file_that_cannot_be_put_back_is_named(bench):
+def test_a_file_that_cannot_be_restored_is_named(bench):
     bench.add(0, {"a/x": "0", "y": "0"})
     bench.delete("a/x", "y")
     (bench.store.merged / "a").rmdir()
@@ -145,7 +145,7 @@ def test_a_file_with_no_place_in_its_new_folder_stays_where_it_is(bench):
     assert bench.files() == {"x": "only copy"} and bench.stored() == {0: ["x"]}
 
 
-def test_retiring_keeps_the_only_copy_and_spares_what_is_shared(bench):
+def test_removing_an_old_attempt_keeps_the_only_copy_and_shared_files(bench):
     for run in range(2):
         bench.add(run, {"log.csv": str(run), "config": "same"})
     bench.merger.remove_old_attempts([0])
@@ -157,7 +157,7 @@ def test_retiring_keeps_the_only_copy_and_spares_what_is_shared(bench):
 
 
 @pytest.mark.parametrize(("extra", "kept"), [(b"", 1), (b"another tarball", 2)])
-def test_retiring_copies_nothing_if_that_very_tarball_is_kept(bench, extra, kept):
+def test_removing_an_old_attempt_copies_nothing_if_its_tarball_is_kept(bench, extra, kept):
     bench.add(0, {"x": "1"})
     attempt = bench.store.folder / bench.store.attempt_folder(None, 0)
     attempt.mkdir(parents=True)
@@ -185,7 +185,7 @@ def test_when_merged_can_stand_in_for_a_tarball(bench, deleted, held):
     assert not bench.ledger.can_replace_tarball(0, 2) and not bench.ledger.can_replace_tarball(9, 1)
 
 
-def test_a_run_that_made_nothing_is_held_and_one_that_lost_all_is_not(bench):
+def test_merged_replaces_the_tarball_of_a_run_without_files_but_not_of_one_that_lost_them(bench):
     for run, files in enumerate([{}, {"x.pt": "same"}, {"x.pt": "same"}]):
         bench.add(run, files)
     assert bench.ledger.can_replace_tarball(1, 1)
@@ -201,7 +201,7 @@ def test_a_later_command_knows_whose_files_are_whose(bench):
     assert bench.files() == {"config": "same"}
 
 
-def test_one_file_of_its_own_is_enough(bench):
+def test_one_unshared_file_is_enough_to_replace_a_tarball(bench):
     bench.add(0, {"log.csv": "1", "model.pt": "2"})
     bench.delete("log.csv")
     assert bench.ledger.can_replace_tarball(0, 1)
@@ -225,7 +225,7 @@ def test_a_run_is_packed_again_with_its_own_names_and_times(bench):
     assert found == {"results/model.pt": (b"1", 101), "results/config": (b"same", 101)}
 
 
-def test_a_damaged_ledger_says_how_to_make_it_anew(bench):
+def test_a_damaged_ledger_says_how_to_make_it_again(bench):
     bench.ledger.path.write_text("{")
     with pytest.raises(HtsweepError, match="damaged") as raised:
         bench.ledger.can_replace_tarball(0, 1)

@@ -1,3 +1,5 @@
+"""Reading and writing command files."""
+
 import json
 
 import pytest

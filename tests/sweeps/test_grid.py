@@ -1,3 +1,5 @@
+"""Grids of commands that are built in Python."""
+
 import argparse
 import subprocess
 import sys

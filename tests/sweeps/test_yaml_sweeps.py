@@ -1,3 +1,5 @@
+"""Sweeps that are described in YAML files."""
+
 import re
 
 import pytest

@@ -1,4 +1,4 @@
-"""What a run writes is saved, wherever the program puts it; and what `outputs` leaves out is named."""
+"""A run's files are saved wherever the program puts them, and files that `outputs` leaves out are named."""
 
 import os
 import re
@@ -62,7 +62,7 @@ def test_trainers_that_know_nothing_of_results_get_scores(pool, program):
 
 
 @pytest.mark.slow
-def test_the_line_to_paste_saves_everything_and_an_empty_list_silences_it(local):
+def test_the_suggested_outputs_line_saves_everything_and_an_empty_list_silences_it(local):
     offline = "wandb/offline-run-1"
     script(local, f"mkdir -p {offline}; touch {offline}/r results/a model_$HTSWEEP_SEED.pt 'odd [name]'", outputs="x")
     local.cli("submit", "s", 2)
@@ -132,13 +132,13 @@ def test_a_score_outside_results_is_read_though_results_has_other_files(local):
     assert local.scores() == [5]
 
 
-def test_the_line_to_paste_after_one_run_suits_the_next(local):
+def test_the_outputs_line_suggested_after_one_run_suits_the_next(local):
     script(local, "mkdir run_$$ $$-7; echo 1 | tee run_$$/a $$-7/b v$$.mp4", outputs="big")
     pasted = yaml.safe_load(re.search(r"outputs: .*", local.cli("submit", "s"))[0])["outputs"]
     assert set(pasted) == {"big", "[0-9]*/", "run_*/", "v*.mp4"}
 
 
-def test_a_home_that_is_the_sandbox_itself_is_replaced(local):
+def test_a_home_directory_that_is_the_sandbox_is_replaced(local):
     local.write("condor/job.sh", (REPOSITORY / "condor/job.sh").read_text().replace("\nexec ", "\nHOME=$PWD exec "))
     script(local, "touch ~/made")
     local.cli("submit", "s")
@@ -174,13 +174,13 @@ def test_outputs_are_found_where_setup_lines_went(local):
 
 
 @pytest.mark.slow
-def test_each_nodes_outputs_come_home(local):
+def test_each_nodes_outputs_are_returned(local):
     script(local, "mkdir logs; echo $NODE_RANK > logs/rank", nodes=2)
     local.cli("submit", "s")
     assert local.files() == {"logs/rank": "0\n", "node_1/logs/rank": "1\n"}
 
 
-def test_an_unreadable_file_is_named_and_the_rest_comes_home(pool):
+def test_an_unreadable_file_is_named_and_the_rest_is_returned(pool):
     script(pool, "cd results; mkdir shut; echo 1 | tee a secret shut/b; chmod 000 secret shut", outputs=[])
     assert "did not save results/secret, which could not be read" in pool.said("submit", "s", "--wait")
     assert pool.files() == {"a": "1\n"} and set(left(pool)) == {"results/secret", "results/shut"}
@@ -218,19 +218,19 @@ def test_a_pattern_made_of_one_runs_name_suits_anothers(one, another):
     assert match_patterns([generalize(one)], another) and not match_patterns([generalize(one)], "notes.txt")
 
 
-def test_a_sweep_that_can_hold_the_line_to_paste_gets_it(local):
+def test_the_outputs_line_is_suggested_for_the_sweeps_own_file_if_it_can_hold_it(local):
     local.write("experiments/s.yaml", "command: touch a b results/c\nseed_args: []\noutputs: a")
     assert "in experiments/s.yaml" in local.said("submit", "s")
 
 
-def test_the_line_to_paste_keeps_what_was_given_up_and_is_never_for_a_command_file(local):
+def test_the_suggested_outputs_line_keeps_exclusions_and_is_never_for_a_command_file(local):
     script(local, "mkdir logs; touch a logs/b logs/c.mp4")
     said = local.said("submit", "s", "-s", "outputs=[a, '!*.mp4']")
     assert 'outputs: [a, logs/, "!*.mp4"]' in said and "in htsweep.yaml" in said
 
 
 @pytest.mark.slow
-def test_what_an_evaluation_writes_beside_its_checkpoint_comes_home(lab):
+def test_what_an_evaluation_writes_beside_its_checkpoint_is_returned(lab):
     script(lab, "mkdir logs; touch logs/w.pt")
     lab.cli("submit", "s", "--wait")
     lab.write("e.sh", 'cd "$(dirname "$1")"; [ -e half ] || { touch half; exit 85; }; echo 7 > score')
@@ -254,7 +254,7 @@ def test_the_newest_checkpoint_is_told_within_a_second(local):
         ("merge_as: '{sed}'", "not {sed}"),
     ],
 )
-def test_bad_settings_send_nothing(local, setting, words):
+def test_bad_settings_submit_nothing(local, setting, words):
     local.settings(setting)
     local.sweep("t.py --lr 1")
     assert words in local.cli("submit", "s", status=2) and not local.batches()

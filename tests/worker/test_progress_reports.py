@@ -1,4 +1,4 @@
-"""What the worker reads of growing files is what analysis reads of them afterwards, at a bounded cost."""
+"""The worker's progress reports match what analysis reads afterwards, and have a bounded cost."""
 
 import json
 import math
@@ -80,7 +80,7 @@ def sandbox(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("files", LAYOUTS.values(), ids=LAYOUTS)
-def test_the_live_curve_is_the_one_that_analysis_finds(tmp_path, files):
+def test_the_reported_curve_is_the_one_that_analysis_finds(tmp_path, files):
     run = Run()
     for name, content in files.items():
         run.write(name, content)
@@ -88,7 +88,7 @@ def test_the_live_curve_is_the_one_that_analysis_finds(tmp_path, files):
 
 
 @pytest.mark.parametrize("layout", [name for name, files in LAYOUTS.items() if len(files) == 1])
-def test_a_file_may_be_met_at_any_byte(layout):
+def test_a_file_may_be_polled_at_any_byte(layout):
     ((name, content),) = LAYOUTS[layout].items()
     data, run = content if isinstance(content, bytes) else content.encode(), Run()
     for at in range(0, len(data), 7):
@@ -106,7 +106,7 @@ def test_half_a_number_is_no_value():
     assert run.look() == ([1, 2], [100, 200])
 
 
-def test_a_file_that_is_written_anew_is_read_anew():
+def test_a_file_that_is_written_again_is_read_again():
     run = Run()
     run.write("log.csv", "step,loss\n1,5\n")
     run.look()
@@ -114,7 +114,7 @@ def test_a_file_that_is_written_anew_is_read_anew():
     assert run.look() == ([2], [7])
 
 
-def test_the_metric_setting_is_heeded():
+def test_the_metric_setting_is_used():
     run = Run(name="loss", step="tokens")
     run.write("log.csv", "step,tokens,loss,return\n1,50,9,1\n2,90,8,2\n")
     assert run.look() == ([50, 90], [9, 8])
@@ -164,13 +164,13 @@ def test_a_large_file_is_sampled_all_along_and_its_end_is_exact(name, monkeypatc
     assert len(steps) <= 100 and max(np.diff(steps)) < 3000
 
 
-def test_rows_that_were_passed_over_are_estimated():
+def test_skipped_rows_are_estimated():
     run = Run()
     run.write("log.csv", "loss\n" + "0.123456\n" * 100_000)
     assert run.look()[0][-1] == pytest.approx(100_000, rel=0.01) and run.details["curves"][0]["estimated"]
 
 
-def test_a_digest_is_bounded_whatever_the_run_writes():
+def test_a_report_has_a_bounded_size_whatever_the_run_writes():
     run, names = Run(), ["return", *("\u00e9" * 150 + str(n) for n in range(300))]
     run.write("log.jsonl", jsonl(*({"step": n, **dict.fromkeys(names[: 20 if n else 301], n / 7)} for n in range(9))))
     for log in run.logs:
@@ -190,7 +190,7 @@ def test_a_metric_that_has_turned_nan_is_named(rows, broken):
     assert run.summary["latest"]["value"] == (None if broken == "return" else 1)
 
 
-def test_the_pace_is_that_of_this_start(monkeypatch):
+def test_the_rate_is_measured_since_the_latest_start(monkeypatch):
     run = Run()
     for now, rows in ((100, "step,return\n5000,1\n"), (110, "5200,1\n"), (150, ""), (160, "5600,1\n"), (170, "")):
         monkeypatch.setattr("time.time", lambda now=now: now)
@@ -200,7 +200,7 @@ def test_the_pace_is_that_of_this_start(monkeypatch):
 
 
 @given(st.integers(0, 60), st.integers(0, 60))
-def test_no_part_of_a_secret_is_at_either_edge_of_a_live_log(start, end):
+def test_no_part_of_a_secret_is_at_either_edge_of_a_reported_log(start, end):
     log = b"key=ABCDEFGHIJKL and again ABCDEFGHIJKL\nand ABCDEFGHIJKL"
     piece = log[start:end]
     if piece not in b"BCDEFGHIJK":  # a window that lies within a secret is far smaller than any that is shown

@@ -1,4 +1,4 @@
-"""A run whose command is a shell script is done only if its training was: behind a pipe, and in the background."""
+"""A shell script's run is done only if its training succeeded, also behind a pipe or in the background."""
 
 import pytest
 from standins.waiting import alive
@@ -181,7 +181,7 @@ def test_background_work_is_found_while_it_still_forks(local):
 
 
 @pytest.mark.slow
-def test_a_monitor_whose_first_look_failed_does_not_fail_the_run(local):
+def test_a_monitor_whose_first_poll_failed_does_not_fail_the_run(local):
     script = "(python -u absent.py; sleep 300) & python p.py slow"
     assert run(local, [script]) == {script: ("done", 0)}
 
@@ -203,7 +203,7 @@ def test_work_that_starts_late_or_pauses_is_waited_for(local):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("helper", ["while True: sum(range(10**6)); time.sleep(0.1)", "time.sleep(7); exit(1)"])
-def test_a_helper_that_a_program_leaves_behind_neither_holds_nor_fails_its_run(local, helper):
+def test_a_helper_that_outlives_its_program_neither_holds_nor_fails_the_run(local, helper):
     local.write("p.py", TRAIN)
     local.write("helper.py", f"import time\n{helper}")
     local.write("w.py", "import subprocess; subprocess.Popen(['python', 'helper.py']); import p")

@@ -29,7 +29,7 @@ sys.exit(85 if first < 4 else 0)
 
 
 @pytest.mark.slow
-def test_a_log_that_is_opened_anew_after_a_checkpoint_gives_a_whole_curve(lab):
+def test_a_log_that_is_opened_again_after_a_checkpoint_gives_a_whole_curve(lab):
     lab.write("f.py", FORGETFUL)
     lab.sweep("f.py")
     lab.cli("submit", "s", "--wait")
@@ -45,7 +45,7 @@ def test_a_log_that_is_opened_anew_after_a_checkpoint_gives_a_whole_curve(lab):
 
 
 @pytest.mark.slow
-def test_a_stretch_that_is_not_kept_or_joined_is_named(local):
+def test_a_segment_that_is_not_kept_or_joined_is_named(local):
     first = "truncate -s 101M huge.txt; printf 'step,a\\n0,9\\n1,9\\n' > log.csv; exit 85"
     script(local, f"[ -e log.csv ] || {{ {first}; }}; : > huge.txt; printf 'step,a\\n0,1\\n' > log.csv")
     assert "the copy of huge.txt from before a checkpoint" in local.said("submit", "s")
@@ -69,7 +69,7 @@ def test_folds_between_checkpoints_are_not_one_curve(local):
 
 
 @pytest.mark.slow
-def test_numbered_logs_are_one_curve_though_a_stretch_got_no_further(local):
+def test_numbered_logs_are_one_curve_though_a_segment_got_no_further(local):
     log = "mkdir version_$n; (echo step,loss; for s in ${steps[n]}; do echo $s,$n; done) > version_$n/metrics.csv"
     script(local, f"steps=('1 2 3 4' '3 4' '5 6'); n=$(ls | grep -c version || :); {log}; [ $n = 2 ] || exit 85")
     local.cli("submit", "s")

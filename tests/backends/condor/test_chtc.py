@@ -1,4 +1,4 @@
-"""On a pool with rules like CHTC's (chtc-like.conf). test_manual.py runs the walkthrough there."""
+"""HTCondor with rules like CHTC's (chtc-like.conf). test_manual.py runs the walkthrough on the same pool."""
 
 import json
 import random
@@ -62,7 +62,7 @@ def test_a_mixed_sweep_above_max_idle_runs_on_the_right_slots_as_one_sweep(chtc)
     assert len(logs) == 3 and all("Cluster submitted" in log for log in logs)
 
 
-def test_when_one_part_is_refused_the_same_command_sends_the_rest(chtc):
+def test_when_one_part_is_refused_the_same_command_submits_the_rest(chtc):
     mixed(chtc, (1, 0), (1, 1))
     shim = chtc.shim("condor_submit", 'grep -q WantGPULab "$2" || { echo no >&2; exit 1; }; exec $REAL "$@"')
     assert "submitted 1 other run" in chtc.said("submit", "s", status=1)

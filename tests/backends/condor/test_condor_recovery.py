@@ -1,4 +1,4 @@
-"""Faults, and the policy that mends or ends them."""
+"""Failures on a real pool, and the policy that retries a job or gives it up."""
 
 import json
 import os
@@ -101,7 +101,7 @@ def verdicts(lab):
 
 
 @pytest.mark.alone
-def test_memory_and_disk_grow_only_for_who_needs_them_and_only_to_the_ceiling(pool):
+def test_memory_and_disk_grow_only_for_jobs_that_need_them_and_only_to_the_ceiling(pool):
     pool.settings("recovery: {max_memory: 512MB}")
     pool.write("hog.py", HOG)
     pool.sweep("hog.py 1 0", "hog.py 300 0", "hog.py 700 0", "hog.py 1 30", resources="128MB,20MB")
@@ -161,7 +161,7 @@ def test_a_sites_holds_are_counted_once_each_and_by_kind(strict_pool):
     assert (pool.results() / "records/batch_1/events.log").read_text().count("Code 26 Subcode") == 4
 
 
-def test_machine_faults_and_crashes_each_use_their_own_repeats(pool):
+def test_machine_failures_and_crashes_each_use_their_own_repeats(pool):
     pool.settings("retries: 1\nrecovery: {machine_retries: 2}")
     pool.write("troubled.py", TROUBLED)
     stories = ["sigill+crash+sigill+none", "sigill+crash+crash+none", "sigill+sigill+sigill+none"]
@@ -185,7 +185,7 @@ def test_growth_outlasts_a_hold_by_hand_of_the_waiting_job(pool):
 
 
 @pytest.mark.parametrize("passing", [True, False])
-def test_transfer_faults_are_released_a_bounded_number_of_times(pool, passing):
+def test_transfer_holds_are_released_a_bounded_number_of_times(pool, passing):
     pool.settings(f"recovery: {{releases: 2, release_delay: {4 if passing else 0}}}")
     pool.sweep("t.py")
     pool.shim("condor_submit", 'mv ../../staging/code-* ../../..; exec $REAL "$@"')

@@ -1,4 +1,4 @@
-"""Submitting to the real pool."""
+"""Submitting to a real HTCondor pool."""
 
 import os
 import subprocess

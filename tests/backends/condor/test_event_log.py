@@ -1,4 +1,4 @@
-"""The event log reader, on logs of a real pool. data/event-logs/record.py says how each came about."""
+"""The event log reader, on logs of a real pool. tests/data/event-logs/record.py says how each was made."""
 
 import re
 import time
@@ -105,7 +105,7 @@ def test_how_each_job_ended(tmp_path, name):
         ("packed-time-limit", "queued running held failed"),
     ],
 )
-def test_the_states_on_the_way(tmp_path, name, states):
+def test_the_sequence_of_states(tmp_path, name, states):
     seen = []
     for log in follow(tmp_path, events(name)):
         if seen[-1:] != [log.jobs[0].state]:
@@ -125,7 +125,7 @@ def test_the_states_on_the_way(tmp_path, name, states):
         ("packed-hog", HELD, ran("held", detail=NO_MEMORY)),
     ],
 )
-def test_a_job_midway(tmp_path, name, kind, job):
+def test_the_state_of_an_unfinished_job(tmp_path, name, kind, job):
     assert plain(replay(tmp_path, up_to(name, kind)).jobs[0]) == job
 
 
@@ -189,7 +189,7 @@ def test_a_job_that_ends_keeps_no_holds_reason(tmp_path):
     assert plain(replay(tmp_path, up_to("growth", HELD) + picked("growth", TERMINATED)).jobs[0]) == done()
 
 
-def test_the_cluster_is_the_first_events(tmp_path):
+def test_the_cluster_id_comes_from_the_first_event(tmp_path):
     first = replay(tmp_path, events("success")).cluster
     assert replay(tmp_path, events("success") + events("crash")).cluster == first
 
@@ -314,7 +314,7 @@ def test_a_log_that_is_replaced_by_a_copy_is_read_on_and_one_that_shrinks_is_dam
     assert log.damaged
 
 
-def test_a_type_of_event_from_a_later_htcondor_is_passed_over(tmp_path):
+def test_a_type_of_event_from_a_later_htcondor_is_ignored(tmp_path):
     *before, last = events("crash")
     log = replay(tmp_path, [*before, "099 (001.000.000) 2027-01-01 00:00:00 Something new\n\tWith = 1\n...\n", last])
     assert plain(log.jobs[0]) == done(3) and not log.damaged
@@ -358,7 +358,7 @@ def test_a_log_in_xml_is_read_too(tmp_path):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_later_command_goes_on_from_the_bookmark_to_the_same_end(tmp_path, name, monkeypatch):
+def test_a_later_command_continues_from_the_bookmark_with_the_same_result(tmp_path, name, monkeypatch):
     monkeypatch.setattr("htsweep.backends.condor.event_log._BOOKMARK_COST", 0)
     path, bookmark = tmp_path / "followed.log", tmp_path / "bookmark.json"
     for event in events(name):
@@ -374,7 +374,7 @@ def test_a_later_command_goes_on_from_the_bookmark_to_the_same_end(tmp_path, nam
     assert everything(EventLog(path, bookmark)) == everything(replay(tmp_path, []))
 
 
-def test_damage_that_passes_is_not_kept_by_the_bookmark(tmp_path, monkeypatch):
+def test_temporary_damage_is_not_kept_by_the_bookmark(tmp_path, monkeypatch):
     """A client of NFS can see zeros where another machine is appending."""
     monkeypatch.setattr("htsweep.backends.condor.event_log._BOOKMARK_COST", 0)
     path, bookmark, whole = tmp_path / "followed.log", tmp_path / "bookmark.json", events("checkpoint")

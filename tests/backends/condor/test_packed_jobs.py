@@ -1,4 +1,4 @@
-"""Faults that meet a job of several runs, on a pool."""
+"""Jobs that hold several runs: how they are packed, and how they recover from failures on a pool."""
 
 import contextlib
 import io
@@ -27,7 +27,7 @@ def submit(pool, *fates):
     pool.cli("submit", "s", len(fates), "--runs-per-job", len(fates))
 
 
-def test_a_job_that_goes_on_at_a_bad_machine_is_tried_at_another(pool):
+def test_a_job_that_resumes_on_a_bad_machine_is_tried_on_another(pool):
     submit(pool, [], [HANG, ILL], [ILL])
     until(lambda: pool.tallied() == [0, 1])
     pool.condor("condor_vacate_job", pool.job(0))
@@ -85,7 +85,7 @@ def test_a_checkpoint_does_not_stage_a_large_result_again(pool, fault):
     assert pool.condor(*stamp.split(), pool.results() / "results_0.tar.gz") == first.read_text()
 
 
-def test_a_run_whose_tarball_found_no_room_at_home_is_run_again(pool):
+def test_a_run_whose_tarball_did_not_fit_on_the_access_point_is_run_again(pool):
     """As with a full quota, HTCondor fails to write one file and goes on with the rest."""
     obstacle = pool.results() / "results_1.tar.gz"
     pool.settings("recovery: {release_delay: 0}\nsubmit: {job_lease_duration: 20}")

@@ -1,4 +1,4 @@
-"""The recovery policy's own ClassAd expressions, evaluated on a job that is put through holds, starts and exits."""
+"""The retry policy's ClassAd expressions, evaluated on a simulated job through holds, starts and exits."""
 
 import itertools
 import re
@@ -473,7 +473,7 @@ def test_how_often_a_job_that_always_ends_alike_is_run(options, code, attempts):
     ],
     ids=str,
 )
-def test_crashes_and_machine_faults_each_use_their_own_repeats(codes):
+def test_crashes_and_machine_failures_each_use_their_own_repeats(codes):
     job, left = Job(retries=1, machine_retries=2), []
     for code in codes:
         left.append(job.run(code))
@@ -481,7 +481,7 @@ def test_crashes_and_machine_faults_each_use_their_own_repeats(codes):
     assert left == [False] * (len(codes) - 1) + [True]
 
 
-def test_machine_faults_end_even_if_the_queue_never_learns_of_them():
+def test_machine_failures_end_even_if_the_queue_never_learns_of_them():
     job, left = Job(retries=1, machine_retries=2), []
     for _ in range(4):
         left.append(job.run(SIGILL))

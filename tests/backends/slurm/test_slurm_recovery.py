@@ -1,4 +1,4 @@
-"""What becomes of jobs that Slurm ends, on a real cluster. Most of it happens while no command of ours is running."""
+"""Recovery of jobs that a real Slurm cluster ends, mostly while no htsweep command is running."""
 
 import json
 import os
@@ -79,7 +79,7 @@ def slurm_says(*words):
     subprocess.run(words, check=True, capture_output=True, timeout=60)
 
 
-def test_memory_grows_while_nobody_is_logged_in_and_only_the_run_at_fault_is_repeated(slurm):
+def test_memory_grows_while_nobody_is_logged_in_and_only_the_run_that_needed_it_is_repeated(slurm):
     tally = slurm.outside / "tally"
     slurm.write("hog.py", HOG)
     slurm.env["TOKEN"] = "hunter2-hunter2"
@@ -113,7 +113,7 @@ def test_a_kill_by_a_cgroup_which_leaves_the_job_alive_is_no_crash(slurm, line, 
     assert kinds(slurm) == ["crash", "done", "done"] and slurm.tallied() == [0, 1, 1, 2]
 
 
-def test_a_job_is_sent_again_after_a_fault_of_its_node_though_there_is_no_other(slurm):
+def test_a_job_is_resubmitted_after_its_node_fails_even_if_there_is_no_other(slurm):
     tried = slurm.outside / "tried"
     slurm.sweep(f"bash -c 'mkdir {tried} && kill -ILL $$; true'")
     slurm.cli("submit", "s", "--wait")
@@ -121,7 +121,7 @@ def test_a_job_is_sent_again_after_a_fault_of_its_node_though_there_is_no_other(
     assert [request[-1] for request in requests] == [[], ["localhost"], []] and slurm.runs()[0]["attempts"] == 2
 
 
-def test_a_search_goes_on_by_itself_through_a_killed_wake(slurm):
+def test_a_search_continues_automatically_after_a_killed_controller_job(slurm):
     caught = slurm.outside / "caught"
     slurm.shim("scontrol", f'[[ $PWD != */records/batch_* ]] || ! mkdir {caught} || kill -KILL $PPID; exec $REAL "$@"')
     described(slurm, settings=SMALL.partition("\n")[0])
@@ -131,7 +131,7 @@ def test_a_search_goes_on_by_itself_through_a_killed_wake(slurm):
     assert slurm.json("status", "s")["search"]["state"] == "finished"
 
 
-def test_before_the_time_limit_a_job_goes_on_if_it_can_and_else_brings_home_what_it_has(slurm):
+def test_before_the_time_limit_a_job_continues_if_it_can_and_else_returns_its_files(slurm):
     """The limit is a real one, of a minute. Slurm's warning of it comes within half of that."""
     counters(slurm, "dies", 85)
     slurm.cli("submit", "s", "-s", "slurm.time=1m")

@@ -1,4 +1,4 @@
-"""Sending to a real Slurm cluster, under the rules of site-like.slurm.conf. The contract tests run there too."""
+"""Submitting to a real Slurm cluster that has the rules of site-like.slurm.conf."""
 
 import json
 import os
@@ -138,7 +138,7 @@ def test_a_wait_says_once_why_jobs_do_not_start(slurm, how):
     assert [said().count(reason) for reason in ("JobHeldUser", "PartitionTimeLimit")] == [1, 1]
 
 
-def test_the_wake_job_is_not_given_up_while_slurm_shortens_it(slurm):
+def test_the_controller_job_is_not_given_up_while_slurm_shortens_it(slurm):
     slurm.sweep("t.py")
     slurm.cli("submit", "s", 1, "-s", "slurm.options.hold=true", "-s", "follow_interval=1h")
     for reason, is_told in {"PartitionTimeLimit": False, "PartitionConfig": False, "BadConstraints": True}.items():
@@ -146,7 +146,7 @@ def test_the_wake_job_is_not_given_up_while_slurm_shortens_it(slurm):
         assert (f"cannot start: {reason}" in slurm.said("status", "s")) == is_told
 
 
-def test_a_later_array_that_is_refused_is_told_of_and_one_that_is_put_off_follows(slurm):
+def test_a_refused_later_array_is_reported_and_a_deferred_one_follows(slurm):
     slurm.write("commands/s.txt", "0.25,0.1,t.py\n0.5,0.1,t.py --a 1\n")
     refusal = slurm.write(slurm.outside / "refusal", "Invalid feature specification")
     slurm.shim("sbatch", f'[[ $* == *mem=256M* && -s {refusal} ]] || exec $REAL "$@"; cat {refusal} >&2; exit 1')
@@ -220,7 +220,7 @@ def test_a_sweep_goes_from_one_backend_to_the_other_and_back(slurm):
 
 
 @pytest.mark.slow
-def test_a_sweep_is_shared_between_a_pool_and_the_cluster_and_no_run_is_sent_to_both(slurm):
+def test_a_sweep_is_shared_between_a_pool_and_the_cluster_and_no_run_is_submitted_to_both(slurm):
     require("pool", (Path(os.environ.get("CONDOR_PREFIX", "/opt/condor-pool")) / ".complete").exists())
     gate, mended = slurm.outside / "gate", slurm.outside / "mended"
     slurm.sweep(f"t.py --until {gate} --bad-seeds 1,3 --mended {mended} --tally {slurm.outside}/tally")
@@ -282,7 +282,7 @@ def test_an_environment_is_built_in_a_job_and_a_shell_opens_in_one(slurm):
 
 
 @pytest.mark.apptainer
-def test_a_container_is_built_and_runs_in_it_go_on_from_checkpoints(slurm):
+def test_a_container_is_built_and_runs_in_it_continue_from_checkpoints(slurm):
     describe_a_container(slurm)
     slurm.write("c.sh", "[ -e state ] || { : > state; exit 85; }; ls /usr/bin > results/programs")
     slurm.sweep("bash c.sh", resources="0.5,1")

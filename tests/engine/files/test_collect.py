@@ -1,3 +1,5 @@
+"""`collect`: merging new results, clashes, bad tarballs, and attempts or settings that have changed."""
+
 import io
 import os
 import shutil
@@ -25,7 +27,7 @@ def test_only_what_is_new_is_merged(finished):
     assert "collected 1 new run" in finished.cli("submit", "s", 4)
 
 
-def test_both_sides_of_a_clash_survive(local):
+def test_both_files_of_a_clash_are_kept(local):
     local.write("w.py", "import sys; open('results/score.txt', 'w').write(sys.argv[2]); open('results/same', 'w')")
     local.sweep("w.py --lr 1", "w.py --lr 2")
     local.settings("merge_as: .")
@@ -120,7 +122,7 @@ def test_collect_finishes_what_a_killed_submit_left(cut_short):
 
 
 @pytest.mark.parametrize("arrived", [True, False])
-def test_a_live_attempt_displaces_the_last_only_if_it_is_known_to_have_arrived(cut_short, arrived):
+def test_an_active_attempt_replaces_the_last_only_if_its_submission_was_confirmed(cut_short, arrived):
     if not arrived:
         (cut_short.results() / "records/batch_2/receipt.json").unlink()
     assert merge_results(status_with(cut_short, state="queued")).total == 1
@@ -139,13 +141,13 @@ def test_a_collect_that_was_overtaken_merges_no_failed_attempt(lab):
     assert lab.files() == {"1.txt": "first"}
 
 
-def test_a_file_that_is_put_back_is_no_new_run(lab):
+def test_a_restored_file_does_not_count_as_a_new_run(lab):
     (lab.results() / "merged/0.txt").unlink()
     result = collect(lab)
     assert (result.new, result.put_back, result.total) == (0, 1, 2)
 
 
-def test_a_merge_as_of_one_submission_holds_for_its_runs_unless_the_sweep_has_its_own(lab):
+def test_a_submissions_merge_as_applies_to_its_runs_unless_the_sweep_has_its_own(lab):
     htsweep.submit("s", 3, overrides={"merge_as": "own"}, project=lab.root)
     htsweep.submit("s", 4, project=lab.root)
     collect(lab)
@@ -157,7 +159,7 @@ def test_a_merge_as_of_one_submission_holds_for_its_runs_unless_the_sweep_has_it
     assert set(lab.files()) == {f"all/{run}.txt" for run in range(4)}
 
 
-def test_what_a_killed_collect_had_unpacked_does_not_stay(local):
+def test_files_that_a_killed_collect_unpacked_are_deleted(local):
     local.sweep("t.py")
     left = local.write("results/s/records/.collect-abc/0", "half of a model")
     os.utime(left.parent, (0, 0))

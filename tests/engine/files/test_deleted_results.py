@@ -1,4 +1,4 @@
-"""merged/ and the tarballs, as people delete, repeat and rearrange them."""
+"""Done runs stay done while users delete, rerun and rearrange merged/ and the tarballs."""
 
 import json
 import shutil
@@ -67,7 +67,7 @@ def test_a_run_with_some_files_left_is_done_and_one_with_none_is_not(collected):
     assert lab.scores() == [None, 11, 20, 21]  # run 3's eval.csv must not pass for run 0's
 
 
-def test_deleted_files_are_put_back(collected):
+def test_deleted_files_are_restored(collected):
     files = collected.files()
     for name in ("eval.run_2.csv", "same"):
         (collected.results() / "merged" / name).unlink()
@@ -93,7 +93,7 @@ def test_a_collect_that_was_overtaken_leaves_the_newer_attempt_alone(collected):
 
 
 @pytest.mark.slow
-def test_commands_take_turns_at_merged(collected):
+def test_commands_wait_for_the_lock_on_merged(collected):
     (collected.results() / "merged/same").unlink()
     with MergeLedger.locked(Store.for_sweep(Project(collected.root), "s")):
         waiting = collected.start("collect", "s")
@@ -124,7 +124,7 @@ def test_a_rerun_in_the_queue_has_no_files_in_merged(pool):
 
 
 @pytest.mark.slow
-def test_clashes_are_one_line_and_merge_as_mends_them_afterwards(collected):
+def test_clashes_are_one_line_and_merge_as_fixes_them_afterwards(collected):
     lab = collected
     assert lab.first.count("warning") == 1 and 'merge_as: "{param.env}/{param.lr}/seed{seed}"' in lab.first
     (lab.results() / "results_1.tar.gz").unlink()
@@ -158,7 +158,7 @@ def test_deleting_models_undoes_no_run_whose_metrics_are_the_same_as_anothers(lo
 
 
 @pytest.mark.slow
-def test_a_tarball_that_is_back_is_evaluated_in_place_of_what_was_packed_for_it(collected):
+def test_a_restored_tarball_is_evaluated_in_place_of_its_repacked_copy(collected):
     lab, tarball = collected, collected.results() / "results_0.tar.gz"
     lab.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results/{seed}-{param.lr}")
     tarball.rename(lab.outside / "kept")
@@ -181,13 +181,13 @@ def test_a_link_that_format_1_merged_as_a_copy_is_no_second_metric(collected):
     assert set(htsweep.curves("s", project=collected.root)["metric"]) == {"return"}
 
 
-def test_a_merge_as_that_does_not_suit_is_named_once(local):
+def test_an_unsuitable_merge_as_is_reported_once(local):
     local.settings("merge_as: '{param.nothing}'")
     local.sweep("t.py --lr 1")
     assert local.cli("submit", "s", "--wait").count("merge_as is not used") == 1
 
 
-def test_collect_names_a_fault_in_the_sweeps_merge_as(local):
+def test_collect_names_an_error_in_the_sweeps_merge_as(local):
     local.write("experiments/s.yaml", "command: t.py")
     local.cli("submit", "s")
     local.write("experiments/s.yaml", "command: t.py\nmerge_as: '{algo}'")

@@ -99,7 +99,7 @@ def test_the_first_status_checks_every_tarball(local, status):
     assert "another submission's" in status("s")
 
 
-def test_of_a_live_sweep_only_the_runs_that_have_ended_since_are_read(local, status):
+def test_of_an_active_sweep_only_the_newly_ended_runs_are_read(local, status):
     gates = [local.outside / name for name in "ab"]
     local.sweep(*(f"t.py --n {n}" for n in range(4)), *(f"t.py --until {gate}" for gate in gates), name="live")
     sending = local.start("submit", "live", "-p", 2)

@@ -1,4 +1,4 @@
-"""A run's state, from what a real pool logged of its job and what its worker recorded."""
+"""How a run's state is derived from the event log of its job and the outcome that its worker recorded."""
 
 from types import SimpleNamespace
 
@@ -47,7 +47,7 @@ def verdict(tmp_path):
         ("held", True, "held", NO_MEMORY),
     ],
 )
-def test_a_live_job_outranks_any_outcome(verdict, job, cancelled, state, detail, outcome):
+def test_an_active_job_outranks_any_outcome(verdict, job, cancelled, state, detail, outcome):
     assert verdict(job, outcome, cancelled=cancelled, tarball=DAMAGED) == (state, None, detail)
 
 
@@ -156,7 +156,7 @@ def test_an_input_whose_sweep_was_deleted_is_not_superseded():
 
 
 @pytest.mark.parametrize(("job", "detail"), [("running", NOT_RETURNED_YET), ("held", NO_MEMORY)])
-def test_a_packed_run_that_is_not_home_yet_keeps_the_reason_of_its_jobs_hold(tmp_path, job, detail):
+def test_a_packed_run_that_is_not_returned_yet_keeps_the_reason_of_its_jobs_hold(tmp_path, job, detail):
     seen = plain(replay(tmp_path, up_to(*MIDWAY[job])).jobs[0])
     item = PackedJob(seen, [0], 1).adjust(RunStatus(None, "failed", "bad_output", DAMAGED), 0)
     assert (item.state, item.failure, item.detail) == (job, None, detail)

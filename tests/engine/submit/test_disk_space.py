@@ -89,7 +89,7 @@ def with_four_queued(queue):
     return gate
 
 
-def test_status_holds_the_jobs_that_have_not_started_and_releases_them_once_there_is_room(queue):
+def test_status_holds_the_jobs_that_have_not_started_and_releases_them_once_there_is_space(queue):
     gate = with_four_queued(queue)
     queue.settings("quota: 10MB")
     assert "The jobs that have not started are held" in queue.said("status", "s")

@@ -28,7 +28,7 @@ def keep_only_merged(lab):
         ({"log.csv": 1}, "*.pt", None),
     ],
 )
-def test_newest(times, pattern, expected):
+def test_the_newest_checkpoint_is_found(times, pattern, expected):
     assert find_newest(times, [pattern]) == expected
 
 

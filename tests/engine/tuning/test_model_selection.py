@@ -1,4 +1,4 @@
-"""What is submitted and chosen: seeds that reach the program, tuning on validation and over folds, fresh seeds."""
+"""Fair model selection: seeds that reach the program, tuning on validation and over folds, fresh seeds."""
 
 import json
 import math
@@ -62,7 +62,7 @@ def described(lab, body, sweep):
         ("python t.py --shell bash run.sh", "python t.py", False),
     ],
 )
-def test_a_seed_that_a_shell_swallows(tmp_path, line, text, is_lost):
+def test_a_seed_argument_that_a_shell_drops_is_detected(tmp_path, line, text, is_lost):
     (tmp_path / "run.sh").write_text(text)
     (command,) = htsweep.grid().commands(line)
     refuse_lost_seeds(tmp_path, [command], read_settings({"seed_args": []}))
@@ -74,7 +74,7 @@ def test_a_seed_that_a_shell_swallows(tmp_path, line, text, is_lost):
         assert not is_lost
 
 
-def test_it_is_refused_before_anything_is_submitted(local):
+def test_a_dropped_seed_is_refused_before_anything_is_submitted(local):
     local.write("p.py", "")
     local.sweep("bash -c 'python p.py && echo ok'")
     assert "{seed}" in local.cli("submit", "s", 5, "--limit", 1, status=2) and not local.batches()
@@ -209,7 +209,7 @@ def value(command, name):
     return parameters.parse_configurations([command])[command][name]
 
 
-def test_a_race_over_folds_costs_what_its_plan_says():
+def test_tuning_over_folds_costs_what_its_plan_says():
     search = search_of(
         [f"t --x {x} --fold {fold} --out-dir {x}/{fold}" for x in range(16) for fold in range(3)], {"tune": "on"}
     )
@@ -249,7 +249,7 @@ def test_seeds_until_decided_are_paired_by_fold():
     assert decided(program, [f"t --algo {algo} --fold {fold}" for algo in "ab" for fold in range(5)]) == (["b"], 50)
 
 
-def test_they_never_name_a_method_that_often_diverges():
+def test_until_decided_never_picks_a_method_that_often_diverges():
     def program(command, seed):
         return 100 + seed % 3 if value(command, "algo") == "a" else math.nan if seed % 5 < 2 else 120
 
@@ -264,7 +264,7 @@ def test_they_never_name_a_method_that_often_diverges():
         ("log = f\"step,return\\n0,0\\n{a['algo']},{a['seed']}\\n\"", 2, "until_decided.score=at:1"),
     ],
 )
-def test_they_stop_where_more_seeds_would_settle_nothing(local, body, status, said):
+def test_until_decided_stops_where_more_seeds_would_settle_nothing(local, body, status, said):
     printed = described(local, body, "sweep_params: {algo: [1, 9]}").said(
         "submit", "s", 5, "--until-decided", "algo", status=status
     )
@@ -292,7 +292,7 @@ def test_they_stop_where_more_seeds_would_settle_nothing(local, body, status, sa
         (["model.pt", "vocab.pt"], "vocab.pt", True),
     ],
 )
-def test_the_checkpoint_is_the_model(names, chosen, is_unclear):
+def test_the_model_is_chosen_among_the_checkpoint_files(names, chosen, is_unclear):
     assert find_newest({name: time for time, name in enumerate(names)}, CHECKPOINT_PATTERNS) == chosen
     assert bool(
         ambiguous_candidates(chosen or "", names, [], CHECKPOINT_PATTERNS)
@@ -329,14 +329,14 @@ def test_a_switch_that_works_for_a_loser_does_not_stop_the_search(local):
 
 
 @pytest.mark.slow
-def test_a_race_by_another_measure_has_no_say_in_the_best(local):
+def test_tuning_by_another_metric_does_not_affect_best(local):
     described(local, SUPERVISED % ("val_acc", "v"), SMALL % "metric: test_acc").cli("submit", "s")
     for words in (("best", "s"), ("table", "s", "--best-over", "lr")):
         assert "lr=2" in local.said(*words) and "lr=1" in local.said(*words, "--select-by", "val_acc")
 
 
 @pytest.mark.slow
-def test_a_race_among_folds_confirms_nothing(local):
+def test_tuning_that_chose_among_folds_confirms_nothing(local):
     sweep = "sweep_params: {lr: [0.1, 0.2], fold: [0, 1, 2]}\ntune: {seeds: [1], confirm: 2}\n"
     described(local, FOLDED, sweep + "repeats: []").cli("submit", "s")
     assert local.json("best", "s")["best"][0]["params"] == {"lr": 0.1, "fold": 0}
@@ -345,7 +345,7 @@ def test_a_race_among_folds_confirms_nothing(local):
 
 
 @pytest.mark.slow
-def test_a_failure_in_setup_is_only_missing(local):
+def test_a_setup_failure_counts_as_a_missing_run_and_not_as_a_crash(local):
     described(local, CRASHING, "sweep_params: {lr: [1]}\nsetup: ['[[ $HTSWEEP_SEED != 1 ]]']")
     local.cli("submit", "s", 3, status=None)
     local.cli("db", "sync")

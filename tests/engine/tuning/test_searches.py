@@ -1,4 +1,4 @@
-"""Searches from the command line: what is sent, stored and shown, here and on a pool."""
+"""Searches from the command line: what is submitted, stored and shown, locally and on a pool."""
 
 import json
 import os
@@ -45,7 +45,7 @@ def queued(lab):
 WINNER = [({}, {"x": 5}, pytest.approx(50 + 1 / 3), 49.5)]
 
 
-def test_a_race_runs_to_its_end_on_every_backend(anywhere):
+def test_tuning_runs_to_its_end_on_every_backend(anywhere):
     described(anywhere, settings=SMALL.partition("\n")[0] if "follow_interval" in anywhere.extra else SMALL)
     assert "search finished" in anywhere.cli("submit", "s", "--wait")
     assert sent(anywhere) == RACED and winners(anywhere, "s") == WINNER
@@ -61,7 +61,7 @@ def test_show_and_a_dry_run_give_the_plan_and_change_nothing(local):
     assert local.tree() == before
 
 
-def test_runs_that_are_done_count_and_added_settings_join(local):
+def test_runs_that_are_done_count_and_added_configurations_join(local):
     described(local, range(1, 5))
     assert "is not tuned" in local.cli("submit", "s", 1)
     assert "search" not in local.json("status", "s")
@@ -91,7 +91,7 @@ def test_a_trial_starts_no_search(local):
     assert local.counts() == {"done": 2, "new": 3} and ending(local) is None
 
 
-def test_a_metric_that_no_run_has_stops_it_with_one_message(local):
+def test_a_metric_that_no_run_has_stops_the_search_with_one_message(local):
     described(local, tasks="ab", settings=SMALL.replace("confirm", "metric: retrun, confirm"))
     said = local.cli("submit", "s", status=2)
     assert said.count("no metric 'retrun'") == 1 and "did you mean 'return'" in said and "htsweep.yaml:2" in said
@@ -101,7 +101,7 @@ def test_a_metric_that_no_run_has_stops_it_with_one_message(local):
     assert winners(local, "s", "-m", "return")[0][1:] == ({"x": 3}, 30.5, None)
 
 
-def test_tables_go_by_the_raced_score_unless_another_is_named(local):
+def test_tables_use_the_tuned_score_unless_another_is_named(local):
     rules = SMALL.replace("confirm", "metric: loss, goal: max, score: best, confirm")
     described(local, [1, 2], settings=rules).cli("submit", "s")
     assert set(local.scores()) == {9} and set(local.scores("s", "--score", "final")) == {1, 2}
@@ -125,7 +125,7 @@ def test_an_evaluation_keeps_the_kinds_of_seeds_apart_too(local):
         assert found == [("choosing", 3), ("choosing", 3), ("confirming", 2)]
 
 
-def test_a_program_that_wrote_no_metric_is_mended_and_its_first_round_run_again(local):
+def test_a_program_that_wrote_no_metric_is_fixed_and_its_first_round_run_again(local):
     program = (described(local).root / "p.sh").read_text()
     local.write("p.sh", "true")
     assert "submit --rerun" in local.said("submit", "s", status=2)
@@ -134,7 +134,7 @@ def test_a_program_that_wrote_no_metric_is_mended_and_its_first_round_run_again(
     assert sent(local) == {x: [0, *seeds] for x, seeds in RACED.items()} and winners(local, "s") == WINNER
 
 
-def test_a_crash_counts_and_a_machines_fault_does_not(local):
+def test_a_crash_counts_and_a_machine_failure_does_not(local):
     described(local, range(1, 7), settings=SMALL + "recovery: {machine_retries: 0}")
     crash = mark(local, "crash-6")
     mark(local, "ill-5")
@@ -148,7 +148,7 @@ def test_a_crash_counts_and_a_machines_fault_does_not(local):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_a_race_that_is_interrupted_goes_on_with_the_same_command(local, how):
+def test_a_search_that_is_interrupted_continues_with_the_same_command(local, how):
     hold = mark(described(local), "hold-4-1")
     child = local.start("submit", "s")
     until(lambda: (local.outside / "tally").exists() and len(local.tallied()) == 8)
@@ -208,7 +208,7 @@ def killed(process):
 
 
 @pytest.mark.alone
-def test_nobody_watches_a_race_through_a_killed_wake_and_a_restarted_scheduler(pool):
+def test_tuning_finishes_unattended_despite_a_killed_controller_and_a_restarted_scheduler(pool):
     described(pool, settings=SMALL.replace("interval: 1", "interval: 3"))
     pool.forked = False
     holds = [mark(pool, "hold-1"), mark(pool, "hold-2")]
@@ -238,7 +238,7 @@ def test_nobody_watches_a_race_through_a_killed_wake_and_a_restarted_scheduler(p
     assert sent(pool) == RACED and pool.tallied() == list(range(12)) and winners(pool, "s") == WINNER
 
 
-def test_wakes_that_race_and_are_killed_decide_once(pool):
+def test_concurrent_and_killed_controllers_decide_once(pool):
     described(pool, settings=SMALL.replace("interval: 1", "interval: 1h"))
     pool.cli("submit", "s")
     command, delay = [sys.executable, "-m", "htsweep.ops.stages", pool.root, "s", "1"], 0.0
@@ -252,7 +252,7 @@ def test_wakes_that_race_and_are_killed_decide_once(pool):
     assert sent(pool) == RACED and pool.tallied() == list(range(12)) and winners(pool, "s") == WINNER
 
 
-def test_a_straggler_does_not_hold_up_the_race(pool):
+def test_a_straggler_does_not_hold_up_the_search(pool):
     hold = mark(described(pool, settings=SMALL.replace("confirm", "patience: 20s, confirm")), "hold-1-0")
     pool.cli("submit", "s")
     until(lambda: ending(pool), 400)
@@ -260,7 +260,7 @@ def test_a_straggler_does_not_hold_up_the_race(pool):
     hold.unlink()
 
 
-def test_a_search_whose_first_runs_are_refused_does_not_stay_behind(pool):
+def test_a_search_whose_first_runs_are_refused_is_not_kept(pool):
     described(pool, settings=SMALL + "submit: {+Broken: '1 +'}")
     assert "condor_submit failed" in pool.cli("submit", "s", status=1)
     until(lambda: not queued(pool))
@@ -275,7 +275,7 @@ def test_a_refusal_does_not_end_a_search_that_is_under_way(pool):
     hold.unlink()
 
 
-def test_a_search_that_is_cancelled_while_a_wake_reads_sends_no_more(pool, monkeypatch):
+def test_a_search_that_is_cancelled_while_a_controller_reads_submits_no_more(pool, monkeypatch):
     hold = mark(described(pool, settings=SMALL.replace("interval: 1", "interval: 1h")), "hold-0")
     pool.cli("submit", "s")
     pool.await_first_wake()
@@ -349,7 +349,7 @@ def test_tables_and_plots_never_mix_the_two_kinds_of_seeds(local):
 
 
 @pytest.mark.parametrize("tuned", ["--x {x}", "--opt o{x} --x {x}", "--algo o{x} --x {x}"])
-def test_what_a_race_chose_makes_no_method(local, tuned):
+def test_a_tuned_hyperparameter_does_not_define_a_method(local, tuned):
     described(local, settings="tune: {for_each: [env, size], seeds: [1], confirm: 2}")
     best = {"--env a --size 2": 3, "--env b --size 2": 2, "--env a --size 16": 3, "--env b --size 16": 3}
     local.sweep(*(f"bash p.sh {race} {tuned.format(x=x)}" for race in best for x in (1, best[race])))
@@ -372,7 +372,7 @@ def test_what_a_race_chose_makes_no_method(local, tuned):
     assert [row["env"] for row in json_rows(local, "compare", "s")] == ["a", "b", "all"]
 
 
-def test_what_one_race_chose_may_name_the_methods_of_another_sweep(local):
+def test_a_hyperparameter_tuned_in_one_sweep_may_name_the_methods_of_another(local):
     described(local, settings="tune: {for_each: [env], seeds: [1], confirm: 2}")
     tried = {"a": (1, 3), "b": (1, 2)}
     local.sweep(*(f"bash p.sh --env {env} --opt o{x} --x {x}" for env in tried for x in tried[env]))
@@ -389,7 +389,7 @@ def test_what_one_race_chose_may_name_the_methods_of_another_sweep(local):
     assert [line for line in lines if line.startswith("t")] == ["t, o2", "t, o3"]
 
 
-def test_a_race_survives_a_bundle_a_new_name_and_the_loss_of_its_tarballs(local):
+def test_a_search_survives_a_bundle_a_new_name_and_the_loss_of_its_tarballs(local):
     described(local).cli("submit", "s")
     local.cli("bundle", "s", "-o", "s.tar.gz")
     local.cli("rename", "s", "t")
@@ -441,7 +441,7 @@ def test_seeds_are_added_until_compare_has_its_verdict(lab):
 
 
 @pytest.mark.slow
-def test_a_finished_search_with_added_settings_is_to_be_submitted_before_its_best_is_asked(local):
+def test_status_suggests_submit_and_not_best_once_configurations_are_added(local):
     assert "next: htsweep best s" in described(local).cli("submit", "s")
     said = described(local, xs=range(1, 7)).cli("status", "s")
     assert "next: htsweep submit s" in said and "htsweep best" not in said
