@@ -59,7 +59,7 @@ bench: wheel $(INSTALLED)/.bench $(VENV)/rliable/.ready  ## beside the hand-writ
 	PATH=$(INSTALLED)/bin:$$PATH RLIABLE_PYTHON=$(abspath $(VENV))/rliable/bin/python POOL_CPUS=2 \
 		tests/condor-pool run python benchmarks/side_by_side.py $(ARGS)
 
-chaos: $(VENV)/.test  ## a thousand runs through every fault at once, for each of SEEDS
+chaos: $(VENV)/.test  ## a thousand runs under every kind of failure at once, for each of SEEDS
 	tests/rigs install $(VENV)/rigs
 	for seed in $(SEEDS); do tests/chaos/run $(VENV)/rigs $$seed || exit; done
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from conftest import until
 from helpers.inspection import json_rows
-from helpers.projects import SMALL_RESOURCES, launch, with_examples
+from helpers.projects import SMALL_RESOURCES, run_python, with_examples
 from standins.waiting import alive
 
 
@@ -162,26 +162,26 @@ def test_example_of_a_b(lab):
 
 @pytest.mark.slow
 def test_revisions_on_the_command_line_and_retries_keep_their_side(local):
-    mended = local.outside / "mended"
-    local.sweep(f"t.py --bad-seeds 0 --mended {mended}")
+    fixed = local.outside / "mended"
+    local.sweep(f"t.py --bad-seeds 0 --mended {fixed}")
     local.git("init", "-q"), local.git("add", "."), local.git("commit", "-qm", "first"), local.git("tag", "v1.0")
     local.write("t.py", (local.root / "t.py").read_text().replace('"version": 1', '"version": 2'))
     local.git("commit", "-qam", "second")
     (local.root / "t.py").unlink()
     assert "no revision 'nope'" in local.cli("submit", "s", "--commit", "v1.0", "--commit", "nope", status=2)
     local.cli("submit", "s", "--commit", "v1.0", "--commit", "HEAD", status=1)
-    mended.touch()
+    fixed.touch()
     local.cli("retry", "s")
     assert [local.merged(name)["version"] for name in ("v1-0/0", "HEAD/1")] == [1, 2]
 
 
 @pytest.mark.slow
 def test_example_of_a_function(lab):
-    launch(with_examples(lab), "examples/function.py", lab.backend)
+    run_python(with_examples(lab), "examples/function.py", lab.backend)
     lab.cli("status", "function", "--wait")
     assert [(row["rate"], row["mean"]) for row in json_rows(lab, "table", "function")] == [(0.25, 2), (0.5, 3)]
     assert len(list(lab.results("function").glob("merged/run[01]_*h-*m-*s/script_name.txt"))) == 2
-    assert "done or active" in launch(lab, "examples/function.py", lab.backend)
+    assert "done or active" in run_python(lab, "examples/function.py", lab.backend)
 
 
 @pytest.mark.parametrize("mode", ["here_no_doodad", "local"])
@@ -210,7 +210,7 @@ def test_a_doodad_launcher_with_mounts(local, mode):
         )
         """,
     )
-    said = launch(local, "launch.py")
+    said = run_python(local, "launch.py")
     assert "azure_region" in said and ("redirected" in said if mode == "local" else "not used" in said)
     assert {path.parent.name: path.read_text() for path in local.results("a_b").rglob("out")} == {
         "run5": "21",

@@ -33,8 +33,8 @@ def project(local, monkeypatch):
 
 
 def test_a_sweep_from_submit_to_a_frame(project):
-    sent = htsweep.submit("s", 2, project=project)
-    assert isinstance(sent, htsweep.Sent) and (sent.count, sent.finished) == (4, True)
+    submitted = htsweep.submit("s", 2, project=project)
+    assert isinstance(submitted, htsweep.Sent) and (submitted.count, submitted.finished) == (4, True)
     status = htsweep.status("s", project=project)
     assert isinstance(status, htsweep.Status) and status.counts == {"done": 3, "failed": 1} and not status.live
     assert [(row["params"]["lr"], row["seed"]) for row in status.rows() if row["failure"] == "crash"] == [(2, 1)]

@@ -31,7 +31,7 @@ def unpacked(data, name=""):
     return {inner: content for outer, data in files.items() for inner, content in unpacked(data, outer).items()}
 
 
-def holders(paths, secret):
+def files_with_secret(paths, secret):
     return [name for path in paths for name, data in unpacked(path.read_bytes(), str(path)).items() if secret in data]
 
 
@@ -40,14 +40,14 @@ def written(lab):
 
 
 def exposed(lab, secret):
-    return holders([path for path in written(lab) if path.stat().st_mode & 0o044], secret.encode())
+    return files_with_secret([path for path in written(lab) if path.stat().st_mode & 0o044], secret.encode())
 
 
 def shared(lab, secret):
-    """Where the secret is in the bundle and the report."""
+    """Return the places where the secret appears in the bundle and the report."""
     lab.cli("bundle", "s", "-o", lab.outside / "b.tar.gz")
     lab.cli("report", "s", "-o", lab.outside / "r.html")
-    return holders([lab.outside / "b.tar.gz", lab.outside / "r.html"], secret.encode())
+    return files_with_secret([lab.outside / "b.tar.gz", lab.outside / "r.html"], secret.encode())
 
 
 def submit(lab, program="", line="w.py", **options):
@@ -61,8 +61,10 @@ def test_a_private_file_is_readable_by_nobody_else_and_in_no_bundle(local, name)
     local.write(name, KEY).chmod(0o600)
     submit(local)
     assert exposed(local, KEY) == [] and shared(local, KEY) == []
-    assert bool(holders(written(local), KEY.encode())) == (name in (".env", "local.yaml"))  # which jobs still get
-    assert holders([local.outside / "b.tar.gz"], LOGGING.encode())
+    assert bool(files_with_secret(written(local), KEY.encode())) == (
+        name in (".env", "local.yaml")
+    )  # which jobs still get
+    assert files_with_secret([local.outside / "b.tar.gz"], LOGGING.encode())
 
 
 def test_a_job_gets_a_dotenv_that_is_an_input_and_the_error_says_so(lab):
@@ -100,7 +102,7 @@ def test_whatever_git_ignores_is_left_out(local, rules):
     local.git("config", "core.excludesFile", local.outside / "ignored")
     local.write("sub/notes.txt", KEY), local.write("cache/a", KEY)
     assert "keeps it from jobs" in submit(local, "open('sub/notes.txt')", status=1)
-    assert holders(written(local), KEY.encode()) == []
+    assert files_with_secret(written(local), KEY.encode()) == []
 
 
 def test_a_project_in_an_ignored_folder_keeps_its_code(local):
@@ -118,7 +120,7 @@ def test_an_input_in_a_closed_folder_stays_closed_even_if_it_was_staged_before(l
     (local.root / "data").chmod(0o700)
     local.cli("submit", "s", 2)
     (staged,) = (file["path"] for file in local.batches()[-1]["payload"]["files"] if file["role"] == "inputs")
-    assert holders([local.root / staged], KEY.encode()) and not (local.root / staged).stat().st_mode & 0o077
+    assert files_with_secret([local.root / staged], KEY.encode()) and not (local.root / staged).stat().st_mode & 0o077
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,7 @@ def test_an_input_in_a_closed_folder_stays_closed_even_if_it_was_staged_before(l
 def test_a_secret_in_a_setting_or_a_command_is_refused(local, settings, line):
     local.settings(settings)
     said = submit(local, line=line, status=2)
-    assert "`secrets`" in said and KEY not in said and holders(written(local), KEY.encode()) == []
+    assert "`secrets`" in said and KEY not in said and files_with_secret(written(local), KEY.encode()) == []
 
 
 def test_a_secret_that_is_recorded_anyway_is_private_masked_and_repeats_no_run(local):

@@ -15,7 +15,7 @@ import sys
 
 import pytest
 from conftest import REPOSITORY, lab_for, until
-from helpers.projects import DATA, EXPECTED, unpack
+from helpers.projects import RELEASED_EXPECTATIONS, RELEASED_PROJECTS, copy_released_project
 from write_released import PYTHON, ROOT, commit_sides, repack
 
 from htsweep.backends.condor import results_link
@@ -29,7 +29,7 @@ from htsweep.store.merge_ledger import MergedRecord
 from htsweep.store.sweep_folder import Store
 
 CLOUDS = ("osmo", "azure")
-each_format = pytest.mark.parametrize("format", DATA)
+each_format = pytest.mark.parametrize("format", RELEASED_PROJECTS)
 
 
 def table(lab, name):
@@ -38,12 +38,12 @@ def table(lab, name):
 
 
 def without_intervals(rows):
-    """Those have changed since the releases, which did not count survivors either."""
+    """Drop the intervals, which have changed since the releases, and the survivors, which they did not count."""
     return [{key: row[key] for key in row if not key.endswith(("_low", "_high", "_survivors"))} for row in rows]
 
 
-def mend(lab, name, *options):
-    """Retry, and see that only the failed runs went, and that the done ones were left alone."""
+def retry_failed(lab, name, *options):
+    """Retry, and check that only the failed runs were submitted and that the done ones were left alone."""
     failed = [run["run"] for run in lab.expected[name]["runs"] if run["state"] == "failed"]
     before = len(lab.batches(name))
     lab.cli("retry", name, "-s", "env.MENDED=1", "--wait", *options)
@@ -56,9 +56,11 @@ def edit_manifest(lab, name, **settings):
     path.write_text(json.dumps(record | {"settings": record["settings"] | settings}))
 
 
-@pytest.mark.parametrize(("format", "name"), [(format, name) for format in DATA for name in EXPECTED[format]])
+@pytest.mark.parametrize(
+    ("format", "name"), [(format, name) for format in RELEASED_PROJECTS for name in RELEASED_EXPECTATIONS[format]]
+)
 def test_status_and_table_are_what_the_release_gave(local, format, name):
-    shutil.rmtree(unpack(local, format).results(name) / "records/cache")
+    shutil.rmtree(copy_released_project(local, format).results(name) / "records/cache")
     for run, then in zip(local.runs(name), local.expected[name]["runs"]):
         assert {key: run[key] for key in then} == then
     assert len(local.runs(name)) == len(local.expected[name]["runs"])
@@ -67,7 +69,7 @@ def test_status_and_table_are_what_the_release_gave(local, format, name):
 
 @each_format
 def test_the_whole_snapshot_counts_less_the_figures_and_tables_that_were_written(local, format):
-    unpack(local, format)
+    copy_released_project(local, format)
     for command, file in (("plot", "a.pdf"), ("plot", "a.png"), ("table", "a.csv"), ("table", "a.tex")):
         local.cli(command, "local", "-o", file, "--no-provenance")
     (local.root / "results/.written").unlink()  # as those releases kept no record
@@ -80,9 +82,13 @@ def test_the_whole_snapshot_counts_less_the_figures_and_tables_that_were_written
 
 @pytest.fixture(
     params=[
-        *((format, "local", "local") for format in DATA),
-        *(pytest.param((format, "packed", "condor"), marks=pytest.mark.pool) for format in DATA),
-        *(pytest.param((format, cloud, cloud), marks=pytest.mark.slow) for format in DATA for cloud in CLOUDS),
+        *((format, "local", "local") for format in RELEASED_PROJECTS),
+        *(pytest.param((format, "packed", "condor"), marks=pytest.mark.pool) for format in RELEASED_PROJECTS),
+        *(
+            pytest.param((format, cloud, cloud), marks=pytest.mark.slow)
+            for format in RELEASED_PROJECTS
+            for cloud in CLOUDS
+        ),
         pytest.param((3, "slurm", "slurm"), marks=pytest.mark.slurm),
     ],
     ids=lambda case: f"{case[1]}-{case[0]}",
@@ -90,14 +96,14 @@ def test_the_whole_snapshot_counts_less_the_figures_and_tables_that_were_written
 def released(request, tmp_path):
     format, name, backend = request.param
     for lab in lab_for(tmp_path, backend):
-        unpack(lab, format).settings("memory: 0.25\ndisk: 0.1\n")
+        copy_released_project(lab, format).settings("memory: 0.25\ndisk: 0.1\n")
         yield lab, name
 
 
 def test_failed_runs_are_retried_and_seeds_added(released):
     lab, name = released
-    next(lab.root.glob("staging/worker-*")).unlink()  # it could not read today's job files
-    mend(lab, name)
+    next(lab.root.glob("staging/worker-*")).unlink()  # it could not read the current job files
+    retry_failed(lab, name)
     assert "error: env.MENDED changed" in lab.said("submit", name, 3, status=2)
     lab.cli("submit", name, 3, "--accept-changes", "--wait")
     rates = (1, 2, 3) if name == "packed" else (1, 2)
@@ -110,8 +116,8 @@ def test_failed_runs_are_retried_and_seeds_added(released):
 @pytest.mark.slow
 @each_format
 def test_sides_are_retried_and_get_more_seeds(local, format):
-    commit_sides(unpack(local, format))
-    mend(local, "ab")
+    commit_sides(copy_released_project(local, format))
+    retry_failed(local, "ab")
     local.cli("submit", "ab", 3, "--commit", "a", "--commit", "b", "--accept-changes")
     assert [(row["side"], row["lr"], row["mean"]) for row in table(local, "ab")] == [
         ("a", 1, 11), ("b", 1, 11), ("a", 2, 21), ("b", 2, 21),
@@ -121,7 +127,7 @@ def test_sides_are_retried_and_get_more_seeds(local, format):
 @pytest.mark.slow
 @each_format
 def test_an_evaluation_is_retried_and_follows_new_seeds(lab, format):
-    mend(unpack(lab, format), "evaluation", "--backend", lab.backend)
+    retry_failed(copy_released_project(lab, format), "evaluation", "--backend", lab.backend)
     lab.cli("submit", "local", 3, "-s", "env.MENDED=1", "--accept-changes")
     lab.cli("submit", "evaluation", "--wait", "--backend", lab.backend)
     assert sorted(lab.scores("evaluation")) == [110, 111, 112, 120, 121, 122]
@@ -133,8 +139,8 @@ def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local, for
     def for_this_python(name, data):  # a plain pickle suits any
         return json.dumps(json.loads(data) | {"python": sys.version_info[:2]}).encode() if "plan" in name else data
 
-    repack(next(unpack(local, format).root.glob("staging/inputs-*")), for_this_python)
-    mend(local, "function")
+    repack(next(copy_released_project(local, format).root.glob("staging/inputs-*")), for_this_python)
+    retry_failed(local, "function")
     launch = {"args": [sys.executable, "launch.py", "3"], "cwd": local.root, "env": local.env, "capture_output": True}
     assert b": env.MENDED changed" in subprocess.run(**launch).stderr
     local.write("launch.py", (local.root / "launch.py").read_text().replace("=None)", "=None, accept_changes=True)"))
@@ -148,7 +154,7 @@ def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local, for
 @each_format
 def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool, format):
     here = {PYTHON: sys.executable, ROOT: f"'{pool.root}'"}
-    script = unpack(pool, format).results("waiting") / "records/batch_1/release.sh"
+    script = copy_released_project(pool, format).results("waiting") / "records/batch_1/release.sh"
     for then, now in here.items():
         script.write_text(script.read_text().replace(then, now))
     if format > 1:  # git keeps no empty folders, and the submit file names the project's own
@@ -188,17 +194,17 @@ def test_a_record_is_migrated_whatever_its_class_is_called(tmp_path):
 
 def test_stored_settings_are_not_judged_again_but_new_ones_are(local):
     refused = {"max_idle": "0", "job_length": "two words", "env": {"a-b": "c"}, "then": "true ; true", "gone": "1"}
-    edit_manifest(unpack(local), "local", **refused)
+    edit_manifest(copy_released_project(local), "local", **refused)
     assert local.counts("local") == {"done": 3, "failed": 1}
     assert "at least 1" in local.cli("retry", "local", "-s", "max_idle=0", status=2)
-    mend(local, "local")
+    retry_failed(local, "local")
     assert local.runs("local")[3]["steps"][0]["state"] == "done"
 
 
 def test_stored_settings_keep_their_values_and_defaults(local):
     """A default that changes needs a migration, which gives older batches the old one."""
     typed = {"grace": "1h30m", "checkpoint_every": "01:00:30", "max_snapshot": "1.5 GiB", "preflight": "Off"}
-    edit_manifest(unpack(local), "local", **typed)
+    edit_manifest(copy_released_project(local), "local", **typed)
     values = dataclasses.asdict(Store.for_sweep(Project(local.root), "local").batches()[0].settings)
     then = {
         "memory": 0.25, "disk": 0.1, "timeout": 3600, "grace": 5400, "checkpoint_every": 3630, "max_snapshot": 1.5,
@@ -217,7 +223,7 @@ def test_which_runs_shared_a_job_is_read_and_not_worked_out(local):
     def jobs(name):
         return [[run.number for run in job] for job in Store.for_sweep(Project(local.root), name).batches()[0].jobs]
 
-    unpack(local).sweep("true")
+    copy_released_project(local).sweep("true")
     assert jobs("packed") == [[0, 1, 4], [5], [2, 3]]
     local.cli("submit", "s", 3, "--runs-per-job", 2)
     edit_manifest(local, "s", runs_per_job="3")
@@ -228,7 +234,7 @@ def test_a_worker_refuses_a_job_file_of_another_format(local):
     local.sweep("t.py")
     local.cli("submit", "s")
     command = [sys.executable, next(local.root.glob("staging/worker-*"))]
-    old = DATA[1] / "results/local/records/batch_1/jobs/jobs-0.txt"
+    old = RELEASED_PROJECTS[1] / "results/local/records/batch_1/jobs/jobs-0.txt"
     done = subprocess.run([*command, old, "0"], cwd=local.outside, capture_output=True, text=True)
     assert done.returncode == 214 and "has format 1" in done.stderr
 
@@ -237,7 +243,7 @@ def test_a_worker_refuses_a_job_file_of_another_format(local):
 def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
     copy = local.outside / "later"
     shutil.copytree(REPOSITORY / "htsweep", copy / "htsweep", ignore=shutil.ignore_patterns("__pycache__"))
-    assert sorted(unpack(local).scores("local")) == [10, 11, 20]
+    assert sorted(copy_released_project(local).scores("local")) == [10, 11, 20]
     with open(copy / "htsweep/metrics/readers/__init__.py", "a") as readers:
         readers.write("READERS['csv'] = lambda file: csv_file.parse_csv('return\\n7\\n')\n")
     local.env["PYTHONPATH"] = os.fspath(copy)
@@ -245,7 +251,7 @@ def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
 
 
 def test_metrics_that_the_released_readers_cached_are_read_again(local):
-    caches = list(unpack(local).results("local").glob("records/cache/metrics/*.json"))
+    caches = list(copy_released_project(local).results("local").glob("records/cache/metrics/*.json"))
     wrong = base64.b64encode(struct.pack("<2d", 1, 99)).decode()
     for cache in caches:
         stored = json.loads(cache.read_text())
@@ -255,32 +261,34 @@ def test_metrics_that_the_released_readers_cached_are_read_again(local):
 
 
 def test_collected_runs_are_done_without_their_tarballs(local):
-    for tarball in unpack(local).results("ab").glob("*.tar.gz"):
+    for tarball in copy_released_project(local).results("ab").glob("*.tar.gz"):
         tarball.unlink()
-    assert table(local, "ab") == without_intervals(EXPECTED[1]["ab"]["table"])
+    assert table(local, "ab") == without_intervals(RELEASED_EXPECTATIONS[1]["ab"]["table"])
     local.settings("merge_as: lr{param.lr}/{seed}")
     local.cli("collect", "ab")
     assert set(local.files("ab")) == {f"{side}/{run}/log.csv" for side in "ab" for run in ("lr1/0", "lr1/1", "lr2/0")}
 
 
 def test_a_hydra_sweep_continues_passing_seeds_as_it_did(local):
-    unpack(local).write("commands/local.txt", "# style: hydra\nw.py --lr 1\n")
+    copy_released_project(local).write("commands/local.txt", "# style: hydra\nw.py --lr 1\n")
     assert local.json("show", "local", 3)["runs"][-1]["argv"][-4:] == ["--seed", "2", "--run-id", "4"]
 
 
 def test_a_new_sweep_beside_the_old_ones_gets_the_current_defaults(local):
-    unpack(local, 3).sweep("w.py --lr 1")
+    copy_released_project(local, 3).sweep("w.py --lr 1")
     local.cli("submit", "s", 2)
     assert local.runs()[1]["argv"][-2:] == ["--seed", "1"] and set(local.files()) == {"run_0/log.csv", "run_1/log.csv"}
 
 
 def test_a_bundle_opens(local):
-    assert table(unpack(local, 3), "results/tuned.bundle.tar.gz") == without_intervals(local.expected["tuned"]["table"])
+    assert table(copy_released_project(local, 3), "results/tuned.bundle.tar.gz") == without_intervals(
+        local.expected["tuned"]["table"]
+    )
 
 
 @pytest.mark.slow
 def test_a_tuned_sweep_takes_another_value_and_repeats_nothing(local):
-    file = unpack(local, 3).root / "experiments/tuned.yaml"
+    file = copy_released_project(local, 3).root / "experiments/tuned.yaml"
     assert "nothing to submit" in local.cli("submit", "tuned")
     file.write_text(file.read_text().replace("4]", "4, 5]"))
     local.cli("submit", "tuned")
@@ -293,21 +301,23 @@ def test_a_search_that_was_under_way_keeps_its_seed_arguments(local):
     from htsweep.engine.state import search_state
 
     (variant,) = search_state.read_search_spec(
-        Store.for_sweep(Project(unpack(local, 3).root), "tuned").batches()[0]
+        Store.for_sweep(Project(copy_released_project(local, 3).root), "tuned").batches()[0]
     ).variants
     assert variant.settings["seed_args"] == ["--seed", "{seed}", "--run-id", "{run}"]
 
 
 @pytest.mark.slow
 def test_an_older_checkpoint_never_stands_in_for_one_that_was_too_large_then(local):
-    unpack(local, 3).write("experiments/e.yaml", "sources: pruned\ncommand: cp {checkpoint} results\nseed_args: []")
+    copy_released_project(local, 3).write(
+        "experiments/e.yaml", "sources: pruned\ncommand: cp {checkpoint} results\nseed_args: []"
+    )
     assert "pruned/1, whose large.pt was too large" in local.said("submit", "e")
     assert "`submit pruned --run 0,1 --rerun`" in local.said("status", "pruned")
 
 
 @pytest.mark.slow
 def test_a_run_resumes_from_a_tarball_that_names_the_old_sandbox(local):
-    records = unpack(local, 3).results("pruned") / "records"
+    records = copy_released_project(local, 3).results("pruned") / "records"
     shutil.rmtree(records / "cache")  # where the run is remembered as done
     outcome = records / "batch_1/outcomes/1.json"
     outcome.write_text(json.dumps(json.loads(outcome.read_text()) | {"failure": "crash"}))

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from helpers.metric_files import Written
-from helpers.synthetic_sweeps import around, legend, notes, rows, solid
+from helpers.metric_files import ResultsFolder
+from helpers.synthetic_sweeps import around, legend, marked_lines, notes, rows
 
 import htsweep
 from htsweep import HtsweepError
@@ -76,9 +76,9 @@ def test_a_run_that_dies_at_the_top_does_not_hold_its_line_there(paper):
     assert paper.plot().axes[0].lines[1].get_ydata().tolist() == [0, 90, 50]
 
 
-def written(tmp_path, lines, seeds, files):
-    """`files` gives a run's files, of its line's number and its seed."""
-    found = Written(tmp_path / "s", *(files(line, seed) for line in range(len(lines)) for seed in range(seeds)))
+def write_sweep(tmp_path, lines, seeds, files):
+    """Write a sweep. `files` returns a run's files, given its line number and its seed."""
+    found = ResultsFolder(tmp_path / "s", *(files(line, seed) for line in range(len(lines)) for seed in range(seeds)))
     (found.folder / "c.txt").write_text("".join(f"1,1,t.py {line}\n" for line in lines))
     found.options["seeds"] = seeds
     return found
@@ -93,7 +93,7 @@ def test_copies_of_one_run_get_no_interval_and_no_verdict(tmp_path):
         header = "step,return,seed,elapsed_time,fps"
         return {"log.csv": f"{header}\n1,0,{seed},{seed / 7},{seed}\n2,{line + 1},{seed},{seed},9\n"}
 
-    sweep = written(tmp_path, ["--algo a", "--algo b"], 5, files)
+    sweep = write_sweep(tmp_path, ["--algo a", "--algo b"], 5, files)
     table, compared, pivot = (
         call(htsweep.table, sweep),
         call(htsweep.compare, sweep),
@@ -107,7 +107,7 @@ def test_copies_of_one_run_get_no_interval_and_no_verdict(tmp_path):
 
 
 def test_ties_are_real_repeats(tmp_path):
-    sweep = written(
+    sweep = write_sweep(
         tmp_path, ["--algo a", "--algo b"], 5, lambda line, seed: {"log.csv": f"step,success,loss\n1,{line},{seed}\n"}
     )
     assert rows(call(htsweep.table, sweep), "seeds", "mean_low", "mean_high") == [[5, 0, 0], [5, 1, 1]]
@@ -143,7 +143,7 @@ def folded(paper, name="fold"):
 
 @pytest.mark.parametrize(("name", "setting"), [("fold", ""), ("data_seed", ""), ("subject", "repeats: [subject]")])
 def test_folds_are_the_sample_and_pair_the_runs(paper, name, setting):
-    folded(paper, name).say(setting)
+    folded(paper, name).configure(setting)
     table, compared = paper.table(), paper.compare()
     assert table["algo"].tolist() == ["a", "b"] and table["mean"].tolist() == pytest.approx([0.7, 0.72])
     assert table["mean_high"][0] == pytest.approx(0.7 + 2.776 * np.std(FOLDS, ddof=1) / 5**0.5, abs=1e-4)
@@ -151,13 +151,13 @@ def test_folds_are_the_sample_and_pair_the_runs(paper, name, setting):
     assert rows(paper.table(pivot="algo"), "a_best", "b_best") == [[False, True]]
     assert paper.table(aggregate=True)["mean_best"].tolist() == [False, True]
     assert paper.table(runs=True)[name].tolist()[:4] == [0, 0, 1, 1] and len(paper.table(where=f"{name}=1")) == 2
-    assert [y[-1] for _, y in solid(paper.plot().axes[0])] == pytest.approx([0.7, 0.72])
+    assert [y[-1] for _, y in marked_lines(paper.plot().axes[0])] == pytest.approx([0.7, 0.72])
 
 
 def test_a_fold_can_be_made_a_choice_and_a_count_of_seeds_is_one(paper):
-    folded(paper).say("repeats: []")
+    folded(paper).configure("repeats: []")
     assert len(paper.table()) == 10
-    paper.say("")
+    paper.configure("")
     assert len(paper.sweep("t", {f"--num-seed {n}": around(n) for n in (1, 2)}).table("t")) == 2
 
 
@@ -189,9 +189,9 @@ def test_a_switch_that_changes_nothing_is_refused(paper):
     for command in ("table", "compare", "plot"):
         assert "false_flag: --no-{name}" in paper.cli(command, status=2)
     assert len(paper.table(runs=True)) == 10
-    paper.say('false_flag: {anneal_lr: ""}')
+    paper.configure('false_flag: {anneal_lr: ""}')
     assert len(paper.table()) == 2
-    paper.say("")
+    paper.configure("")
     paper.sweep("s", {"--anneal-lr": around(100), " ": around(100), "--no-anneal-lr": around(50)})
     assert rows(paper.table().fillna("-"), "anneal-lr", "mean") == [[False, 50], [True, 100], ["-", 100]]
 
@@ -213,7 +213,7 @@ def supervised(tmp_path):
         )
         return {"log.csv": "epoch,val_loss,test_acc\n" + log}
 
-    return written(tmp_path, [f"--algo {algo} --lr {lr}" for algo in "ab" for lr in (1, 2)], 5, files)
+    return write_sweep(tmp_path, [f"--algo {algo} --lr {lr}" for algo in "ab" for lr in (1, 2)], 5, files)
 
 
 @pytest.mark.parametrize(
@@ -236,14 +236,16 @@ def test_select_by_picks_where_configurations_would_be_pooled(supervised):
     assert call(htsweep.table, supervised, group="algo")["mean"].tolist() == pytest.approx([0.88, 0.78])
     compared = call(htsweep.compare, supervised, "algo=a", "algo=b", score="best")
     assert rows(compared, "A", "B") == [pytest.approx([0.8, 0.7])] and "chosen by best val_loss" in notes(compared)
-    assert [y[-1] for _, y in solid(call(htsweep.plot, supervised, line="algo").axes[0])] == pytest.approx([0.88, 0.78])
+    assert [y[-1] for _, y in marked_lines(call(htsweep.plot, supervised, line="algo").axes[0])] == pytest.approx(
+        [0.88, 0.78]
+    )
     assert supervised.runs()["best"][2] == pytest.approx(0.8)
 
 
 @pytest.mark.parametrize("options", [{"score": "best"}, {"best_over": "lr"}])
 @pytest.mark.parametrize(("file", "column"), [("log.csv", "test/acc"), ("test_results.csv", "acc")])
 def test_without_a_validation_metric_the_user_is_asked(tmp_path, file, column, options):
-    sweep = written(
+    sweep = write_sweep(
         tmp_path, ["--lr 1", "--lr 2"], 2, lambda line, seed: {file: f"epoch,{column}\n1,{seed}\n2,{line}\n"}
     )
     with pytest.raises(HtsweepError, match="is a test metric"):
@@ -252,14 +254,14 @@ def test_without_a_validation_metric_the_user_is_asked(tmp_path, file, column, o
 
 
 def test_a_folder_called_test_is_no_test_set(tmp_path):
-    sweep = written(
+    sweep = write_sweep(
         tmp_path, ["--lr 1", "--lr 2"], 1, lambda line, _: {"runs/test/log.csv": f"step,return\n1,{line}\n"}
     )
     assert call(htsweep.table, sweep, best_over="lr")["mean"].tolist() == [1]
 
 
 def test_a_goal_goes_to_the_metric_that_needs_it(tmp_path):
-    sweep = written(
+    sweep = write_sweep(
         tmp_path, ["--lr 1", "--lr 2"], 1, lambda line, _: {"log.csv": f"step,acc,distance\n1,{line},{line}\n"}
     )
     options = {"metric": "acc", "select_by": "distance", "best_over": "lr"}
@@ -319,5 +321,5 @@ def test_notes_on_seeds_are_true(paper):
 def test_a_note_says_what_the_best_score_hides(diverging, tmp_path):
     assert "5 runs diverged after the step that is scored" in notes(diverging.table(score="best"))
     (tmp_path / "t").mkdir()
-    sweep = written(tmp_path / "t", ["--lr 1"], 2, lambda _, seed: {"log.csv": f"epoch,test_acc\n1,{seed}\n2,0\n"})
+    sweep = write_sweep(tmp_path / "t", ["--lr 1"], 2, lambda _, seed: {"log.csv": f"epoch,test_acc\n1,{seed}\n2,0\n"})
     assert "optimistic" in notes(call(htsweep.table, sweep, metric="test_acc", score="best"))

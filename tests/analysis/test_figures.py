@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers.synthetic_sweeps import around, band, legend, solid
+from helpers.synthetic_sweeps import around, band, legend, marked_lines
 from matplotlib.figure import Figure
 
 from htsweep import HtsweepError
@@ -15,7 +15,7 @@ def test_the_center_and_the_band(paper, center, value):
     paper.sweep("s", {"--a 1": SKEWED})
     (axes,) = (figure := paper.plot(center=center, band="std")).axes
     deviation = np.std(SKEWED, ddof=1)
-    assert solid(axes)[0][1].tolist() == [0, value] and band(axes) == pytest.approx(
+    assert marked_lines(axes)[0][1].tolist() == [0, value] and band(axes) == pytest.approx(
         (value - deviation, value + deviation)
     )
     assert "of 5 seeds and their standard deviation" in figure.caption
@@ -40,7 +40,7 @@ def test_a_band_ends_at_the_tables_interval_in_any_order_of_seeds(paper, kind, p
 
 def test_smoothing_is_named_and_hides_no_nan(paper):
     figure = paper.sweep("s", {"--a 1": [dict(enumerate([0, 6, 0, 12, "nan"]))]}).plot(smooth=3)
-    np.testing.assert_array_equal(solid(figure.axes[0])[0][1], [0, 3, 2, 6, np.nan])
+    np.testing.assert_array_equal(marked_lines(figure.axes[0])[0][1], [0, 3, 2, 6, np.nan])
     assert "moving average of its last 3 points" in " ".join(figure.texts[0].get_text().split())
 
 
@@ -49,7 +49,7 @@ def test_episodes_are_binned_so_that_every_one_counts(paper):
     steps = [np.cumsum(generator.integers(5, 15, 4000)) for _ in range(2)]
     runs = [{step: step / 1000 + 10 * (-1) ** index for index, step in enumerate(own)} for own in steps]
     figure = paper.sweep("s", {"--a 1": runs}).plot(band="none")
-    ((x, y),) = solid(figure.axes[0])
+    ((x, y),) = marked_lines(figure.axes[0])
     assert len(x) == 200 and np.nanmax(abs(y - x / 1000)[:-2]) < 1 and "even bins" in figure.caption
 
 
@@ -59,7 +59,7 @@ def test_axes_limits_size_and_columns(paper):
     axes = figure.axes[2]
     assert (axes.get_xscale(), axes.get_yscale(), axes.get_xlim(), axes.get_ylim()[0]) == ("log", "log", (5, 2000), 2)
     assert figure.get_size_inches().tolist() == [3.25, 5] and axes.get_subplotspec().get_geometry()[:2] == (3, 1)
-    assert solid(axes)[0][0].tolist() == [10, 1000]
+    assert marked_lines(axes)[0][0].tolist() == [10, 1000]
     assert [label.get_text() for label in axes.get_xticklabels() if "$" in label.get_text()] == []
 
 
@@ -96,7 +96,9 @@ def test_a_plot_can_be_drawn_into_given_axes(paper):
     figure = Figure()
     left, right = figure.subplots(1, 2)
     assert paper.plot(where="env=Y", ax=right) is figure and not left.lines and figure.axes == [left, right]
-    assert [y[-1] for _, y in solid(right)] == [2, 4] and [one.get_text() for one in right.get_legend().texts] == [
+    assert [y[-1] for _, y in marked_lines(right)] == [2, 4] and [
+        one.get_text() for one in right.get_legend().texts
+    ] == [
         "a",
         "b",
     ]
@@ -141,7 +143,10 @@ def test_a_normalised_loss_is_not_said_to_be_better_when_lower(two):
 
 def test_efficiency_ends_where_the_first_task_does(two):
     figure = two.plot(kind="efficiency")
-    assert [(x.tolist(), y.tolist()) for x, y in solid(figure.axes[0])] == [([0, 10], [0, 3.75]), ([0, 10], [0, 1])]
+    assert [(x.tolist(), y.tolist()) for x, y in marked_lines(figure.axes[0])] == [
+        ([0, 10], [0, 3.75]),
+        ([0, 10], [0, 1]),
+    ]
     assert "a line ends where its shortest task ends" in figure.caption
 
 
@@ -167,7 +172,7 @@ def test_beyond_eight_lines_the_worst_are_grey(paper):
 
 def test_a_nan_takes_no_other_value_of_its_bin_with_it(paper):
     run = {step: "nan" if step % 7 == 3 else 1 for step in range(4000)}
-    assert solid(paper.sweep("s", {"--a 1": [run]}).plot().axes[0])[0][1].tolist() == [1] * 200
+    assert marked_lines(paper.sweep("s", {"--a 1": [run]}).plot().axes[0])[0][1].tolist() == [1] * 200
 
 
 def test_short_runs_do_not_coarsen_a_long_one(paper):
@@ -181,7 +186,7 @@ def test_an_option_that_does_not_apply_is_named_and_changes_nothing(two):
         "plot", "--kind", "curves", "-x", "env", "--ylim", "-1k", "auto", "-o", "a.svg"
     )
     plain, centered = (two.plot(kind="profile", **options) for options in ({}, {"center": "median"}))
-    assert solid(plain.axes[0])[0][1].tolist() == solid(centered.axes[0])[0][1].tolist()
+    assert marked_lines(plain.axes[0])[0][1].tolist() == marked_lines(centered.axes[0])[0][1].tolist()
 
 
 def test_few_seeds_and_little_space_are_noted(two, caplog):

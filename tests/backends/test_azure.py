@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from conftest import until
-from helpers.projects import launch
+from helpers.projects import run_python
 from standins import KEY
 
 
@@ -87,7 +87,7 @@ def test_a_doodad_launcher(azure):
         )
         """,
     )
-    assert "spot_price cannot be honoured" in launch(azure, "launch.py")
+    assert "spot_price cannot be honoured" in run_python(azure, "launch.py")
     azure.cli("status", "s", "--wait")
     assert (azure.results() / "merged/run0/x").read_text() == "1"
     (pool,), (job,) = pools(azure), azure.cloud.jobs.values()

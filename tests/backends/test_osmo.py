@@ -56,13 +56,13 @@ def test_batches_are_split_cheapest_first_within_max_parallel(osmo):
     assert len(workflows(osmo)) == 2 and osmo.counts("9 Odd_name!").keys() <= {"queued", "running"}
     gate.touch()
     osmo.cli("status", "9 Odd_name!", "--wait")
-    sent = workflows(osmo).values()
-    assert [[group["name"] for group in one["spec"]["groups"]] for one in sent] == [
+    submitted = workflows(osmo).values()
+    assert [[group["name"] for group in one["spec"]["groups"]] for one in submitted] == [
         ["group4", "group3"],
         ["group2", "group1"],
         ["group0"],
     ]
-    assert all(one["flags"][-4:] == ["--pool", "lab", "--priority", "LOW"] for one in sent)
+    assert all(one["flags"][-4:] == ["--pool", "lab", "--priority", "LOW"] for one in submitted)
 
 
 def test_one_status_submits_the_next_workflow_when_one_has_ended(osmo):
@@ -73,7 +73,7 @@ def test_one_status_submits_the_next_workflow_when_one_has_ended(osmo):
 
 
 @pytest.mark.parametrize("fault", ["submit-fails-late", "submit-lost"])
-def test_a_submit_that_ends_badly_is_never_submitted_twice(osmo, fault):
+def test_a_submit_that_ends_badly_never_creates_a_workflow_twice(osmo, fault):
     osmo.sweep(f"t.py --tally {osmo.outside}/tally")
     switch(osmo, fault), switch(osmo, "validate-leaves-record")
     osmo.cli("submit", "s", 2, status=None)

@@ -1,1 +1,1 @@
-"""A thousand runs, through every fault at once: `make chaos`, which docs/benchmarks.md describes."""
+"""A thousand runs under every kind of failure at once: `make chaos`, which docs/benchmarks.md describes."""

@@ -26,36 +26,40 @@ MUST_HAPPEN = [
     "scheduler kills",
     "stopped by the full disk",
     "killed commands",
-    "racing commands",
+    "concurrent commands",
     "lost connections",
 ]
 
 
-def is_live(status):
+def is_active(status):
     return {"queued", "running", "held"} & status["counts"].keys() or status.get("search", {}).get("state") == "live"
 
 
-def is_over(status):
+def is_finished(status):
     return status["counts"].keys() == {"done"} and status.get("search", {"state": "finished"})["state"] == "finished"
 
 
 def finish(researcher):
-    """As anybody would: wait, and submit again what is not done. Returns how often that was."""
+    """Wait, and resubmit what is not done, as a user would. Return the number of submissions."""
     deadline, submissions = time.monotonic() + CALM_SECONDS, Counter()
     while time.monotonic() < deadline:
-        statuses = researcher.look()
+        statuses = researcher.poll()
         print({sweep: status["counts"] for sweep, status in statuses.items()}, flush=True)
-        if len(statuses) == len(SWEEPS) and all(map(is_over, statuses.values())) and not condor("condor_q", "-af:j"):
+        if (
+            len(statuses) == len(SWEEPS)
+            and all(map(is_finished, statuses.values()))
+            and not condor("condor_q", "-af:j")
+        ):
             break
         for sweep, status in statuses.items():
-            if not (is_live(status) or is_over(status)) and submissions[sweep] < CALM_SUBMISSIONS:
+            if not (is_active(status) or is_finished(status)) and submissions[sweep] < CALM_SUBMISSIONS:
                 submissions[sweep] += 1
                 researcher.run(*researcher.submission(sweep))
         time.sleep(10)
     return sum(submissions.values())
 
 
-def weather(researcher, storm):
+def run_storm(researcher, storm):
     for sweep in SWEEPS:
         assert researcher.run(*researcher.submission(sweep), from_laptop=True), researcher.said[-1]
     for number in range(1, MAX_ROUNDS + 1):
@@ -85,9 +89,9 @@ def main(folder, seed):
         researcher = Researcher(machine, disk / "project", diary, seed)
         storm = Storm(researcher, disk, seed)
         try:
-            weather(researcher, storm)
+            run_storm(researcher, storm)
             evidence = verdict.Evidence(diary, logs / "EventLog")
-            faults = list(verdict.faults(researcher, evidence))
+            problems = list(verdict.find_problems(researcher, evidence))
         finally:
             storm.free_the_disk()
             shutil.copytree(disk, folder / "access point", symlinks=True)
@@ -95,15 +99,15 @@ def main(folder, seed):
             (folder / "said.txt").write_text("".join(f"$ {a} ({b})\n{c}" for a, b, c in researcher.said))
     counts = evidence.counts + storm.counts
     counts.update(f"failed once, as {why[:90]}" for why in researcher.failed.values())
-    faults += [f"the storm never had this: {what}" for what in MUST_HAPPEN if not counts[what]]
+    problems += [f"the storm never had this: {what}" for what in MUST_HAPPEN if not counts[what]]
     if len(researcher.done) < RUNS:
-        faults.append(f"there were fewer than {RUNS:,} runs")
+        problems.append(f"there were fewer than {RUNS:,} runs")
     if peak.megabytes > MAX_MEGABYTES:
-        faults.append("it took too much memory")
+        problems.append("it took too much memory")
     minutes = (time.monotonic() - began) / 60
     print(f"seed {seed}: {len(researcher.done):,} runs done in {minutes:.0f} minutes and {peak.megabytes} MB")
-    print(*(f"{count:6,} {what}" for what, count in sorted(counts.items())), *faults, sep="\n")
-    return int(bool(faults))
+    print(*(f"{count:6,} {what}" for what, count in sorted(counts.items())), *problems, sep="\n")
+    return int(bool(problems))
 
 
 sys.exit(main(Path(sys.argv[1]), int(sys.argv[2])))

@@ -12,7 +12,7 @@ SWEEPS = (*PLAIN, "race")
 OWN_SETTINGS = {
     "single": "max_idle: 20",
     "packed": "runs_per_job: 9",
-    "race": "tune: {keep: [12, 4], confirm: 18}",  # with 100 settings, 150 runs
+    "race": "tune: {keep: [12, 4], confirm: 18}",  # with 100 configurations, 150 runs
 }
 PATIENCE = 300  # seconds for a command
 
@@ -20,7 +20,7 @@ PATIENCE = 300  # seconds for a command
 class Researcher:
     def __init__(self, laptop, there, diary, seed):
         self.laptop, self.there = laptop, there
-        self.seeds = 1  # raised as the storm goes on, so that there is something to send throughout
+        self.seeds = 1  # raised as the storm goes on, so that there is something to submit throughout
         self.said = []  # each command that was not killed, with its output
         self.done = {}  # when each run was first shown as done
         self.failed = {}  # the last cause of each run that was ever shown as failed
@@ -48,7 +48,7 @@ class Researcher:
         return subprocess.Popen(command, cwd=folder, env=env, stdout=pipe, stderr=pipe, text=True)
 
     def finish(self, command):
-        """Its output, if it succeeded. It may refuse while the disk is full or the scheduler is away."""
+        """Return the output of a command that succeeded. It may fail on a full disk, or without a scheduler."""
         out, err = command.communicate(timeout=PATIENCE)
         self.said.append((" ".join(command.args[3:]), command.returncode, err))
         return None if command.returncode else out
@@ -56,8 +56,8 @@ class Researcher:
     def run(self, *words, from_laptop=False):
         return self.finish(self.start(words, from_laptop))
 
-    def look(self):
-        """The status of each sweep that has one."""
+    def poll(self):
+        """Return the status of each sweep that has one."""
         found = {}
         for sweep in SWEEPS:
             if said := self.run("status", sweep, "--json"):

@@ -13,7 +13,7 @@ from .researcher import SEEDS, SWEEPS
 
 
 def condor(*words):
-    """Its output; none while the scheduler is away."""
+    """Return an HTCondor tool's output, which is empty while the scheduler is down."""
     with contextlib.suppress(subprocess.TimeoutExpired):
         return subprocess.run(words, capture_output=True, text=True, timeout=30).stdout
     return ""
@@ -26,19 +26,19 @@ class Storm:
         self.full_until = 0
 
     def round(self, number):
-        """One more seed for each configuration, and a score of faults. Those that stop the whole pool take turns."""
+        """Add a seed to each configuration, and inject about 20 failures. Those that stop the pool take turns."""
         self.researcher.seeds = min(self.researcher.seeds + 1, SEEDS)
-        faults = [*8 * [self.evict], *8 * [self.kill_a_command], *4 * [self.race_commands]]
+        failures = [*8 * [self.evict], *8 * [self.kill_a_command], *4 * [self.run_commands_at_once]]
         in_turn = [self.restart_scheduler, self.fill_the_disk, self.kill_scheduler, self.fill_the_disk]
-        faults += [self.hang_up, in_turn[number % len(in_turn)]]
-        self.random.shuffle(faults)
-        for count, fault in enumerate(faults):
-            fault()
+        failures += [self.hang_up, in_turn[number % len(in_turn)]]
+        self.random.shuffle(failures)
+        for count, failure in enumerate(failures):
+            failure()
             time.sleep(self.random.uniform(0, 1.5))
             if time.monotonic() > self.full_until:
                 self.free_the_disk()
             if count % 6 == 0:
-                self.researcher.look()
+                self.researcher.poll()
 
     def evict(self):
         share, how = self.random.random(), self.random.choice([[], ["-fast"]])
@@ -50,7 +50,7 @@ class Storm:
         self.counts["scheduler restarts"] += "Sent" in condor("condor_restart", "-fast", "-daemon", "schedd")
 
     def kill_scheduler(self):
-        """The pool's master, which is this test's own, starts another."""
+        """Kill the schedd. The master of this test's own pool starts another."""
         master = Path(os.environ["CONDOR_CONFIG"]).with_name("log") / "MasterLog"
         starts = [line for line in master.read_text().splitlines() if 'condor_schedd", pid and pgroup' in line]
         pid = int(starts[-1].split()[-1])
@@ -60,10 +60,10 @@ class Storm:
                 self.counts["scheduler kills"] += 1
 
     def fill_the_disk(self):
-        room = os.statvfs(self.ballast.parent)
+        usage = os.statvfs(self.ballast.parent)
         spared = self.random.choice([0, 0, 4, 40])  # blocks, so that some writes are cut off in the middle
         with contextlib.suppress(OSError), self.ballast.open("ab", buffering=0) as stream:
-            stream.write(bytes(max(room.f_bavail - spared, 0) * room.f_frsize))
+            stream.write(bytes(max(usage.f_bavail - spared, 0) * usage.f_frsize))
         self.full_until = time.monotonic() + self.random.uniform(2, 8)
         self.counts["full disks"] += 1
 
@@ -90,12 +90,12 @@ class Storm:
         else:
             self.researcher.finish(command)
 
-    def race_commands(self):
+    def run_commands_at_once(self):
         sweep = self.random.choice(SWEEPS)
         words = [self.researcher.submission(sweep), self.researcher.submission(sweep), self._words(sweep)]
         commands = list(map(self._start, words))
         if all(command.poll() is None for command in commands):
-            self.counts["racing commands"] += len(commands)
+            self.counts["concurrent commands"] += len(commands)
         for command in commands:
             self.researcher.finish(command)
 

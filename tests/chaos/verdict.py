@@ -32,7 +32,7 @@ class Evidence:
 
 
 def _is_a_needless_repeat(text):
-    """Only a bad machine is a reason to put a job back that ended by itself."""
+    """Return whether a job that had ended was requeued for a reason other than a bad machine."""
     return "requeued" in text and not re.search(r"return value (132|213)\)", text)
 
 
@@ -44,10 +44,10 @@ def _cause(kind, text):
     return "held for memory" if kind == "012" and "memory" in text else INTERRUPTIONS[kind]
 
 
-def faults(researcher, evidence):
-    """A line for each thing that is wrong."""
-    statuses = researcher.look()
-    yield from _of_the_sweeps(researcher, statuses)
+def find_problems(researcher, evidence):
+    """Yield a line for each thing that is wrong."""
+    statuses = researcher.poll()
+    yield from _check_sweeps(researcher, statuses)
     for sweep, status in statuses.items():
         scores = json.loads(researcher.run("table", sweep, "--runs", "--format", "json", from_laptop=True))["rows"]
         scores = {row["run"]: row["score"] for row in scores}
@@ -56,14 +56,14 @@ def faults(researcher, evidence):
             if run["state"] != "done":
                 yield f"{name} is {run['state']}: {run['detail']}"
                 continue
-            yield from of_its_tries(name, evidence, researcher.done[name])
-            yield from _of_its_files(researcher, name, run["run"], evidence.finishes(name)[-1], scores[run["run"]])
+            yield from check_attempts(name, evidence, researcher.done[name])
+            yield from _check_files(researcher, name, run["run"], evidence.finishes(name)[-1], scores[run["run"]])
     yield from (f"{run} ran, and is not done" for run in evidence.entries.keys() - researcher.done.keys())
     yield from (f"{run} had been shown as done" for run in researcher.undone)
     yield from (f"`{words}` crashed:\n{err}" for words, _, err in researcher.said if "Traceback" in err)
 
 
-def _of_the_sweeps(researcher, statuses):
+def _check_sweeps(researcher, statuses):
     if len(statuses) < len(SWEEPS):
         yield "a sweep has no status"
         return
@@ -72,23 +72,23 @@ def _of_the_sweeps(researcher, statuses):
             yield f"{sweep} has {len(statuses[sweep]['runs'])} runs"
     (best,) = json.loads(researcher.run("best", "race", "--json"))["best"]
     if (best["params"], best["confirming_seeds"]) != ({"x": 37}, 18):
-        yield f"the race ended with {best}"
+        yield f"tuning ended with {best}"
 
 
-def of_its_tries(name, evidence, shown_done):
-    """A try that the pool cut off before its files were home has to be repeated. No other may be."""
+def check_attempts(name, evidence, shown_done):
+    """Yield needless repeats. Only an attempt that was interrupted before it returned its files may be repeated."""
     entries, (*earlier, last) = evidence.entries[name], evidence.finishes(name)
     if any(entry["what"] == "overlapped" for entry in entries):
         yield f"{name} ran twice at once"
     if any(entry["time"] > min(shown_done, last["time"]) for entry in entries):
         yield f"{name} began again after it was done"
     for entry in earlier:
-        evidence.counts["finished, and were cut off before their files were home"] += 1
+        evidence.counts["finished, and were interrupted before their files were returned"] += 1
         if not any(entry["time"] - 5 <= when <= last["time"] for when in evidence.interrupted[entry["job"]]):
             yield f"{name} was done twice, though its job {entry['job']} was not interrupted"
 
 
-def _of_its_files(researcher, name, number, written, score):
+def _check_files(researcher, name, number, written, score):
     sweep, _, folder = name.partition("-")
     with tarfile.open(researcher.there / f"results/{sweep}/results_{number}.tar.gz") as tarball:
         copies = {"tarball": tarball.extractfile("results/weights").read()}

@@ -1,7 +1,7 @@
 """Each command in an interpreter of its own. The other tests fork theirs from one that has imported everything."""
 
 import pytest
-from helpers.inspection import every
+from helpers.inspection import all_parsers
 
 from htsweep.cli import build_parser
 
@@ -46,7 +46,7 @@ STARTED_ELSEWHERE = {"env build", "env image", "shell"}  # in test_manual.py, te
 
 
 def test_no_command_is_left_out():
-    names = {command.prog.partition(" ")[2] for command in every(build_parser())}
+    names = {command.prog.partition(" ")[2] for command in all_parsers(build_parser())}
     assert names == {*GROUPS, *COMMANDS, *STARTED_ELSEWHERE}
 
 

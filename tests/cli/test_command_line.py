@@ -7,7 +7,7 @@ import sys
 
 import pexpect
 from conftest import REPOSITORY
-from helpers.inspection import every
+from helpers.inspection import all_parsers
 
 import htsweep
 from htsweep.cli import build_parser
@@ -15,7 +15,7 @@ from htsweep.model import units
 
 
 def test_every_help_has_an_example_that_parses():
-    for command in every(build_parser()):
+    for command in all_parsers(build_parser()):
         lines = command.format_help().partition("example:")[2].splitlines()
         examples = [shlex.split(line.partition(">")[0], comments=True)[1:] for line in lines if "htsweep " in line]
         assert examples, command.prog

@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 from htsweep.cli import terminal
 
 
-def shortened(values, room):
-    """Beside a number that takes all but so much of 80 columns."""
+def shortened(values, width):
+    """Return the values as a table of 80 columns shows them when only `width` columns are left for them."""
     return [
         line.split()[0]
-        for line in terminal.format_table([[value, "0" * (78 - room)] for value in ["name", *values]], 1)[1:]
+        for line in terminal.format_table([[value, "0" * (78 - width)] for value in ["name", *values]], 1)[1:]
     ]
 
 
 @pytest.mark.parametrize(
-    ("values", "room", "expected"),
+    ("values", "width", "expected"),
     [
         (["cleanrl/ppo_continuous_action.py", "cleanrl/sac_continuous_action.py"], 10, ["...ppo_...", "...sac_..."]),
         (
@@ -33,8 +33,8 @@ def shortened(values, room):
         (["short", "also-short"], 10, ["short", "also-short"]),
     ],
 )
-def test_the_parts_that_differ_are_kept(values, room, expected):
-    assert shortened(values, room) == expected
+def test_the_parts_that_differ_are_kept(values, width, expected):
+    assert shortened(values, width) == expected
 
 
 @given(
@@ -48,7 +48,7 @@ def test_values_that_differ_never_look_the_same(values):
     assert len(set(shortened(values, 7))) == len(values)
 
 
-def test_numbers_that_do_not_fit_continue_below():
+def test_numbers_that_do_not_fit_move_to_a_second_block():
     lines = terminal.format_split_table([["task", *"abc"], ["long-name", *(digit * 30 for digit in "123")]], 1)
     assert [line.split() for line in lines] == [
         ["task", "a", "b"],

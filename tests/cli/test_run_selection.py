@@ -3,13 +3,13 @@
 import re
 
 import pytest
-from helpers.inspection import every
+from helpers.inspection import all_parsers
 
 import htsweep
 from htsweep.cli import build_parser
 
 
-def sent(lab):
+def submitted(lab):
     return [[number for number, _, _ in batch["runs"]] for batch in lab.batches()]
 
 
@@ -22,13 +22,13 @@ def test_submit_selects_runs(local):
     local.cli("submit", "s", "-w", "lr=2", "-w", "seed=2,3")
     local.cli("submit", "s", "--run", 1)
     assert "no run is selected" in local.cli("submit", "s", "--run", 1, "-w", "lr=2", "--rerun")
-    assert sent(local) == [[7], [7], [6], [1]]
+    assert submitted(local) == [[7], [7], [6], [1]]
     assert [local.merged(run)["argv"][1:4:2] for run in (1, 6, 7)] == [["1", "1"], ["2", "2"], ["2", "3"]]
     assert "not among those" in local.cli("submit", "s", 1, "--run", 7, "--rerun", status=2)
 
 
 def test_no_commands_flag_is_read_as_short_for_another(capsys):
-    commands = list(every(build_parser()))[1:]
+    commands = list(all_parsers(build_parser()))[1:]
     flags = {command: set(re.findall(r"--[\w-]+", " ".join(command._option_string_actions))) for command in commands}
     tried = set()
     for command, own in flags.items():

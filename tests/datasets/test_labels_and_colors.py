@@ -20,7 +20,7 @@ def methods(paper):
 
 
 def test_labels_name_and_order_every_table_and_figure(methods):
-    methods.say(LABELS)
+    methods.configure(LABELS)
     assert "Episode return (final)" in methods.cli(
         "table", "--pivot", "algo"
     ) and "Task SAC PPO DQN Why 2.00 1.00" in " ".join(methods.stdout.split())
@@ -32,7 +32,7 @@ def test_labels_name_and_order_every_table_and_figure(methods):
 
 
 def test_a_sweep_takes_on_its_label_where_another_has_no_such_parameter(methods):
-    methods.sweep("other", {"--env X": [5], "--env Y": [5]}).say(LABELS)
+    methods.sweep("other", {"--env X": [5], "--env Y": [5]}).configure(LABELS)
     assert methods.table(aggregate=True)["sweep"].tolist() == ["SAC", "PPO", "DQN", "other"]
 
 
@@ -41,7 +41,7 @@ def test_a_sweep_takes_on_its_label_where_another_has_no_such_parameter(methods)
     [("", "#e69f00"), ("colors: {PPO: '#0072b2'}", "#0072b2"), ("colors: {ppo: teal}", "#008080")],
 )
 def test_a_method_has_one_colour_in_every_panel_and_figure(methods, colours, colour):
-    methods.say(LABELS + colours)
+    methods.configure(LABELS + colours)
     figure = methods.plot()
     known = legend(figure)
     assert len(set(known.values())) == 3 and known["PPO"] == colour
@@ -75,7 +75,7 @@ def test_without_labels_a_filter_changes_no_colour(paper):
     ],
 )
 def test_an_unmatched_label_is_named_with_the_nearest_match(methods, settings, said):
-    methods.say(settings)
+    methods.configure(settings)
     assert said in methods.cli("table")
 
 
@@ -88,7 +88,7 @@ def test_an_unmatched_label_is_named_with_the_nearest_match(methods, settings, s
     ],
 )
 def test_invalid_labels_and_colours_are_refused(methods, settings, said):
-    methods.say(settings)
+    methods.configure(settings)
     assert said in methods.cli("table", status=2)
 
 
@@ -112,7 +112,7 @@ def test_labels_and_colours_serve_the_whole_project_and_touch_no_run(local):
 
 
 def test_a_pivot_by_sweep_has_the_methods_labels_and_a_row_for_each_run_their_sweeps(methods):
-    methods.say(LABELS)
+    methods.configure(LABELS)
     assert list(methods.table(pivot="sweep"))[1::4] == ["SAC", "PPO", "DQN"]
     assert rows(methods.table(runs=True), "sweep", "algo")[0] == ["s0", "DQN"]
 
@@ -124,13 +124,15 @@ def test_a_sweep_keeps_its_colour_whichever_of_its_rates_are_shown(paper):
 
 
 def test_a_listed_sweep_keeps_its_colour_when_it_is_drawn_alone(paper):
-    paper.sweep("a", {"--k 1": [1]}).sweep("b", {"--k 1": [2]}).say("labels: {sweep: [b, a]}")
+    paper.sweep("a", {"--k 1": [1]}).sweep("b", {"--k 1": [2]}).configure("labels: {sweep: [b, a]}")
     both = legend(paper.plot())
     assert to_hex(paper.plot("a").axes[0].lines[0].get_color()) == both["a"] != both["b"]
 
 
 def test_the_values_that_were_best_have_their_labels(paper):
-    paper.sweep("s", {"--opt sgd --lr 1": [1], "--opt adam --lr 2": [2]}).say("labels: {lr: Rate, opt: {adam: Adam}}")
+    paper.sweep("s", {"--opt sgd --lr 1": [1], "--opt adam --lr 2": [2]}).configure(
+        "labels: {lr: Rate, opt: {adam: Adam}}"
+    )
     assert "at its best opt, Rate (Adam Rate=2)" in paper.plot(best_over="opt,lr").caption
 
 
@@ -138,21 +140,21 @@ def test_the_order_of_tasks_changes_no_number(paper):
     for name, gain in (("a", 0), ("b", 1)):
         paper.sweep(name, {"--env X": [gain, 3, 4, 9, 2], "--env Y": [10, 70, 35, 31 * gain, 5]})
     before = rows(paper.compare(), "env", "B-A_low", "B-A_high")
-    paper.say("labels: {env: [Y, X]}")
+    paper.configure("labels: {env: [Y, X]}")
     assert rows(paper.compare(), "env", "B-A_low", "B-A_high") == [before[1], before[0], before[2]]
 
 
 def test_an_ablation_takes_neither_label_nor_colour_from_its_method(paper):
     for name, flags in (("ppo", "ppo"), ("sac", "sac"), ("less", "sac --alpha 0")):
         paper.sweep(name, {f"--algo {flags}": [1]})
-    paper.say("labels: {algo: {sac: SAC, ppo: PPO}}\ncolors: {SAC: red}")
+    paper.configure("labels: {algo: {sac: SAC, ppo: PPO}}\ncolors: {SAC: red}")
     assert legend(paper.plot()) == legend(paper.plot("ppo", "sac")) | {"less": "#e69f00"}
     assert legend(paper.plot("sac", "less")) == {"SAC": "#ff0000", "less": "#e69f00"}
 
 
 @pytest.mark.parametrize("settings", ["", "labels: {algo: [sac, ppo]}"])
 def test_a_new_method_changes_no_colour(paper, settings):
-    paper.sweep("base", {"--algo ppo": [1], "--algo sac": [2]}).sweep("a", {"--k 1": [3]}).say(settings)
+    paper.sweep("base", {"--algo ppo": [1], "--algo sac": [2]}).sweep("a", {"--k 1": [3]}).configure(settings)
     known = list(legend(paper.plot("base")).values())
     paper.write("DQN.csv", "score\n1\n")
     beside = legend(paper.plot("a", "base") if settings else paper.plot("base", baseline="DQN.csv"))

@@ -168,7 +168,7 @@ def test_methods_without_a_common_task_are_not_one_method(paper, in_one_sweep):
 def test_a_method_may_be_in_several_sweeps(paper):
     for name, algo, env in ("paX", "qaY", "rbX", "sbY"):
         paper.sweep(name, {f"--algo {algo} --env {env}": [ord(algo)]})
-    paper.say("labels: {algo: [b, a]}")
+    paper.configure("labels: {algo: [b, a]}")
     assert rows(paper.table(aggregate=True), "algo", "runs") == [["b", 2], ["a", 2]]
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from conftest import TIGHT_SLOT, until
 from helpers.inspection import plotted_lines, table_rows
-from helpers.pausable_trainer import Walks
+from helpers.pausable_trainer import PausableRuns
 from helpers.projects import NO_CHIRP
 
 import htsweep
@@ -21,15 +21,15 @@ def curve(lab, name="s"):
 
 
 def once(*totals):
-    """Each step of runs with the rates 1, 2, ... and these numbers of steps."""
+    """Return each step, once, of runs with the rates 1, 2, ... and these numbers of steps."""
     return [(rate, 0, step) for rate, total in enumerate(totals, 1) for step in range(1, total + 1)]
 
 
 @pytest.mark.parametrize("mode", ["a", "w"], ids=["a log that goes on", "a log that starts anew"])
 def test_a_cancelled_run_returns_its_files_and_is_resumed(lab, mode):
-    walks = Walks(lab, f"--slow-save 6 --log-mode {mode}")
-    walks.start(held_at=4)
-    walks.reported(4)
+    trainers = PausableRuns(lab, f"--slow-save 6 --log-mode {mode}")
+    trainers.start(held_at=4)
+    trainers.reported(4)
     lab.cli("cancel", "s")
     assert lab.counts() == {"cancelled": 1} and "saved at 4" in lab.log(0)
     assert "retry s --resume` continues the cancelled and failed runs" in lab.said("status", "s")
@@ -37,20 +37,20 @@ def test_a_cancelled_run_returns_its_files_and_is_resumed(lab, mode):
     assert "nothing to retry" in lab.said("retry", "s")
 
     lab.settings("live_interval: 1\nresume_args: --resume")
-    walks.start("retry", "s", "--resume", held_at=7)
-    walks.reported(7)
+    trainers.start("retry", "s", "--resume", held_at=7)
+    trainers.reported(7)
     lab.cli("cancel", "s")
-    walks.release()
+    trainers.release()
     lab.cli("retry", "s", "--resume", "--wait")
-    assert walks.taken() == once(10) and "from step 7" in lab.log(0)
+    assert trainers.taken() == once(10) and "from step 7" in lab.log(0)
     assert curve(lab) == (list(range(1, 11)), list(range(1, 11)))
     assert lab.runs()[0]["attempts"] == 3 and len(list(lab.results().glob("attempts/run_0/*"))) == 2
 
 
 def test_cancel_now_gives_no_grace(lab):
-    walks = Walks(lab, "--slow-save 600", settings="grace: 600")
-    walks.start(held_at=4)
-    walks.reported(4)
+    trainers = PausableRuns(lab, "--slow-save 600", settings="grace: 600")
+    trainers.start(held_at=4)
+    trainers.reported(4)
     lab.cli("cancel", "s", "--now")
     until(lambda: lab.counts() == {"cancelled": 1})
     assert "step 4" in lab.log(0) and "saved" not in lab.log(0)
@@ -58,30 +58,30 @@ def test_cancel_now_gives_no_grace(lab):
 
 
 def test_a_timed_out_run_is_resumed_from_its_newest_checkpoint(anywhere):
-    lab, walks = anywhere, Walks(anywhere, settings="timeout: 5\nresume_args: [--resume, '{checkpoint}']")
-    walks.hold_at(4)
+    lab, trainers = anywhere, PausableRuns(anywhere, settings="timeout: 5\nresume_args: [--resume, '{checkpoint}']")
+    trainers.hold_at(4)
     assert "--resume" in lab.said("submit", "s", "--wait", status=1)
     assert lab.runs()[0]["failure"] == "timeout"
     assert [(row["score"], row["latest"]) for row in table_rows(lab, "--runs", "--include", "failed")] == [(None, 4)]
-    walks.release()
+    trainers.release()
     lab.cli("retry", "s", "--resume", "-s", "timeout=none", "--wait")
-    assert walks.taken() == once(10) and curve(lab)[0] == list(range(1, 11))
+    assert trainers.taken() == once(10) and curve(lab)[0] == list(range(1, 11))
 
 
 def test_a_run_that_the_scheduler_ends_for_time_can_be_resumed(pool):
-    walks = Walks(pool, settings="resume_args: --resume\nsubmit: {allowed_job_duration: 10}")
-    walks.hold_at(4)
+    trainers = PausableRuns(pool, settings="resume_args: --resume\nsubmit: {allowed_job_duration: 10}")
+    trainers.hold_at(4)
     pool.cli("submit", "s", "--wait", status=1)
     assert pool.runs()[0]["failure"] == "timeout"
     until(lambda: "saved at 4" in pool.cli("logs", "s", 0))
-    walks.release()
+    trainers.release()
     pool.cli("retry", "s", "--resume", "-s", "submit.allowed_job_duration=900", "--wait")
-    assert walks.taken() == once(10)
+    assert trainers.taken() == once(10)
 
 
 def test_a_run_that_is_killed_for_memory_keeps_its_last_output(pool):
     settings = f"live_interval: 1h\nrecovery: {{max_memory: 128MB}}\nsubmit:\n  {TIGHT_SLOT}"
-    Walks(pool, "--pause 2 --hog-at 6", resources="128MB,0.1")
+    PausableRuns(pool, "--pause 2 --hog-at 6", resources="128MB,0.1")
     pool.settings(settings)
     assert "| step 6" in pool.said("submit", "s", "--wait", status=1)
     assert pool.runs()[0]["failure"] == "out_of_memory" and pool.log(0).count("step 6") == 1
@@ -93,17 +93,17 @@ def test_a_run_that_is_killed_for_memory_keeps_its_last_output(pool):
     ("how", "settings"), [([], ""), (["-fast"], ""), ([], NO_CHIRP)], ids=["gently", "fast", "no chirp"]
 )
 def test_an_evicted_packed_job_repeats_no_finished_run(pool, how, settings):
-    walks = Walks(
+    trainers = PausableRuns(
         pool, "--rate 1 --total-steps 2", "--rate 2 --total-steps 2", "--rate 3", "--rate 4", settings=settings
     )
-    walks.start("submit", "s", "--runs-per-job", 4, held_at=3)
-    assert [run["state"] for run in walks.reported(None, None, 3, None)][2:] == ["running", "queued"]
+    trainers.start("submit", "s", "--runs-per-job", 4, held_at=3)
+    assert [run["state"] for run in trainers.reported(None, None, 3, None)][2:] == ["running", "queued"]
     pool.condor("condor_vacate_job", *how, pool.job(0))
-    until(lambda: walks.taken().count((3, 0, 3)) == 2)
+    until(lambda: trainers.taken().count((3, 0, 3)) == 2)
     assert [run["state"] for run in pool.runs()] == ["done", "done", "running", "queued"]
-    walks.release()
+    trainers.release()
     pool.cli("status", "s", "--wait")
-    assert walks.taken() == sorted(once(2, 2, 10, 10) + once(0, 0, 3))
+    assert trainers.taken() == sorted(once(2, 2, 10, 10) + once(0, 0, 3))
     assert pool.scores() == [2, 4, 30, 40] and [run["attempts"] for run in pool.runs()][:2] == [1, 1]
 
 
@@ -122,37 +122,37 @@ def test_a_packed_job_continues_from_a_checkpoint_that_finished_runs_have_overta
         "twice.py",
         "import os, sys; again = os.path.exists('a'); open('a', 'w'); print(again); sys.exit(85 * (not again))",
     )
-    walks = Walks(pool)
+    trainers = PausableRuns(pool)
     pool.sweep("twice.py", "walk.py --total-steps 2", "walk.py --rate 2")
-    walks.start("submit", "s", "--runs-per-job", 3, held_at=3)
-    walks.reported(None, None, 3)
+    trainers.start("submit", "s", "--runs-per-job", 3, held_at=3)
+    trainers.reported(None, None, 3)
     pool.condor("condor_vacate_job", "-fast", pool.job(0))
-    until(lambda: walks.taken().count((2, 0, 3)) == 2)
-    walks.release()
+    until(lambda: trainers.taken().count((2, 0, 3)) == 2)
+    trainers.release()
     pool.cli("status", "s", "--wait")
-    assert pool.log(0).split() == ["False", "True"] and walks.taken().count((1, 0, 2)) == 1
+    assert pool.log(0).split() == ["False", "True"] and trainers.taken().count((1, 0, 2)) == 1
 
 
 def test_one_run_of_a_packed_job_is_cancelled_and_the_rest_continue(lab):
-    walks = Walks(lab, "--rate 1", "--rate 2", "--rate 3")
-    walks.start("submit", "s", "--runs-per-job", 3, held_at=3)
-    walks.reported(3, None, None)
+    trainers = PausableRuns(lab, "--rate 1", "--rate 2", "--rate 3")
+    trainers.start("submit", "s", "--runs-per-job", 3, held_at=3)
+    trainers.reported(3, None, None)
     assert "cancelled 2 runs" in lab.said("cancel", "s", "--run", "0,1")
     assert "saved at 3" in lab.log(0)
-    walks.release()
+    trainers.release()
     lab.cli("status", "s", "--wait", status=1)
     assert [run["state"] for run in lab.runs()] == ["cancelled", "cancelled", "done"]
-    assert walks.taken() == once(3, 0, 10)
+    assert trainers.taken() == once(3, 0, 10)
 
 
 def test_a_run_that_is_retried_beside_its_packed_job_is_not_overwritten_by_it(pool):
-    walks = Walks(pool)
+    trainers = PausableRuns(pool)
     pool.sweep(f"t.py --bad-seeds 0 --mended {pool.outside}/mended", "walk.py")
-    walks.start("submit", "s", "--runs-per-job", 2, held_at=3)
-    walks.reported(None, 3)
+    trainers.start("submit", "s", "--runs-per-job", 2, held_at=3)
+    trainers.reported(None, 3)
     (pool.outside / "mended").touch()
     pool.cli("retry", "s", "--wait")
-    walks.release()
+    trainers.release()
     pool.cli("status", "s", "--wait")
     assert pool.counts() == {"done": 2} and "KeyError" not in pool.log(0, "err")
 
@@ -191,51 +191,51 @@ def test_a_file_that_was_too_large_to_return_is_named(local):
 
 
 def test_a_resumed_run_that_left_nothing_continues_from_the_attempt_before(pool):
-    walks = Walks(pool, settings="resume_args: --resume")
-    walks.start(held_at=4)
-    walks.reported(4)
+    trainers = PausableRuns(pool, settings="resume_args: --resume")
+    trainers.start(held_at=4)
+    trainers.reported(4)
     pool.cli("cancel", "s")
     pool.cli("retry", "s", "--resume", "-s", "submit.requirements=false")
     pool.cli("cancel", "s")
     assert "nothing to prune" in pool.said("prune", "s", "--yes")
-    walks.release()
+    trainers.release()
     pool.cli("retry", "s", "--resume", "-s", "submit.requirements=true", "--wait")
-    assert walks.taken() == once(10)
+    assert trainers.taken() == once(10)
 
 
 def test_resume_args_also_follow_a_checkpoint(local):
-    walks = Walks(local, "--pause 0.3", settings="resume_args: --resume\ncheckpoint_every: 1.5")
+    trainers = PausableRuns(local, "--pause 0.3", settings="resume_args: --resume\ncheckpoint_every: 1.5")
     local.cli("submit", "s")
-    assert walks.taken() == once(10) and local.log(0).count("from step") > 1
+    assert trainers.taken() == once(10) and local.log(0).count("from step") > 1
 
 
 def test_a_sweep_trains_anothers_runs_for_longer(lab):
-    walks = Walks(lab, "--total-steps 4", settings="resume_args: --resume\noutputs: [saved/]")
+    trainers = PausableRuns(lab, "--total-steps 4", settings="resume_args: --resume\noutputs: [saved/]")
     lab.cli("submit", "s", "--wait")
     more = {"command": "walk.py --total-steps 10 --log-mode w", "sources": [{"sweep": "s", "resume": True}]}
     lab.write("experiments/longer.yaml", json.dumps(more | {"timeout": 5, "memory": 0.25, "disk": 0.1}))
-    walks.hold_at(7)
+    trainers.hold_at(7)
     lab.cli("submit", "longer", "--wait", status=1)
-    walks.release()
+    trainers.release()
     lab.cli("retry", "longer", "--resume", "--wait")
-    assert walks.taken() == once(10) and curve(lab, "longer")[0] == list(range(1, 11))
+    assert trainers.taken() == once(10) and curve(lab, "longer")[0] == list(range(1, 11))
     assert curve(lab)[0] == [1, 2, 3, 4]
 
 
 def test_an_attempt_that_ended_before_the_program_began_is_not_resumed_from(local):
-    walks = Walks(local, settings="resume_args: --resume")
+    trainers = PausableRuns(local, settings="resume_args: --resume")
     local.cli("submit", "s", "-s", "setup=[exit 1]", status=1)
-    walks.hold_at(4)
+    trainers.hold_at(4)
     local.cli("retry", "s", "--resume", "-s", "setup=[]", "-s", "timeout=3", status=1)
     local.cli("retry", "s", "--resume", "-s", "setup=[exit 1]", status=1)
     local.cli("prune", "s", "--yes")
-    walks.release()
+    trainers.release()
     local.cli("retry", "s", "--resume", "-s", "setup=[]", "-s", "timeout=none")
-    assert walks.taken() == once(10)
+    assert trainers.taken() == once(10)
 
 
 def test_a_pruned_checkpoint_is_reported_as_missing(local):
-    Walks(local, settings="timeout: 2").hold_at(4)
+    PausableRuns(local, settings="timeout: 2").hold_at(4)
     local.cli("submit", "s", status=1)
     local.cli("prune", "s", "--files", "*.ckpt", "--yes")
     assert "without saved/state.ckpt, which has been pruned" in local.said("retry", "s", "--resume", "--dry-run")
@@ -273,14 +273,14 @@ def test_half_a_row_is_no_point_and_a_whole_one_is(local, words, values):
 
 
 def test_resume_args_reach_a_program_inside_a_script(local):
-    walks = Walks(local, settings="timeout: 2\nresume_args: [--resume, '{checkpoint}']")
+    trainers = PausableRuns(local, settings="timeout: 2\nresume_args: [--resume, '{checkpoint}']")
     local.sweep("bash -c 'exec python walk.py {resume_args} --rate 1'", "bash -c 'exec python walk.py --rate 0'")
-    walks.hold_at(4)
+    trainers.hold_at(4)
     local.cli("submit", "s", status=1)
-    walks.release()
+    trainers.release()
     assert "would go to the shell" in local.said("retry", "s", "--resume", status=2)
     local.cli("retry", "s", "--resume", "--run", 0)
-    assert [step for step in walks.taken() if step[0]] == once(10)
+    assert [step for step in trainers.taken() if step[0]] == once(10)
 
 
 def test_a_function_is_resumed_without_resume_args(local):
@@ -312,29 +312,29 @@ def test_the_next_stage_of_a_resumed_run_is_another_log(local):
 
 def test_a_checkpoint_does_not_undo_what_evictions_returned(pool):
     pool.write("twice.py", "import os, sys; again = os.path.exists('a'); open('a', 'w'); sys.exit(85 * (not again))")
-    walks = Walks(pool, settings=NO_CHIRP)
+    trainers = PausableRuns(pool, settings=NO_CHIRP)
     pool.sweep("walk.py --total-steps 1", "twice.py", "walk.py --rate 2 --total-steps 1", "walk.py --rate 3")
-    walks.start("submit", "s", "--runs-per-job", 4, held_at=3)
+    trainers.start("submit", "s", "--runs-per-job", 4, held_at=3)
     for starts in (1, 2):
-        until(lambda starts=starts: walks.taken().count((3, 0, 3)) == starts)
+        until(lambda starts=starts: trainers.taken().count((3, 0, 3)) == starts)
         pool.condor("condor_vacate_job", pool.job(0))
-    until(lambda: walks.taken().count((3, 0, 3)) == 3)
-    walks.release()
+    until(lambda: trainers.taken().count((3, 0, 3)) == 3)
+    trainers.release()
     pool.cli("status", "s", "--wait")
-    assert [step for step in walks.taken() if step[0] < 3] == once(1, 1)
+    assert [step for step in trainers.taken() if step[0] < 3] == once(1, 1)
 
 
 def test_a_packed_run_with_a_large_model_is_handed_over(pool):
-    walks = Walks(pool)
+    trainers = PausableRuns(pool)
     pool.sweep("bash -c 'head -c 30M /dev/urandom > results/model; md5sum < results/model'", "walk.py")
-    walks.start("submit", "s", "--runs-per-job", 2, held_at=3)
-    assert walks.reported(None, 3)[0]["state"] == "done"
+    trainers.start("submit", "s", "--runs-per-job", 2, held_at=3)
+    assert trainers.reported(None, 3)[0]["state"] == "done"
     pool.cli("collect", "s")
     assert pool.condor("md5sum", pool.results() / "merged/model").split()[0] == pool.log(0).split()[0]
 
 
 def test_a_slot_is_free_soon_after_its_machine_has_held_a_job(pool):
-    Walks(
+    PausableRuns(
         pool, "--hog-at 1", settings=f"recovery: {{max_memory: 128MB}}\nsubmit:\n  {TIGHT_SLOT}", resources="128MB,0.1"
     )
     pool.cli("submit", "s", "--wait", status=1)
@@ -374,7 +374,7 @@ def test_a_resumed_program_may_count_again_in_the_next_numbered_folder(local):
 
 
 def test_resume_args_that_will_not_work_are_named(local):
-    Walks(local, settings="timeout: 2").hold_at(4)
+    PausableRuns(local, settings="timeout: 2").hold_at(4)
     local.cli("submit", "s", status=1)
     retry = ["retry", "s", "--resume", "--dry-run", "-s"]
     assert "{ckpt} in resume_args is not a placeholder" in local.said(*retry, "resume_args=--resume {ckpt}")

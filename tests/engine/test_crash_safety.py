@@ -99,11 +99,13 @@ def test_a_project_moved_under_active_jobs_says_so(pool):
     assert "nothing to submit" in pool.cli("submit", "s")
 
 
-@pytest.mark.parametrize("room", [100, 100_000, 500_000], ids=["snapshot", "manifest", "job files"])
+@pytest.mark.parametrize("space", [100, 100_000, 500_000], ids=["snapshot", "manifest", "job files"])
 @pytest.mark.slow
-def test_a_full_disk_submits_nothing(local, room):
-    local.sweep("t.py --note " + "x" * (110_000 if room == 100_000 else 60_000))
-    submit = local.start("submit", "s", 10, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+def test_a_full_disk_submits_nothing(local, space):
+    local.sweep("t.py --note " + "x" * (110_000 if space == 100_000 else 60_000))
+    submit = local.start(
+        "submit", "s", 10, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (space, space))
+    )
     said = submit.communicate()[1]
     assert submit.returncode == 2 and "File too large" in said and "Traceback" not in said
     assert not local.batches()
@@ -113,14 +115,14 @@ def test_a_full_disk_submits_nothing(local, room):
 
 @pytest.mark.slow
 def test_chaos(pool):
-    chance, gate, mended = random.Random(0), pool.outside / "gate", pool.outside / "mended"
+    chance, gate, fixed = random.Random(0), pool.outside / "gate", pool.outside / "mended"
     pool.settings(f"recovery: {{max_memory: 256MB}}\nsubmit: {{{TIGHT_SLOT}}}")
     pool.write("hog.py", "import sys, time; held = b'x' * 1024**2 * int(sys.argv[1]); time.sleep(float(sys.argv[2]))")
     tally = f"--tally {pool.outside}/tally"
     pool.sweep(
         f"t.py --until {gate} {tally}",
         *(f"t.py --a {a} {tally}" for a in range(25)),
-        f"t.py --bad-seeds 1 --mended {mended}",
+        f"t.py --bad-seeds 1 --mended {fixed}",
         "t.py --exit 3",
         "hog.py 170 14",
         "hog.py 400 200",
@@ -139,7 +141,7 @@ def test_chaos(pool):
     until(lambda: pool.runs()[0]["attempts"] == 2 and pool.runs()[1]["state"] == "failed")
     gate.touch()
     pool.cli("status", "s", "--wait", status=1)
-    mended.touch()
+    fixed.touch()
     pool.cli("retry", "s", "--wait", status=1)
     runs = pool.runs()
     assert [run["failure"] for run in runs] == [None] * 54 + ["crash"] * 2 + [None] * 2 + ["out_of_memory"] * 2

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from helpers.projects import launch, unpack
+from helpers.projects import copy_released_project, run_python
 
 from htsweep.config.project import Project
 from htsweep.store import harvest
@@ -105,7 +105,7 @@ def test_an_evaluation_with_sides_keeps_the_sides_of_its_training_apart(project)
 
 @pytest.mark.slow
 def test_a_released_evaluation_goes_out_of_date_too(local):
-    before = [run["state"] for run in unpack(local).runs("evaluation")]
+    before = [run["state"] for run in copy_released_project(local).runs("evaluation")]
     local.cli("submit", "local", "--rerun", "--run", 0)
     assert before[0] == "done" and [run["state"] for run in local.runs("evaluation")] == ["new", *before[1:]]
 
@@ -180,7 +180,7 @@ def test_a_function_sweep_with_reordered_keys_repeats_nothing(local):
     script = "import htsweep\nhtsweep.sweep_function(lambda *_: None, {}, 'f', add_date_to_logname=False)"
     for params in ({"a": [1, 2], "b": [3]}, {"b": [3], "a": [1, 2]}):
         local.write("launch.py", script.format(params))
-        launch(local, "launch.py")
+        run_python(local, "launch.py")
     assert local.counts("f") == {"done": 2} and len(local.batches("f")) == 1
 
 
@@ -240,7 +240,7 @@ def test_submit_says_when_a_forgotten_option_makes_other_runs(project):
 
 
 def test_what_the_release_harvested_for_a_side_is_found(local):
-    command = Store.for_sweep(Project(unpack(local).root), "ab").batches()[0].runs[0].command
+    command = Store.for_sweep(Project(copy_released_project(local).root), "ab").batches()[0].runs[0].command
     key = json.dumps([list(command.argv), "a", None])
     local.write("harvest.json", json.dumps({"format": 1, "configurations": {key: {"budget": 7}}}))
     assert harvest.read(Project(local.root)).lookup(command) == {"budget": 7}

@@ -5,7 +5,7 @@ import re
 import pytest
 from conftest import until
 from helpers.inspection import plotted_lines, table_rows
-from helpers.pausable_trainer import Walks
+from helpers.pausable_trainer import PausableRuns
 from helpers.projects import NO_CHIRP
 
 import htsweep
@@ -19,10 +19,10 @@ SECRET = "hunter2-hunter2"
 
 
 def test_a_running_run_is_shown_and_never_scored(lab):
-    walks = Walks(lab, "--rate 1 --total-steps 2", "--rate 5 --total-steps 10", settings="max_parallel: 2")
-    walks.start(held_at=3)
+    trainers = PausableRuns(lab, "--rate 1 --total-steps 2", "--rate 5 --total-steps 10", settings="max_parallel: 2")
+    trainers.start(held_at=3)
     until(lambda: lab.counts() == {"done": 1, "running": 1})
-    done, running = walks.reported(None, 3)
+    done, running = trainers.reported(None, 3)
     assert done["progress"] is None
     assert {"step": 3, "value": 15, "metric": "return", "total": 10}.items() <= running["progress"].items()
     assert re.search(r"step return.* 3/10 15", lab.said("status", "s"))
@@ -43,35 +43,35 @@ def test_a_running_run_is_shown_and_never_scored(lab):
     assert drawn[1:] == [("-.", ">", [5, 10, 15])] and "1 running" in caption and "Mean of 1 seed" in caption
     assert plotted_lines(lab)[0] == drawn[:1]
 
-    walks.hold_at(6)
-    walks.reported(None, 6)
-    walks.release()
+    trainers.hold_at(6)
+    trainers.reported(None, 6)
+    trainers.release()
     lab.cli("status", "s", "--wait")
     assert lab.scores() == [2, 50] and not list(lab.results().rglob("*.digest"))
 
 
 def test_the_first_point_is_drawn_with_default_settings_before_any_run_is_done(lab):
-    walks = Walks(lab)
+    trainers = PausableRuns(lab)
     lab.settings("")
-    walks.start(held_at=1)
-    walks.reported(1)
+    trainers.start(held_at=1)
+    trainers.reported(1)
     assert plotted_lines(lab, include=["running"])[0] == [("-.", ">", [1])]
     assert "--include running" in lab.said("plot", "s", status=2)
     assert "did you mean 'running'" in lab.said("plot", "s", "--include", "runing", status=2)
 
 
 def test_the_eta_comes_from_a_runs_own_rate(local):
-    walks = Walks(local, "--pause 0.2 --total-steps 3000")
-    walks.start(held_at=3000)
+    trainers = PausableRuns(local, "--pause 0.2 --total-steps 3000")
+    trainers.start(held_at=3000)
     progress = until(lambda: (found := local.runs()[0]["progress"]) and found["step"] > 25 and found)
     assert progress["seconds_left"] == pytest.approx(600, rel=0.5)
     assert re.search(r"about [\d.]+m left", local.said("status", "s"))
 
 
 def test_stalled_and_diverged_runs_are_named(local, monkeypatch):
-    walks = Walks(local, "--nan-from 2", "--nan-from 50", settings="max_parallel: 2")
-    walks.start(held_at=3)
-    diverged, sound = (run["progress"] for run in walks.reported(3, 3))
+    trainers = PausableRuns(local, "--nan-from 2", "--nan-from 50", settings="max_parallel: 2")
+    trainers.start(held_at=3)
+    diverged, sound = (run["progress"] for run in trainers.reported(3, 3))
     assert (diverged["value"], diverged["nan"], sound["nan"], sound["stalled"]) == (None, "return", None, False)
     said = local.said("status", "s")
     assert "run 0 (nan-from=2 seed=0) has turned NaN or infinite in return" in said and "no progress" not in said
@@ -82,12 +82,12 @@ def test_stalled_and_diverged_runs_are_named(local, monkeypatch):
 
 
 def test_without_chirp_jobs_are_polled_and_that_is_said_once(pool):
-    walks = Walks(pool, settings=NO_CHIRP)
-    walks.start("submit", "s", 2, held_at=3)
-    walks.reported(3, 3)
+    trainers = PausableRuns(pool, settings=NO_CHIRP)
+    trainers.start("submit", "s", 2, held_at=3)
+    trainers.reported(3, 3)
     assert pool.said("status", "s").count("cannot report") == 1
     assert not list(pool.results().rglob("*.digest"))
-    walks.hold_at(4)
+    trainers.hold_at(4)
     until(lambda: [row["latest"] for row in table_rows(pool, "--runs", "--include", "running")] == [4, 5])
     pool.cli("cancel", "s")
     assert "saved at 4" in pool.log(0)
@@ -115,16 +115,16 @@ def test_chirp_opens_no_more_than_the_project(pool):
 
 
 def test_a_report_that_fails_does_not_touch_the_run(lab):
-    walks = Walks(lab)
-    walks.start(held_at=2)
-    walks.reported(2)
-    digest = lab.results() / "records/batch_1/jobs/0.digest"
-    digest.unlink()
-    for path in (digest, digest.with_name("0.digest.part")):
+    trainers = PausableRuns(lab)
+    trainers.start(held_at=2)
+    trainers.reported(2)
+    report = lab.results() / "records/batch_1/jobs/0.digest"
+    report.unlink()
+    for path in (report, report.with_name("0.digest.part")):
         (path / "in the way").mkdir(parents=True)
-    walks.hold_at(5)
+    trainers.hold_at(5)
     until(lambda: "step 5" in lab.cli("logs", "s", 0))
-    walks.release()
+    trainers.release()
     lab.cli("status", "s", "--wait")
     assert lab.scores() == [10]
 
@@ -139,26 +139,26 @@ def test_reports_can_be_turned_off(local):
 def test_a_large_batch_reports_less_often(local):
     local.sweep("t.py")
     for seeds, options, spacing in ((100, {}, 30), (10_000, {}, 200), (10_000, {"max_parallel": 2000}, 40)):
-        sent = htsweep.submit("s", seeds, backend="condor", dry_run=True, overrides=options, project=local.root)
+        submitted = htsweep.submit("s", seeds, backend="condor", dry_run=True, overrides=options, project=local.root)
         assert (
-            job_files.make_header(sent.batches[0], job_files.SchedulerFeatures(report_route="chirp"))["steps"][-1][
+            job_files.make_header(submitted.batches[0], job_files.SchedulerFeatures(report_route="chirp"))["steps"][-1][
                 "spacing"
             ]
             == spacing
         )
-    assert not Store.all_sweeps(sent.store.project)
+    assert not Store.all_sweeps(submitted.store.project)
 
 
 def test_logs_follow_a_run_to_its_end_without_its_secret(lab):
     lab.env["TOKEN"] = SECRET
-    walks = Walks(lab, settings="secrets: [TOKEN]")
-    walks.start(held_at=2)
-    walks.reported(2)
+    trainers = PausableRuns(lab, settings="secrets: [TOKEN]")
+    trainers.start(held_at=2)
+    trainers.reported(2)
     assert "from step 0 [secret]" in lab.cli("logs", "s", 0)
     assert SECRET not in next(lab.results().rglob("*.digest")).read_text()
     follower = lab.start("logs", "s", 0, "-f")
     seen = [follower.stdout.readline().strip() for _ in range(5)]
-    walks.release()
+    trainers.release()
     seen += follower.communicate(timeout=180)[0].splitlines()
     steps = [f"step {number}" for number in range(1, 11)]
     assert seen == ["run 0 (seed=0): running", "==> stdout <==", "from step 0 [secret]", *steps, "run 0 (seed=0): done"]
@@ -174,12 +174,12 @@ def test_only_what_is_new_in_a_logs_end_is_printed(shown, end, new):
 
 
 def test_the_runs_of_a_packed_job_are_shown_one_by_one(lab):
-    walks = Walks(lab, "--total-steps 2", "--total-steps nonsense", "--total-steps 9", "--total-steps 8")
-    walks.start("submit", "s", "--runs-per-job", 4, held_at=3)
-    runs = walks.reported(None, None, 3, None)
+    trainers = PausableRuns(lab, "--total-steps 2", "--total-steps nonsense", "--total-steps 9", "--total-steps 8")
+    trainers.start("submit", "s", "--runs-per-job", 4, held_at=3)
+    runs = trainers.reported(None, None, 3, None)
     assert [run["state"] for run in runs] == ["done", "failed", "running", "queued"]
     assert lab.scores() == [2] and "invalid int value" in lab.cli("logs", "s", 1)
     assert "(no output)" in lab.cli("logs", "s", 3)
-    walks.release()
+    trainers.release()
     lab.cli("status", "s", "--wait", status=1)
     assert lab.scores() == [2, 9, 8]

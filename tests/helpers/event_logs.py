@@ -12,19 +12,19 @@ SUBMIT, EXECUTE, EVICTED, TERMINATED, GENERIC, ABORTED, HELD, RELEASED = 0, 1, 4
 
 
 def events(name):
-    """The text of each event of a recorded log."""
+    """Return the text of each event of a recorded log."""
     return re.findall(r".*?^\.\.\.\n", (LOGS / f"{name}.log").read_text(), re.S | re.M)
 
 
-def picked(name, *kinds):
-    """A story that the pool cannot be made to tell: a log's first event of each kind, in the order given."""
+def first_events(name, *kinds):
+    """Return a log's first event of each kind, in an order that a real pool cannot be made to produce."""
     return [next(event for event in events(name) if int(event[:3]) == kind) for kind in kinds]
 
 
 def up_to(name, kind):
-    """A log as it was just after its first event of this kind."""
+    """Return the events of a log, up to and including the first of this kind."""
     recorded = events(name)
-    return recorded[: recorded.index(*picked(name, kind)) + 1]
+    return recorded[: recorded.index(*first_events(name, kind)) + 1]
 
 
 def replay(folder, texts):
@@ -34,8 +34,8 @@ def replay(folder, texts):
     return log
 
 
-def plain(job):
-    """Without what differs from one recording to the next."""
+def normalized(job):
+    """Return a job's state without the parts that differ between recordings."""
     return job._replace(since=0.0, detail=re.sub(r"slot[\d_]+@", "", job.detail))
 
 

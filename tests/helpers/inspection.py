@@ -22,8 +22,8 @@ def plotted_lines(lab, **options):
     return [(line.get_linestyle(), line.get_marker(), list(line.get_ydata())) for line in drawn], figure.caption
 
 
-def arrays(lab, name="s", batch=1):
-    """The id and the jobs of each."""
+def slurm_arrays(lab, name="s", batch=1):
+    """Return the id and the jobs of each Slurm array of a batch."""
     folders = sorted(lab.results(name).glob(f"records/batch_{batch}/arrays/[0-9]*"), key=lambda path: int(path.name))
     return [
         (json.loads((one / "receipt.json").read_text())["job"], json.loads((one / "array.json").read_text())["jobs"])
@@ -31,8 +31,9 @@ def arrays(lab, name="s", batch=1):
     ]
 
 
-def every(command):
+def all_parsers(command):
+    """Yield a parser and the parsers of all its subcommands."""
     yield command
     for action in command._actions:
         for inner in action.choices.values() if isinstance(action, argparse._SubParsersAction) else ():
-            yield from every(inner)
+            yield from all_parsers(inner)

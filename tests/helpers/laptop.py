@@ -39,7 +39,7 @@ class Laptop(Lab):
             stream.write(line + "\n")
 
     def shim_there(self, tool, script):
-        """As `shim`, on the host."""
+        """Put a script in front of a tool on the host, as `shim` does locally."""
         path = self.write(self.home / "shims" / tool, f"#!/bin/bash\nREAL={shutil.which(tool)}\n{script}\n")
         path.chmod(0o755)
         self.profile(f"PATH={path.parent}:$PATH")
@@ -52,7 +52,7 @@ class Laptop(Lab):
 
 @contextmanager
 def laptop(tmp_path, backend):
-    """Tests share what is installed on their hosts, since its libraries take a minute."""
+    """Yield a Laptop with its own sshd. Tests share the installation on the host, which takes a minute."""
     command = [REPOSITORY / "tests/ssh-access-point", "run", "bash", "-c", 'echo "$AP_SSH_CONFIG" "$AP_HOME"; cat']
     env = {**os.environ, "PATH": Lab(tmp_path / "my project", backend).env["PATH"]}
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as sshd:

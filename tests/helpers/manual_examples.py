@@ -11,7 +11,7 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```$', re.M | re.S)
 
 
 def followed(page, lab):
-    """Each command, with the output that the page shows and the one that it gave."""
+    """Yield each command of a page, with the output that the page shows and the output that it gave."""
     for kind, title, text in BLOCK.findall(page.read_text()):
         if title:
             lab.write(title, text)
@@ -24,7 +24,7 @@ def followed(page, lab):
 
 
 def shows(shown, printed):
-    """However the lines are broken. A slow machine adds lines of progress."""
+    """Return whether the output matches the page, ignoring line breaks and the progress lines of a slow machine."""
     printed = re.sub(r"^\w+: \d+ of \d+ after \d.*\n", "", printed, flags=re.M)
     pattern = ".*?".join(re.escape(" ".join(part.split())) for part in shown.split("..."))
     return bool(re.fullmatch(pattern, " ".join(printed.split())))

@@ -29,8 +29,8 @@ def jsonl(*rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-def framed(*events):
-    """An event file, by TensorBoard's own writer. Each event is the fields of one."""
+def event_file(*events):
+    """Return an event file made by TensorBoard's own writer. Each argument has the fields of one event."""
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -49,7 +49,7 @@ def scalar(step, tag, value, tensor=False):
 
 
 def tensorboard(points):
-    return framed(*(scalar(*point) for point in points))
+    return event_file(*(scalar(*point) for point in points))
 
 
 def _bytes(content):
@@ -59,8 +59,8 @@ def _bytes(content):
     return content if isinstance(content, bytes) else content.encode()
 
 
-class Written:
-    """A run for each mapping of paths to contents. {seed} in a path is the run's number."""
+class ResultsFolder:
+    """A folder with a tarball for each mapping of paths to contents. {seed} in a path is the run's number."""
 
     def __init__(self, folder, *runs):
         self.folder = folder
@@ -74,7 +74,7 @@ class Written:
                     member.size = len(data)
                     archive.addfile(member, io.BytesIO(data))
 
-    def say(self, setting):
+    def configure(self, setting):
         (self.folder / "htsweep.yaml").write_text(f"metric: {setting}\n")
         return self
 
@@ -102,7 +102,7 @@ class Written:
         return " ".join(self.cli("table", *words, status=status).split())
 
     def notes(self, *words):
-        """Those of `table`, less those on seeds and survivors."""
+        """Return the notes of `table`, except those about seeds and survivors."""
         notes = json.loads(self.cli("table", "--format", "json", *words))["notes"]
         of_seeds = ("with fewer than", "a configuration with a single seed", "the seed had no effect", "(N of M)")
         return [note for note in notes if not note.startswith(of_seeds)]

@@ -3,7 +3,7 @@
 from standins.waiting import until
 
 # It logs a return of `rate` for each step. While the file GATE holds a number, it goes no further than that step.
-WALKER = """
+TRAINER = """
 import argparse, json, os, signal, sys, time
 parser = argparse.ArgumentParser()
 for flag, default in dict(seed=0, rate=1.0, total_steps=10, pause=0.0, slow_save=0.0, nan_from=99, hog_at=99).items():
@@ -47,19 +47,19 @@ save()
 """
 
 
-class Walks:
+class PausableRuns:
     def __init__(self, lab, *options, settings="", resources="0.25,0.1"):
         self.lab, self.gate = lab, lab.outside / "gate"
-        lab.write("walk.py", f"GATE = {str(self.gate)!r}\n{WALKER}")
+        lab.write("walk.py", f"GATE = {str(self.gate)!r}\n{TRAINER}")
         lab.settings(f"live_interval: 1\n{settings}")
         lab.sweep(*(f"walk.py {words}" for words in options or [""]), resources=resources)
 
     def start(self, *words, held_at):
         """Submit, and return once the sweep is on record."""
         self.hold_at(held_at)
-        self.sender = self.lab.start(*(words or ["submit", "s"]))
+        self.submitter = self.lab.start(*(words or ["submit", "s"]))
         if self.lab.backend != "local":
-            assert self.sender.wait() == 0, self.sender.stderr.read()
+            assert self.submitter.wait() == 0, self.submitter.stderr.read()
         until(lambda: self.lab.batches() and "running" in self.lab.counts())
 
     def hold_at(self, step):

@@ -19,37 +19,41 @@ def with_examples(lab):
     return lab
 
 
-def launch(lab, *words):
+def run_python(lab, *words):
     done = subprocess.run([sys.executable, *words], cwd=lab.root, env=lab.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout + done.stderr
 
 
-DATA = {format: REPOSITORY / f"tests/data/kinds-{format}" for format in (1, 3)}
-EXPECTED = {format: json.loads((folder / "results/expected.json").read_text()) for format, folder in DATA.items()}
+RELEASED_PROJECTS = {format: REPOSITORY / f"tests/data/kinds-{format}" for format in (1, 3)}
+RELEASED_EXPECTATIONS = {
+    format: json.loads((folder / "results/expected.json").read_text()) for format, folder in RELEASED_PROJECTS.items()
+}
 
 
-def unpack(lab, format=1):
-    shutil.copytree(DATA[format], lab.root, dirs_exist_ok=True)
+def copy_released_project(lab, format=1):
+    """Copy in the project that the release with this storage format wrote."""
+    shutil.copytree(RELEASED_PROJECTS[format], lab.root, dirs_exist_ok=True)
     (lab.root / "t.py").unlink(missing_ok=True)  # of these runs, the whole snapshot counts
-    lab.expected = EXPECTED[format]
+    lab.expected = RELEASED_EXPECTATIONS[format]
     return lab
 
 
-def script(lab, *lines, **settings):
-    """A sweep with a run for each shell line."""
+def shell_sweep(lab, *lines, **settings):
+    """Write a sweep with one run for each shell line."""
     lab.settings(yaml.safe_dump({"seed_args": [], **settings}))
     for number, line in enumerate(lines):
         lab.write(f"{number}.sh", f"set -e\n{line}\n")
     lab.sweep(*(f"bash {number}.sh" for number in range(len(lines))))
 
 
-def saving(name, second, content=None):
-    """A shell line that writes a file at some second of the same minute."""
+def write_at_second(name, second, content=None):
+    """Return a shell line that writes a file, dated at the given second of a fixed minute."""
     write = f"head -c {content} /dev/zero" if isinstance(content, int) else f"echo {content or name}"
     return f"mkdir -p $(dirname {name}); {write} > {name}; touch -d '2026-01-01 00:00:{second:02}' {name};"
 
 
-def staging(lab):
+def staging_settings(lab):
+    """Create a staging area, and return the settings that stage nearly every result there."""
     (lab.outside / "staging").mkdir()
     return f"staging: {lab.outside}/staging\nstage_results_above: 0.0001MB\n"

@@ -7,23 +7,25 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 import htsweep
-from helpers.metric_files import Written, inside
+from helpers.metric_files import ResultsFolder, inside
 from htsweep.cli import main
 
 NOISE = [0, 3, 1, 4, 2]
 
 
 def around(score):
-    """Five seeds, whose mean and median this is."""
+    """Return the scores of five seeds whose mean and median is `score`."""
     return [score - 2 + noise for noise in NOISE]
 
 
 class Paper:
+    """A folder of synthetic sweeps, with methods that call table, plot and compare on them."""
+
     def __init__(self, root):
         self.root, self.seeds = root, {}
-        self.say("")
+        self.configure("")
 
-    def say(self, settings):
+    def configure(self, settings):
         return self.write("htsweep.yaml", settings)
 
     def write(self, name, text):
@@ -31,12 +33,12 @@ class Paper:
         return str(self.root / name)
 
     def sweep(self, name, configurations, metric="return"):
-        """Each configuration's arguments, with a run for each seed: its last value, {step: value}, or None if lost."""
+        """Write a sweep. Each configuration has, per seed, a last value, {step: value}, or None for a lost run."""
         seeds = self.seeds[name] = max(map(len, configurations.values()))
         runs = [run for own in configurations.values() for run in [*own, *[None] * (seeds - len(own))]]
         curves = [run if isinstance(run, dict) else {0: 0, 100: run} for run in runs]
         logs = ["".join(f"{step},{value}\n" for step, value in curve.items()) for curve in curves]
-        Written(self.root / name, *({"log.csv": f"step,{metric}\n{log}"} for log in logs))
+        ResultsFolder(self.root / name, *({"log.csv": f"step,{metric}\n{log}"} for log in logs))
         for number in (number for number, run in enumerate(runs) if run is None):
             (self.root / name / f"results_{number}.tar.gz").unlink()
         self.write(f"{name}/c.txt", "".join(f"1,1,t.py {line}\n" for line in configurations))
@@ -49,7 +51,7 @@ class Paper:
             return function(sweeps, *(name for name in names if name not in self.seeds), **folders, **options)
 
     def table(self, *names, **options):
-        """Of the sweeps that are named, or of all."""
+        """Return the table of the named sweeps, or of all."""
         return self._call(htsweep.table, names, options)
 
     def plot(self, *names, **options):
@@ -59,7 +61,7 @@ class Paper:
         return self._call(htsweep.compare, names, options)
 
     def cli(self, command, *words, status=0):
-        """Of all sweeps. `stdout` keeps that stream alone."""
+        """Run a command on all sweeps and return its output. `stdout` keeps that stream alone."""
         folders = [
             word
             for name, count in self.seeds.items()
@@ -81,18 +83,18 @@ def notes(frame):
 
 
 def legend(figure):
-    """Each label's colour."""
+    """Return each label's colour."""
     (own,) = figure.legends
     return {text.get_text(): to_hex(line.get_color()) for text, line in zip(own.get_texts(), own.get_lines())}
 
 
-def solid(axes):
-    """The x and y of each line that has markers."""
+def marked_lines(axes):
+    """Return the x and y values of each line that has markers."""
     marked = [line for line in axes.lines if line.get_marker() not in ("None", "_", ".", "")]
     return [(np.asarray(line.get_xdata(), float), np.asarray(line.get_ydata(), float)) for line in marked]
 
 
 def band(axes, index=0):
-    """The low and the high end at the last step."""
+    """Return the band's low and high end at the last step."""
     x, y = axes.collections[index].get_paths()[0].vertices.T
     return y[x == x.max()].min(), y[x == x.max()].max()

@@ -12,18 +12,18 @@ mkdir -p results
 score=$((10 * x + HTSWEEP_SEED % 2 - HTSWEEP_SEED / 1000))
 printf 'step,return,loss\\n1,0,9\\n2,%s,%s\\n' "$score" "$x" > "results/$HTSWEEP_RUN.csv"
 """
-SMALL = "tune: {seeds: [1, 2, 3], keep: [3, 2], confirm: 2}\nfollow_interval: 1\n"
+SMALL_SEARCH = "tune: {seeds: [1, 2, 3], keep: [3, 2], confirm: 2}\nfollow_interval: 1\n"
 
 
-def described(lab, xs=range(1, 6), tasks="a", settings=SMALL):
+def write_tuned_sweep(lab, xs=range(1, 6), tasks="a", settings=SMALL_SEARCH):
     lab.write("p.sh", PROGRAM.replace("OUTSIDE", str(lab.outside)))
     lab.sweep(*(f"bash p.sh --env {task} --x {x}" for task in tasks for x in xs))
     lab.settings(settings)
     return lab
 
 
-def sent(lab, name="s"):
-    """Each x's seeds, from the manifests."""
+def submitted_seeds(lab, name="s"):
+    """Return the seeds that the manifests record for each x."""
     found = {}
     for batch in lab.batches(name):
         for _, index, seed in batch["runs"]:
@@ -31,4 +31,4 @@ def sent(lab, name="s"):
     return found
 
 
-RACED = {1: [0], 2: [0], 3: [0, 1], 4: [0, 1, 2], 5: [0, 1, 2, 1000, 1001]}
+EXPECTED_SEEDS = {1: [0], 2: [0], 3: [0, 1], 4: [0, 1, 2], 5: [0, 1, 2, 1000, 1001]}

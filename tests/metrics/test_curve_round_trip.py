@@ -35,8 +35,8 @@ def events(points, tensor=False):
     return tensorboard([one for step, value in points for one in ((step, "acc", value, tensor), (1, "x/step", step))])
 
 
-def spoiled(points):
-    """As it was logged before the program went back."""
+def overwritten(points):
+    """Return the points as they were logged before the program went back to a checkpoint."""
     return [(step, value + 1) for step, value in points]
 
 
@@ -56,19 +56,19 @@ LAYOUTS = {
     "NA between and after": rows("step acc", lambda s, v: [(s, v), (s + 1, "NA")]),
     "episodes": rows("step episode acc", lambda s, v: [(s, 0, v - 1), (s, 1, v + 1)]),
     "phases": rows("step phase acc", lambda s, v: [(s, "train", 0), (s, "val", v)]),
-    "going back": lambda p, cut: {"a.csv": table("step acc", [*p[:cut], *spoiled(p[cut:]), *p[cut:]])},
+    "going back": lambda p, cut: {"a.csv": table("step acc", [*p[:cut], *overwritten(p[cut:]), *p[cut:]])},
     "json lines": lambda p, _: {"a.jsonl": jsonl(*({"step": s, "acc": v} for s, v in p))},
     "json lists": lambda p, _: {"a.json": json.dumps(dict(zip(("steps", "acc"), zip(*p))))},
     "npz": lambda p, _: {"a.npz": npz(timesteps=[s for s, _ in p], acc=[(v - 1, v + 1) for _, v in p])},
     "versions": lambda p, cut: {
-        "version_9/a.csv": table("step acc", [*p[:cut], *spoiled(p[cut:])]),
+        "version_9/a.csv": table("step acc", [*p[:cut], *overwritten(p[cut:])]),
         "version_10/a.csv": table("step acc", p[cut:]),
     },
     "checkpoints": lambda p, cut: {f"checkpoint-{p[n - 1][0]}/state.json": history(p[:n]) for n in (len(p), cut)},
     "events": lambda p, _: {"events.out.tfevents.1.h": events(p)},
     "events of a restart": lambda p, cut: {
         "events.out.tfevents.10.a": events(p[cut:], tensor=True),
-        "events.out.tfevents.9.b": events([*p[:cut], *spoiled(p[cut:])], tensor=True),
+        "events.out.tfevents.9.b": events([*p[:cut], *overwritten(p[cut:])], tensor=True),
     },
     "monitors": lambda p, cut: monitors(p, cut),
 }

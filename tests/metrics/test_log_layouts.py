@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from conftest import REPOSITORY
-from helpers.metric_files import Written, jsonl, npz
+from helpers.metric_files import ResultsFolder, jsonl, npz
 
 SAMPLES = json.loads((REPOSITORY / "tests/data/metric-files.json").read_text())["cases"]
 EVENTS = "events.out.tfevents.{}.host"
@@ -15,7 +15,7 @@ NAN = math.nan
 
 @pytest.mark.parametrize("case", SAMPLES, ids=lambda case: case["name"])
 def test_a_sample_gives_its_right_answer(tmp_path, case):
-    sweep, right = Written(tmp_path, case["files"], case["files"]), case["right"]
+    sweep, right = ResultsFolder(tmp_path, case["files"], case["files"]), case["right"]
     steps, values = sweep.default()
     assert (steps, values) == (right.get("steps", steps), right.get("values", values))
     for kind in {"final", "best", "auc"} & right.keys():
@@ -305,7 +305,7 @@ CASES = AXES | GAPS | FILES | LISTS
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_layout_gives_its_curve_and_says_what_was_decided(tmp_path, case):
     files, steps, values, note = case
-    sweep = Written(tmp_path, files)
+    sweep = ResultsFolder(tmp_path, files)
     np.testing.assert_array_equal(sweep.default(), [steps, values])
     notes = sweep.notes()
     assert (len(notes) == 1 and note in notes[0]) if note else notes == [], notes
@@ -324,20 +324,22 @@ def test_a_layout_gives_its_curve_and_says_what_was_decided(tmp_path, case):
     ],
 )
 def test_the_episodes_of_a_last_evaluation_are_scored_by_their_mean(tmp_path, files):
-    sweep = Written(tmp_path, files)
+    sweep = ResultsFolder(tmp_path, files)
     assert sweep.runs()["final"][0] == 3 and "episodes of one evaluation" in sweep.table()
     assert sweep.runs(step="episode" if "eval.csv" in files else "step")["final"][0] == 1
 
 
 def test_the_rows_of_a_list_can_still_be_had(tmp_path):
-    sweep = Written(tmp_path, log("class,f1 all,6 cat,9 dog,1", name="a.csv") | log("img,acc a,1 b,0", name="b.csv"))
+    sweep = ResultsFolder(
+        tmp_path, log("class,f1 all,6 cat,9 dog,1", name="a.csv") | log("img,acc a,1 b,0", name="b.csv")
+    )
     assert sweep.curves(metric="class=cat/f1") == {"class=cat/f1": ([0], [9])}
     assert sweep.curves(metric="acc", step="row") == {"acc": ([0, 1], [1, 0])}
     assert sweep.curves(metric="f1", step="row") == {"f1": ([0, 1, 2], [6, 9, 1])}
 
 
 def test_a_total_for_each_fold_is_averaged(tmp_path):
-    sweep = Written(tmp_path, log("fold,class,f1 0,cat,9 0,all,8 1,cat,7 1,all,6 2,cat,3 2,all,1"))
+    sweep = ResultsFolder(tmp_path, log("fold,class,f1 0,cat,9 0,all,8 1,cat,7 1,all,6 2,cat,3 2,all,1"))
     assert sweep.default() == ([0], [5]) and "mean over fold" in sweep.table()
     assert sweep.curves(metric="fold=1/f1") == {"fold=1/f1": ([0], [6])}
 
@@ -351,13 +353,15 @@ def test_a_total_for_each_fold_is_averaged(tmp_path):
     ],
 )
 def test_the_word_total_among_its_numbers_does_not_hide_a_metric(tmp_path, files):
-    (values,) = (values for name, (_, values) in Written(tmp_path, files).curves().items() if name.startswith("val_"))
+    (values,) = (
+        values for name, (_, values) in ResultsFolder(tmp_path, files).curves().items() if name.startswith("val_")
+    )
     assert values[-1] == 1
 
 
 def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
     steps = (np.arange(300) * 7 + np.tile([0, 9, 0], 100)).tolist()
-    sweep = Written(tmp_path, log("step,return", *(f"{step},{step}" for step in steps)))
+    sweep = ResultsFolder(tmp_path, log("step,return", *(f"{step},{step}" for step in steps)))
     assert sweep.default() == (sorted(steps), sorted(steps))
 
 
@@ -390,17 +394,19 @@ def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
 )
 def test_the_default_is_the_evaluations_headline(tmp_path, columns, default):
     files = {"test_run/log.csv": f"step {columns}\n".replace(" ", ",") + "1" + ",1" * len(columns.split()) + "\n"}
-    assert Written(tmp_path, files).runs()["metric"][0] == default
+    assert ResultsFolder(tmp_path, files).runs()["metric"][0] == default
 
 
 def test_the_default_is_no_models_vocabulary_or_videos_metadata(tmp_path):
     others = {"vocab.json": '{"return": 7}', "eval/video-episode-0.meta.json": '{"episode_id": 0, "score": 1}'}
-    assert list(Written(tmp_path, log("step,loss 1,2") | others).curves()) == ["loss"]
+    assert list(ResultsFolder(tmp_path, log("step,loss 1,2") | others).curves()) == ["loss"]
 
 
 def test_a_metric_that_few_runs_have_is_no_default(tmp_path):
     plain = log("step,return 1,2")
-    assert set(Written(tmp_path, log("step,return,eval_return 1,2,3"), plain, plain).runs()["metric"]) == {"return"}
+    assert set(ResultsFolder(tmp_path, log("step,return,eval_return 1,2,3"), plain, plain).runs()["metric"]) == {
+        "return"
+    }
 
 
 @pytest.mark.parametrize(
@@ -416,30 +422,30 @@ def test_what_differs_between_runs_in_a_path_is_no_part_of_a_name(tmp_path, path
     def run(name):
         return {path.replace("{name}", name): f"step,return\n1,{n}\n" for n, path in enumerate(paths)}
 
-    sweep = Written(tmp_path, run("Ant"), run("Hopper"))
+    sweep = ResultsFolder(tmp_path, run("Ant"), run("Hopper"))
     assert list(sweep.curves()) in (["train/return", "eval/return"], ["eval/return", "train/return"])
     assert list(sweep.runs()["final"]) == [1, 1]
 
 
 def test_a_seed_does_not_pass_for_a_fold(tmp_path):
     files = {f"fold_{n}_seed_{{seed}}.csv": f"step,acc\n1,{n}\n" for n in (0, 1)}
-    assert list(Written(tmp_path, files, files).runs(metric="fold_0/acc")["final"]) == [0, 0]
+    assert list(ResultsFolder(tmp_path, files, files).runs(metric="fold_0/acc")["final"]) == [0, 0]
 
 
 def test_arrays_that_are_named_after_their_runs_are_one_metric(tmp_path):
-    sweep = Written(tmp_path, {"TD3_Ant_0.npy": {"npy": [1, 2]}}, {"DDPG_Hopper_1.npy": {"npy": [3, 4]}})
+    sweep = ResultsFolder(tmp_path, {"TD3_Ant_0.npy": {"npy": [1, 2]}}, {"DDPG_Hopper_1.npy": {"npy": [3, 4]}})
     assert list(sweep.runs()["final"]) == [2, 4]
 
 
 def test_a_run_without_its_evaluation_is_not_scored_by_its_training(tmp_path):
     train, evaluation = log("step,return 1,9", name="train.csv"), log("step,return 1,2", name="eval.csv")
-    sweep = Written(tmp_path, train | evaluation, train | evaluation, train)
+    sweep = ResultsFolder(tmp_path, train | evaluation, train | evaluation, train)
     assert "1 without eval/return (run 2)" in sweep.table()
     assert list(sweep.runs(metric="train/return")["final"]) == [9, 9, 9]
 
 
 def test_runs_that_were_read_differently_are_named(tmp_path):
-    sweep = Written(tmp_path, log("step,return 1,1 2,2", name="eval.csv"), log("epoch,return 1,1 2,2"))
+    sweep = ResultsFolder(tmp_path, log("step,return 1,1 2,2", name="eval.csv"), log("epoch,return 1,1 2,2"))
     assert sweep.notes() == [
         "the runs' steps are not the same thing: epoch, step; choose one with --step",
         "some runs' return is from eval.csv, and others' from log.csv",
@@ -448,13 +454,13 @@ def test_runs_that_were_read_differently_are_named(tmp_path):
 
 def test_a_name_that_was_printed_with_a_seed_in_it_still_finds_its_metric(tmp_path):
     files = {f"{role}_log_seed{{seed}}.csv": f"step,return\n1,{n}\n" for n, role in enumerate(["train", "eval"])}
-    assert list(Written(tmp_path, files, files).runs(metric="train_log_seed0/return")["final"]) == [0, 0]
+    assert list(ResultsFolder(tmp_path, files, files).runs(metric="train_log_seed0/return")["final"]) == [0, 0]
 
 
 def test_one_curve_in_several_formats_is_not_ambiguous(tmp_path):
     files = log("step,acc 1,0.1", name="log/progress.csv") | {"log/progress.json": jsonl({"step": 1, "acc": 0.1})}
-    assert list(Written(tmp_path, files).curves()) == ["acc"]
-    assert Written(tmp_path, files | events("tb", 1, (1, "acc", 0.1))).notes() == []
+    assert list(ResultsFolder(tmp_path, files).curves()) == ["acc"]
+    assert ResultsFolder(tmp_path, files | events("tb", 1, (1, "acc", 0.1))).notes() == []
 
 
 def test_a_learning_curve_over_episodes_is_no_evaluation_whatever_it_is_called(tmp_path):
@@ -464,43 +470,43 @@ def test_a_learning_curve_over_episodes_is_no_evaluation_whatever_it_is_called(t
         log("ep,val_acc 1,1 2,5 3,8 4,39"),
         log("episode,return 0,1 1,50 2,39", name="test/a.csv"),
     ):
-        assert Written(tmp_path, files).runs()["final"][0] == 39
+        assert ResultsFolder(tmp_path, files).runs()["final"][0] == 39
 
 
 def test_all_runs_are_judged_together_on_whether_they_are_one_evaluation(tmp_path):
     rising, falling = (log("episode,return", rows, name="eval.csv") for rows in ("0,1 1,2 2,6", "0,6 1,2 2,1"))
-    assert list(Written(tmp_path, rising, falling).runs()["final"]) == [3, 3]
+    assert list(ResultsFolder(tmp_path, rising, falling).runs()["final"]) == [3, 3]
 
 
 def test_lists_of_predictions_are_no_default(tmp_path):
     others = log("row,truth 0,1 1,0", name="test_output.csv") | {"test_logits.npy": {"npy": [0.5, 0.25]}}
-    assert Written(tmp_path, log("epoch,loss 1,2") | others).runs()["metric"][0] == "loss"
+    assert ResultsFolder(tmp_path, log("epoch,loss 1,2") | others).runs()["metric"][0] == "loss"
 
 
 def test_the_scores_of_predictions_yield_to_a_curve(tmp_path):
     files = {"found.json": '[{"score": 0.5}, {"score": 0.1}]'} | log("step,acc 1,2 2,3")
-    assert Written(tmp_path, files).runs()["metric"][0] == "acc"
+    assert ResultsFolder(tmp_path, files).runs()["metric"][0] == "acc"
 
 
 def test_validation_in_one_run_and_test_in_another_are_named(tmp_path):
-    sweep = Written(tmp_path, log("step,acc 1,1", name="val.csv"), log("step,acc 1,1", name="test.csv"))
+    sweep = ResultsFolder(tmp_path, log("step,acc 1,1", name="val.csv"), log("step,acc 1,1", name="test.csv"))
     assert sweep.notes() == ["some runs' acc is from test.csv, and others' from val.csv"]
 
 
 def test_one_segment_of_a_joined_curve_can_be_asked_for_by_its_folder(tmp_path):
     files = {f"version_{n}/m.csv": f"step,loss\n{n},{n + 5}\n" for n in (0, 1)}
-    assert Written(tmp_path, files).curves(metric="version_0/loss") == {"version_0/loss": ([0], [5])}
+    assert ResultsFolder(tmp_path, files).curves(metric="version_0/loss") == {"version_0/loss": ([0], [5])}
 
 
 def test_a_name_that_also_matches_another_metric_is_noted(tmp_path):
     history = json.dumps({"log_history": [{"step": n, "eval_wer": 9 - n} for n in (1, 2)]})
-    sweep = Written(tmp_path, {"trainer_state.json": history, "eval_results.json": '{"eval_wer": 3}'})
+    sweep = ResultsFolder(tmp_path, {"trainer_state.json": history, "eval_results.json": '{"eval_wer": 3}'})
     assert "there is also log_history.eval_wer" in sweep.notes("-m", "eval_wer")[0]
 
 
 def test_a_step_changes_the_axis_and_never_the_metric(tmp_path):
     lines = jsonl({"loss": 2, "epoch": 1, "step": 69}, {"loss": 1, "epoch": 2, "step": 138}, {"acc": 90, "step": 2})
-    said = Written(tmp_path, {"scalars.json": lines}).table("--step", "epoch", status=2)
+    said = ResultsFolder(tmp_path, {"scalars.json": lines}).table("--step", "epoch", status=2)
     assert (
         "no column 'epoch' that rises like a step, beside acc hint: acc is logged by step; -m loss is logged by" in said
     )
@@ -508,27 +514,27 @@ def test_a_step_changes_the_axis_and_never_the_metric(tmp_path):
 
 def test_a_step_chooses_among_the_files_of_a_metric(tmp_path):
     files = log("step,acc 10,1 20,2", name="a.csv") | log("epoch,acc 1,1 2,2", name="b.csv")
-    assert Written(tmp_path, files).default(step="epoch") == ([1, 2], [1, 2])
+    assert ResultsFolder(tmp_path, files).default(step="epoch") == ([1, 2], [1, 2])
 
 
 def test_copies_of_a_log_leave_no_doubt_about_a_name(tmp_path):
     files = log("step,a/top1 1,5 2,6", name="run.csv") | log("step,a/top1 1,5 2,6", name="vis/scalars.csv")
-    assert Written(tmp_path, files).runs(metric="top1")["final"][0] == 6
+    assert ResultsFolder(tmp_path, files).runs(metric="top1")["final"][0] == 6
     alike_by_chance = log("step,train/success,eval/success 1,0,0")
-    assert "several metrics" in Written(tmp_path / "other", alike_by_chance).table("-m", "success", status=2)
+    assert "several metrics" in ResultsFolder(tmp_path / "other", alike_by_chance).table("-m", "success", status=2)
 
 
 def test_metrics_that_agree_in_one_run_are_no_copies(tmp_path):
     runs = (log(f"step,val/success,test/success 1,0,0 2,{ends}") for ends in ("0,0", "9,1"))
-    assert "several metrics" in Written(tmp_path, *runs).table("-m", "success", status=2)
-    assert "there is also eval_wer" in Written(tmp_path / "other", trainer(4), trainer(3)).table()
+    assert "several metrics" in ResultsFolder(tmp_path, *runs).table("-m", "success", status=2)
+    assert "there is also eval_wer" in ResultsFolder(tmp_path / "other", trainer(4), trainer(3)).table()
 
 
 def test_a_step_chooses_no_other_column_that_ends_alike(tmp_path):
     files = log("step,acc 10,1 20,2", name="a.csv") | log("epoch,aux/acc 1,3 2,4", name="b.csv")
-    assert "-m aux/acc is logged by epoch" in Written(tmp_path, files).table("--step", "epoch", status=2)
+    assert "-m aux/acc is logged by epoch" in ResultsFolder(tmp_path, files).table("--step", "epoch", status=2)
 
 
 def test_a_single_number_that_sacred_wraps_keeps_its_name(tmp_path):
     info = json.dumps({"acc": {"py/object": "numpy.float64", "value": 5}})
-    assert Written(tmp_path, {"info.json": info}).curves() == {"acc": ([0], [5])}
+    assert ResultsFolder(tmp_path, {"info.json": info}).curves() == {"acc": ([0], [5])}

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from helpers.metric_files import Written
+from helpers.metric_files import ResultsFolder
 
 import htsweep
 from htsweep.worker.metrics.name_heuristics import guess_direction
@@ -19,19 +19,19 @@ FILES = {
 
 @pytest.fixture
 def sweep(tmp_path):
-    return Written(tmp_path, FILES, FILES)
+    return ResultsFolder(tmp_path, FILES, FILES)
 
 
 def test_the_setting_ends_the_guessing(sweep):
     assert "read: return in eval.csv, over step; higher is better" in sweep.table()
-    sweep.say('{name: AverageEpRet, file: "**/progress.txt", step: Epoch, goal: min}')
+    sweep.configure('{name: AverageEpRet, file: "**/progress.txt", step: Epoch, goal: min}')
     assert sweep.default() == ([0, 1], [7, 3]) and list(sweep.runs()["best"]) == [3, 3]
     assert "read: AverageEpRet in exp_*/progress.txt, over Epoch; lower is better" in sweep.table()
     assert sweep.notes() == []
 
 
 def test_flags_outrank_the_setting_and_another_metric_is_free_of_it(sweep):
-    sweep.say("{name: AverageEpRet, file: results/exp*/progress.txt, step: Epoch, goal: min}")
+    sweep.configure("{name: AverageEpRet, file: results/exp*/progress.txt, step: Epoch, goal: min}")
     assert sweep.default(step="clock") == ([1.5, 2.5], [7, 3]) and sweep.runs(goal="max")["best"][0] == 7
     assert "read: return in eval.csv, over step; higher is better" in sweep.table("-m", "return")
     assert "over its rows" in sweep.table("--step", "row")
@@ -39,30 +39,30 @@ def test_flags_outrank_the_setting_and_another_metric_is_free_of_it(sweep):
 
 def test_a_setting_holds_for_its_metric_by_any_name_and_for_no_other(tmp_path):
     files = {"a.csv": "step,epoch,return,eval/return\n10,1,1,5\n20,2,2,6\n", "out.txt": "got 8\n"}
-    sweep = Written(tmp_path, files).say("{name: eval/return, step: epoch, goal: min}")
+    sweep = ResultsFolder(tmp_path, files).configure("{name: eval/return, step: epoch, goal: min}")
     assert "over epoch; lower is" in sweep.table("-m", "Eval/Return") and "step; higher is" in sweep.table(
         "-m", "return"
     )
-    sweep.say("{name: return, file: out.txt, pattern: 'got (?P<value>.)'}")
+    sweep.configure("{name: return, file: out.txt, pattern: 'got (?P<value>.)'}")
     assert [sweep.runs(metric=name)["final"][0] for name in ("return", "eval/return")] == [8, 6]
-    assert "higher is" in sweep.say("{goal: min}").table("-m", "return")
+    assert "higher is" in sweep.configure("{goal: min}").table("-m", "return")
 
 
 def test_a_typo_in_the_setting_is_named_and_metrics_can_still_be_listed(sweep):
-    said = sweep.say("retrun").table("--metrics")
+    said = sweep.configure("retrun").table("--metrics")
     assert "there is no metric 'retrun'" in said and "eval.csv" in said
     (sweep.folder / "htsweep.yaml").write_text("metrics: return\n")
     assert "htsweep.yaml:1: metrics is not a known key; did you mean 'metric'?" in sweep.table()
 
 
 def test_a_named_file_is_read_whatever_it_is_called(tmp_path):
-    sweep = Written(tmp_path, {"wandb/summary.json": '{"acc": 3}', "out.dat": "step acc\n1 4\n"})
-    assert [sweep.say(f"{{file: {file}}}").runs()["final"][0] for file in ("wandb/*.json", "out.dat")] == [3, 4]
+    sweep = ResultsFolder(tmp_path, {"wandb/summary.json": '{"acc": 3}', "out.dat": "step acc\n1 4\n"})
+    assert [sweep.configure(f"{{file: {file}}}").runs()["final"][0] for file in ("wandb/*.json", "out.dat")] == [3, 4]
 
 
 def test_a_tag_is_the_step_only_if_the_user_says_so(tmp_path):
     points = [(1, "reward", 5), (1, "global_step", 500), (2, "global_step", 900), (2, "reward", 6)]
-    sweep = Written(tmp_path, {"events.out.tfevents.1.h": {"tensorboard": points}})
+    sweep = ResultsFolder(tmp_path, {"events.out.tfevents.1.h": {"tensorboard": points}})
     assert sweep.default() == ([1, 2], [5, 6]) and sweep.default(step="global_step") == ([500, 900], [5, 6])
 
 
@@ -90,7 +90,7 @@ def test_a_tag_is_the_step_only_if_the_user_says_so(tmp_path):
     ],
 )
 def test_a_setting_that_fits_nothing_is_an_error(sweep, setting, said):
-    assert said in sweep.say(setting).table(status=2)
+    assert said in sweep.configure(setting).table(status=2)
 
 
 def test_every_output_says_what_it_read(sweep):
@@ -101,7 +101,7 @@ def test_every_output_says_what_it_read(sweep):
 
 
 def test_the_list_of_metrics_shows_how_each_is_read(tmp_path):
-    sweep = Written(
+    sweep = ResultsFolder(
         tmp_path, {"a{seed}.csv": "epoch,loss,zeta\n1,4,1\n2,nan,2\n"}, {"a{seed}.csv": "epoch,loss\n1,9\n"}
     )
     assert [list(row.values()) for row in json.loads(sweep.cli("table", "--metrics", "--format", "json"))["rows"]] == [
@@ -239,5 +239,5 @@ def test_what_was_printed_on_both_sides_of_a_checkpoint_is_one_curve(lab):
 
 
 def test_a_plot_of_one_value_a_run_says_that_it_has_no_curves(tmp_path):
-    sweep = Written(tmp_path, {"a.json": '{"accuracy": 0.5}'}, {"a.json": '{"accuracy": 0.6}'})
+    sweep = ResultsFolder(tmp_path, {"a.json": '{"accuracy": 0.5}'}, {"a.json": '{"accuracy": 0.6}'})
     assert "each run has only one value" in sweep.cli("plot", "-o", tmp_path / "a.png")

@@ -8,7 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers.metric_files import Written, framed, npy, npz, scalar, tensorboard
+from helpers.metric_files import ResultsFolder, event_file, npy, npz, scalar, tensorboard
 
 from htsweep import Command
 from htsweep.config.analysis_settings import Metric
@@ -65,7 +65,7 @@ def test_monitor_files_count_steps_from_episode_lengths():
 
 def test_eval_info(tmp_path):
     info = {"per_episode": [{"episode_ix": 0, "sum_reward": 2, "success": True}], "aggregated": {"pc_success": 50.0}}
-    assert Written(tmp_path, {"eval_info.json": json.dumps(info)}).default() == ([0], [50.0])
+    assert ResultsFolder(tmp_path, {"eval_info.json": json.dumps(info)}).default() == ([0], [50.0])
 
 
 def test_pickles_are_never_loaded():
@@ -99,7 +99,7 @@ def test_only_the_scalars_of_an_event_file_are_read():
         {"tag": "d", "tensor": {"dtype": 2, "double_val": [0.1]}},
     ]
     several = {"step": 2**40, "summary": {"value": [*others, vector, *tensors, {"tag": "é" * 99, "simple_value": 0}]}}
-    data = framed(scalar(0, "a", 1), several, {"graph_def": b"g"}, scalar(300, "a", 2), scalar(-1, "b", 3))
+    data = event_file(scalar(0, "a", 1), several, {"graph_def": b"g"}, scalar(300, "a", 2), scalar(-1, "b", 3))
     assert read(EVENTS, data) == {
         "a": ([0, 300], [1, 2]), "f": ([2**40], [2]), "d": ([2**40], [0.1]), "é" * 99: ([2**40], [0]), "b": ([-1], [3]),
     }  # fmt: skip
@@ -114,7 +114,9 @@ def test_an_event_file_may_be_cut_off_anywhere_but_damage_is_named():
 
 
 def test_images_in_an_event_file_are_not_held_and_count_for_no_limit(tmp_path):
-    image = framed({"step": 1, "summary": {"value": [{"tag": "i", "image": {"encoded_image_string": bytes(2**18)}}]}})
+    image = event_file(
+        {"step": 1, "summary": {"value": [{"tag": "i", "image": {"encoded_image_string": bytes(2**18)}}]}}
+    )
     (tmp_path / EVENTS).write_bytes(image * 100 + tensorboard([(7, "a", 1)]))
     tracemalloc.start()
     with open(tmp_path / EVENTS, "rb") as file:
@@ -165,7 +167,7 @@ def test_half_a_line_from_before_a_resume_costs_only_that_line():
 @pytest.mark.parametrize("case", [str, str.lower, str.upper])
 def test_a_headers_letter_case_changes_nothing(tmp_path, case):
     text = case("Epoch,LossQ,AverageEpRet,AverageTestEpRet,TotalEnvInteracts\n0,1,2,3,40\n1,1,2,4,80\n")
-    assert Written(tmp_path, {"a.csv": text}).default() == ([40, 80], [3, 4])
+    assert ResultsFolder(tmp_path, {"a.csv": text}).default() == ([40, 80], [3, 4])
 
 
 def test_a_single_column_keeps_the_blank_in_its_name():
@@ -178,7 +180,7 @@ def test_two_columns_of_one_name_are_both_kept():
 
 def test_a_name_in_two_files_is_told_apart_by_their_paths(tmp_path):
     files = {f"run_7/{name}.csv": "step,loss\n1,2\n" for name in ("train", "val")}
-    assert set(Written(tmp_path, files).curves()) == {"train/loss", "val/loss"}
+    assert set(ResultsFolder(tmp_path, files).curves()) == {"train/loss", "val/loss"}
 
 
 def test_pairs_with_a_colon_are_parameters_and_addresses_are_not():
@@ -223,11 +225,11 @@ def test_a_tarball_that_ends_inside_a_metric_file_is_named(tmp_path):
 def test_an_event_file_of_many_blocks_gives_what_was_written():
     """Tags of one length, in both forms, among summaries of that size that are no scalars and one too large to hold."""
     text = {"summary": {"value": [{"tag": "t", "tensor": {"dtype": 7, "string_val": [b"x"]}}]}}
-    video = framed({"summary": {"value": [{"tag": "v", "image": {"encoded_image_string": bytes(9 * 2**20)}}]}})
-    image = framed({"summary": {"value": [{"tag": "i", "image": {"encoded_image_string": bytes(2**19 + 7)}}]}})
+    video = event_file({"summary": {"value": [{"tag": "v", "image": {"encoded_image_string": bytes(9 * 2**20)}}]}})
+    image = event_file({"summary": {"value": [{"tag": "i", "image": {"encoded_image_string": bytes(2**19 + 7)}}]}})
     tags, steps = ["a" * count + end for count in range(12) for end in "xy"], [0, 1, 127, 128, 2**14, 2**33]
     pieces = [
-        framed(text, *(scalar(step, tag, n + step % 5, n % 3 == 0) for n, tag in enumerate(tags))) for step in steps
+        event_file(text, *(scalar(step, tag, n + step % 5, n % 3 == 0) for n, tag in enumerate(tags))) for step in steps
     ]
     expected = {tag: (steps, [n + step % 5 for step in steps]) for n, tag in enumerate(tags)}
     assert read(EVENTS, image.join(pieces[:3]) + video + image.join(pieces[3:])) == expected

@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 from conftest import Lab
-from helpers.metric_files import Written
+from helpers.metric_files import ResultsFolder
 
 import htsweep
 from htsweep.cli import main
@@ -52,7 +52,7 @@ def rows(cli, *words):
     return json.loads(cli(*words, "--format", "json"))["rows"]
 
 
-def test_the_table_states_its_metric_and_seeds(cli):
+def test_the_table_has_the_means_and_names_the_runs_it_left_out(cli):
     assert [(row["lr"], row["seeds"], row["mean"]) for row in rows(cli, "table", "s", "-w", "env_id=Ant")] == [
         (1, 5, 12),
         (2, 5, 22),
@@ -181,7 +181,7 @@ def test_compare_pools_the_tasks_if_told_to(cli):
 
 
 def test_two_programs_may_have_different_flags_for_the_task(tmp_path):
-    sweep = Written(tmp_path / "plain", *[{"a.csv": "step,return\n1,1\n"}] * 2)
+    sweep = ResultsFolder(tmp_path / "plain", *[{"a.csv": "step,return\n1,1\n"}] * 2)
     sweep.options["seeds"] = 1
     for task, status in (("X", 0), ("Y", 2)):
         (sweep.folder / "c.txt").write_text(f"1,1,t.py --algo a --env X\n1,1,t.py --algo b --env-id {task}\n")

@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 from conftest import REPOSITORY, Lab, until
-from helpers.pausable_trainer import Walks
-from helpers.projects import staging
+from helpers.pausable_trainer import PausableRuns
+from helpers.projects import staging_settings
 
 import htsweep
 from htsweep.engine.files import prune
@@ -243,14 +243,14 @@ def test_rename_takes_no_name_that_is_in_use(trained):
 
 
 def test_remove_cancels_active_runs_first(lab):
-    walks = Walks(lab, "--slow-save 600", settings="grace: 600")
-    walks.start(held_at=2)
-    walks.reported(2)
+    trainers = PausableRuns(lab, "--slow-save 600", settings="grace: 600")
+    trainers.start(held_at=2)
+    trainers.reported(2)
     job = lab.job(0) if lab.backend == "condor" else ""
     lab.cli("remove", "s", "--yes")
-    until(lambda: walks.sender.poll() is not None and not (job and lab.condor("condor_q", job, "-af", "ProcId")))
+    until(lambda: trainers.submitter.poll() is not None and not (job and lab.condor("condor_q", job, "-af", "ProcId")))
     assert set(os.listdir(lab.root / "results")) <= {".live"} and (lab.root / "commands/s.txt").exists()
-    walks.release()
+    trainers.release()
     lab.cli("submit", "s", "--wait")
     assert lab.runs()[0]["attempts"] == 1
 
@@ -304,9 +304,9 @@ def test_a_bundle_can_be_used_in_place_of_its_sweep(trained, name):
 
 
 def test_a_bundle_has_the_curves_of_running_runs(local):
-    walks = Walks(local)
-    walks.start(held_at=3)
-    walks.reported(3)
+    trainers = PausableRuns(local)
+    trainers.start(held_at=3)
+    trainers.reported(3)
     local.cli("bundle", "s")
     local.cli("cancel", "s")
     local.cli("table", "s.bundle.tar.gz", "--include", "running", "--format", "json")
@@ -331,7 +331,7 @@ def test_an_invalid_or_truncated_bundle_is_named(trained):
 
 
 def test_a_staged_result_is_deleted_only_with_its_last_link(pool):
-    Walks(pool, settings=staging(pool))
+    PausableRuns(pool, settings=staging_settings(pool))
     pool.cli("submit", "s", "--wait")
     shutil.rmtree(pool.results() / "merged")
     refusal = pool.shim("condor_submit", "echo no >&2; exit 1")
@@ -343,13 +343,13 @@ def test_a_staged_result_is_deleted_only_with_its_last_link(pool):
 
 
 def test_an_evicted_starts_files_do_not_pass_for_a_staged_result(pool):
-    walks = Walks(pool, settings=staging(pool))
-    walks.start(held_at=2)
-    walks.reported(2)
+    trainers = PausableRuns(pool, settings=staging_settings(pool))
+    trainers.start(held_at=2)
+    trainers.reported(2)
     pool.condor("condor_vacate_job", pool.job(0))
-    until(lambda: walks.taken().count((1, 0, 2)) == 2)
+    until(lambda: trainers.taken().count((1, 0, 2)) == 2)
     partial = (pool.results() / "results_0.tar.gz").read_bytes()
-    walks.release()
+    trainers.release()
     pool.cli("status", "s", "--wait")
     assert pool.scores() == [10]
     shutil.rmtree(pool.outside / "staging"), shutil.rmtree(pool.results() / "merged")

@@ -51,11 +51,11 @@ def test_signals_are_named(local):
 
 @pytest.mark.slow
 def test_retry_submits_exactly_the_failed_runs_with_their_own_snapshot(lab):
-    mended = lab.outside / "mended"
-    lab.sweep(f"t.py --bad-seeds 1,3 --mended {mended}")
+    fixed = lab.outside / "mended"
+    lab.sweep(f"t.py --bad-seeds 1,3 --mended {fixed}")
     lab.cli("submit", "s", 4, "--wait", status=1)
     lab.write("t.py", (lab.root / "t.py").read_text().replace('"version": 1', '"version": 2'))
-    mended.touch()
+    fixed.touch()
     assert "would submit 1 run" in lab.cli("retry", "s", "-w", "seed=3", "--dry-run")
     assert "nothing to retry" in lab.cli("retry", "s", "--kind", "timeout")
     lab.cli("retry", "s")
@@ -137,7 +137,7 @@ def test_unknown_settings_name_their_line(local):
     assert "htsweep.yaml:3: recovery.max_memroy" in said and "'max_memory'" in said
 
 
-def test_after_a_failed_trial_the_screen_blames_no_seed_and_counts_what_submit_submits(local):
+def test_after_a_failed_trial_the_screen_blames_no_seed_and_counts_the_runs_left_to_submit(local):
     local.sweep("t.py --exit 3 --n 1", "t.py --exit 3 --n 2")
     said = local.said("submit", "s", 3, "--limit", 2, status=1)
     assert "in common: seed" not in said and "submits the 4 new or cancelled runs, and the 2 failed" in said

@@ -26,11 +26,11 @@ def planned(described, count=1, known=None):
     return planners.plan_sweep(described, count, known or PlannerInput())
 
 
-def spelled(plan):
+def as_text(plan):
     return [(" ".join(one.argv), seed) for one, seed in plan.runs]
 
 
-def sent(plan, *states):
+def submitted(plan, *states):
     states = states or ["done"] * len(plan.runs)
     return [RunStatus(Run(number, *run), state) for number, (run, state) in enumerate(zip(plan.runs, states))]
 
@@ -41,11 +41,11 @@ def evaluation(training, *lines, count=1):
 
 
 def after(earlier, described, count=1):
-    return planned(described, count, PlannerInput({item.run.key: item for item in sent(planned(earlier))}))
+    return planned(described, count, PlannerInput({item.run.key: item for item in submitted(planned(earlier))}))
 
 
 def test_each_command_gets_each_seed():
-    assert spelled(planned(sweep("a", "b"), 2)) == [("a", 0), ("a", 1), ("b", 0), ("b", 1)]
+    assert as_text(planned(sweep("a", "b"), 2)) == [("a", 0), ("a", 1), ("b", 0), ("b", 1)]
 
 
 def test_named_seeds_come_first_and_are_not_repeated():
@@ -53,8 +53,8 @@ def test_named_seeds_come_first_and_are_not_repeated():
 
 
 def test_a_command_with_its_own_seed_is_one_run():
-    assert spelled(planned(sweep("a --seed 5"))) == [("a --seed 5", 5)]
-    assert spelled(planned(sweep("a --seed random"))) == [("a --seed random", 0)]
+    assert as_text(planned(sweep("a --seed 5"))) == [("a --seed 5", 5)]
+    assert as_text(planned(sweep("a --seed random"))) == [("a --seed random", 0)]
     with pytest.raises(HtsweepError, match="sets its own seed"):
         planned(sweep("a --seed 5"), 2)
 
@@ -81,7 +81,7 @@ def test_a_revision_that_no_side_uses_is_pointed_out():
 
 
 def test_an_evaluation_follows_each_run_that_is_done_or_active():
-    training = sent(planned(sweep("t", seeds=[5, 6, 7, 8]), 4), "done", "failed", "running", "cancelled")
+    training = submitted(planned(sweep("t", seeds=[5, 6, 7, 8]), 4), "done", "failed", "running", "cancelled")
     plan = evaluation(training, "e --greedy", "e")
     assert [(one.argv[-1], seed, [given.name for given in one.inputs]) for one, seed in plan.runs] == [
         (word, seed, [name]) for word in ("--greedy", "e") for seed, name in ((5, "train/0"), (7, "train/2"))
@@ -93,18 +93,18 @@ def test_an_evaluation_follows_each_run_that_is_done_or_active():
 
 
 def test_an_evaluation_is_not_its_own_source():
-    own = [(name, item) for name in ("train", "s") for item in sent(planned(sweep("e")))]
+    own = [(name, item) for name in ("train", "s") for item in submitted(planned(sweep("e")))]
     with pytest.raises(HtsweepError, match="its own sources"):
         planned(sweep("e", sources=[SourceRuns("LATEST", "", ())]), 1, PlannerInput(source_runs=own))
 
 
 def test_evaluations_keep_the_side_of_their_training():
-    plan = evaluation(sent(planned(sweep("t", settings=SIDES))), "e")
+    plan = evaluation(submitted(planned(sweep("t", settings=SIDES))), "e")
     assert [one.identifying_labels for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
 
 
 def test_an_evaluations_own_side_outranks_its_trainings():
-    training = [("train", item) for item in sent(planned(sweep("t", settings=SIDES)))[:1]]
+    training = [("train", item) for item in submitted(planned(sweep("t", settings=SIDES)))[:1]]
     plan = planned(
         sweep("e", settings=SIDES, sources=[SourceRuns("train", "", ())]), 1, PlannerInput(source_runs=training)
     )
@@ -112,8 +112,8 @@ def test_an_evaluations_own_side_outranks_its_trainings():
 
 
 def test_an_evaluation_of_an_evaluation_names_only_its_own_source():
-    first = evaluation(sent(planned(sweep("t"))), "e")
-    ((second, _),) = evaluation(sent(first), "f").runs
+    first = evaluation(submitted(planned(sweep("t"))), "e")
+    ((second, _),) = evaluation(submitted(first), "f").runs
     assert second.labels == (Label("training_run", "train/0"),)
 
 
@@ -124,35 +124,35 @@ def test_too_many_runs_are_refused_before_they_are_made():
     with pytest.raises(HtsweepError, match="1,001,000 runs"):
         planned(sweep(*lines, settings=SIDES), 500)
     with pytest.raises(HtsweepError, match="1,001,000 runs"):
-        evaluation(sent(planned(sweep("t"), 1000)), *lines)
+        evaluation(submitted(planned(sweep("t"), 1000)), *lines)
 
 
 def test_an_evaluation_needs_training_and_takes_no_seeds():
     with pytest.raises(HtsweepError, match="none of the sources"):
-        evaluation(sent(planned(sweep("t")), "failed"), "e")
+        evaluation(submitted(planned(sweep("t")), "failed"), "e")
     with pytest.raises(HtsweepError, match="with its seed"):
-        evaluation(sent(planned(sweep("t"))), "e", count=2)
+        evaluation(submitted(planned(sweep("t"))), "e", count=2)
 
 
 def test_a_reordered_command_is_the_one_that_was_submitted():
     plan = after(sweep("t --a 1 --b 2"), sweep("t --b 2 --a 1", "t --b 3 --a 1"))
-    assert spelled(plan) == [("t --a 1 --b 2", 0), ("t --b 3 --a 1", 0)]
+    assert as_text(plan) == [("t --a 1 --b 2", 0), ("t --b 3 --a 1", 0)]
     assert "in 1 configuration" in plan.warnings[0]
 
 
 def test_reordering_a_failed_command_makes_a_new_run():
-    failed = {item.run.key: item for item in sent(planned(sweep("t --a 1 --b 2")), "failed")}
-    assert spelled(planned(sweep("t --b 2 --a 1"), 1, PlannerInput(failed))) == [("t --b 2 --a 1", 0)]
+    failed = {item.run.key: item for item in submitted(planned(sweep("t --a 1 --b 2")), "failed")}
+    assert as_text(planned(sweep("t --b 2 --a 1"), 1, PlannerInput(failed))) == [("t --b 2 --a 1", 0)]
 
 
 def test_a_command_that_was_submitted_itself_is_not_taken_for_its_reordered_twin():
     plan = after(sweep("t --a 1 --b 2", "t --b 2 --a 1"), sweep("t --b 2 --a 1"))
-    assert spelled(plan) == [("t --b 2 --a 1", 0)] and not plan.warnings
+    assert as_text(plan) == [("t --b 2 --a 1", 0)] and not plan.warnings
 
 
 def test_a_reordered_command_on_another_side_is_a_new_run():
     plan = after(sweep("t --a 1 --b 2"), sweep("t --b 2 --a 1", settings=SIDES))
-    assert spelled(plan) == [("t --b 2 --a 1", 0)] * 2
+    assert as_text(plan) == [("t --b 2 --a 1", 0)] * 2
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_a_reordered_command_on_another_side_is_a_new_run():
 )
 def test_an_order_that_means_something_makes_a_new_run(earlier, now):
     plan = after(sweep(earlier), sweep(*now))
-    assert spelled(plan) == [(line, 0) for line in now] and not plan.warnings
+    assert as_text(plan) == [(line, 0) for line in now] and not plan.warnings
 
 
 def test_a_function_has_a_command_for_each_variant_even_if_they_read_alike():

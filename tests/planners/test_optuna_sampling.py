@@ -38,12 +38,12 @@ def plan(tmp_path):
     return made
 
 
-def of(command):
+def params_of(command):
     return parameters.parse_configurations([command])[command]
 
 
 def hill(command, seed):
-    own = of(command)
+    own = params_of(command)
     return -((math.log10(own["lr"]) + 4) ** 2) - abs(own["layers"] - 3) - 2 * (own["act"] == "relu")
 
 
@@ -59,7 +59,7 @@ def test_the_first_wave_is_the_sweeps_own_random_search(plan):
 @pytest.mark.parametrize("lower", [False, True])
 def test_later_waves_go_where_scores_are_better_and_the_best_get_more_seeds(plan, lower):
     replay = Replay(lambda command, seed: hill(command, seed) * (-1 if lower else 1), lower)
-    (course,) = replay.finish(plan().search)
+    (progress,) = replay.finish(plan().search)
     commands = first_seeds(replay)
     at_random = [command for command, _ in plan(tune="off", samples="60").runs]
     assert len(commands) == 60 and len(replay.runs) == 60 + 8 * 2 + 3 * 2 + 2
@@ -67,8 +67,8 @@ def test_later_waves_go_where_scores_are_better_and_the_best_get_more_seeds(plan
         statistics.fmean(hill(one, 0) for one in commands[30:])
         > statistics.fmean(hill(one, 0) for one in at_random) / 2
     )
-    assert hill(course.winner, 0) == max(hill(one, 0) for one in commands)
-    assert all(type(own["layers"]) is int and own["width"] == 10 * own["layers"] for own in map(of, commands))
+    assert hill(progress.winner, 0) == max(hill(one, 0) for one in commands)
+    assert all(type(own["layers"]) is int and own["width"] == 10 * own["layers"] for own in map(params_of, commands))
 
 
 def test_the_same_records_give_the_same_samples(plan):
@@ -93,11 +93,11 @@ def test_no_more_trials_are_active_than_parallel_allows(plan):
 
 def test_configurations_that_fail_or_are_excluded_are_avoided(plan):
     def program(command, seed):
-        return math.nan if of(command)["lr"] > 1e-3 else -of(command)["lr"]
+        return math.nan if params_of(command)["lr"] > 1e-3 else -params_of(command)["lr"]
 
     replay = Replay(program)
     replay.finish(plan("exclude: [{when: '{{ layers > 6 }}'}]").search)
-    commands = list(map(of, first_seeds(replay)))
+    commands = list(map(params_of, first_seeds(replay)))
     assert max(own["layers"] for own in commands) <= 6 and len(commands) > 45
     assert sum(own["lr"] > 1e-3 for own in commands[-25:]) <= 5
 
@@ -116,9 +116,9 @@ def test_each_group_samples_separately_and_a_fixed_configuration_joins(plan):
     first, second = replay.finish(
         plan(more, batch="[1, 2]", **{"sweep_params.env": "[a, b]", "tune.trials": "30"}).search
     )
-    drawn = [(own["env"], own.get("batch")) for own in map(of, first_seeds(replay))]
+    drawn = [(own["env"], own.get("batch")) for own in map(params_of, first_seeds(replay))]
     assert [sum(env == one for env, _ in drawn) for one in "ab"] == [31, 30] and len(set(drawn)) == 5
-    assert of(first.winner)["lr"] == 1e-4 and of(second.winner)["env"] == "b"
+    assert params_of(first.winner)["lr"] == 1e-4 and params_of(second.winner)["env"] == "b"
 
 
 def test_a_missing_metric_stops_the_sampling(plan):
@@ -127,8 +127,8 @@ def test_a_missing_metric_stops_the_sampling(plan):
             raise HtsweepError("there is no metric")
 
     replay = Lacking(hill)
-    (course,) = replay.finish(plan(**{"tune.parallel": "4"}).search)
-    assert len(replay.runs) == 4 and "no metric" in str(course.error)
+    (progress,) = replay.finish(plan(**{"tune.parallel": "4"}).search)
+    assert len(replay.runs) == 4 and "no metric" in str(progress.error)
 
 
 def test_a_sampled_parameter_cannot_define_the_groups(plan):
@@ -145,7 +145,7 @@ def test_a_missing_optuna_is_named(plan, monkeypatch):
 
 def test_whole_number_ranges_reach_both_ends(plan):
     ranges = {"random.params.n.int_log_uniform": "[1, 1000]", "samples": "4000", "tune": "off"}
-    drawn = [of(command) for command, _ in plan(**ranges).runs]
+    drawn = [params_of(command) for command, _ in plan(**ranges).runs]
     assert {own["layers"] for own in drawn} == set(range(1, 9))
     assert 0.45 < sum(own["n"] <= 31 for own in drawn) / len(drawn) < 0.55 and min(own["n"] for own in drawn) == 1
     with pytest.raises(HtsweepError, match="both whole numbers"):

@@ -29,12 +29,12 @@ def x_of(command):
     return int(command.argv[-1])
 
 
-def race(some, **tune):
+def tuning(some, **tune):
     return search_of(some, {"tune": tune})
 
 
 class Pool(Replay):
-    """`fates` has what becomes of some runs, by x and seed: a state, or a kind of failure. Others score their x."""
+    """A simulated pool. `fates` gives some runs, by x and seed, a state or a failure. The others score their x."""
 
     def __init__(self, fates=(), program=lambda command, seed: x_of(command), **more):
         super().__init__(program, **more)
@@ -58,15 +58,15 @@ class Pool(Replay):
         return sorted(item.run.seed for item in self.runs.values() if x_of(item.run.command) == x)
 
     def winner(self, search):
-        (course,) = self.finish(search)
-        return course.winner and x_of(course.winner)
+        (progress,) = self.finish(search)
+        return progress.winner and x_of(progress.winner)
 
 
 FRESH = list(range(1000, 1010))
 
 
 def test_128_configurations_take_the_runs_that_the_plan_says():
-    search, pool = race(lines(128)), Pool()
+    search, pool = tuning(lines(128)), Pool()
     assert pool.winner(search) == 127
     assert [pool.seeds(x) for x in (111, 112, 122, 123, 127)] == [
         [0], [0, 1, 2], [0, 1, 2], [0, 1, 2, 3, 4], [0, 1, 2, 3, 4, *FRESH],
@@ -82,25 +82,25 @@ def test_128_configurations_take_the_runs_that_the_plan_says():
 
 @given(st.integers(1, 40), st.sets(st.integers(1, 9), min_size=1, max_size=4), st.integers(0, 3))
 def test_the_plan_gives_the_exact_number_of_runs(count, seeds, confirm):
-    search, pool = race(lines(count), seeds=list(map(str, sorted(seeds))), confirm=str(confirm)), Pool()
+    search, pool = tuning(lines(count), seeds=list(map(str, sorted(seeds))), confirm=str(confirm)), Pool()
     assert pool.winner(search) == count - 1
     assert len(pool.runs) == sum(stage.runs for stage in searches.outline_search(search))
 
 
 def test_a_lucky_first_seed_does_not_win():
     pool = Pool(program=lambda command, seed: 30 if (x_of(command), seed) == (0, 0) else x_of(command))
-    assert pool.winner(race(lines(20))) == 19 and pool.seeds(0) == [0, 1, 2]
+    assert pool.winner(tuning(lines(20))) == 19 and pool.seeds(0) == [0, 1, 2]
 
 
 def test_a_lower_score_can_be_the_better_and_keep_says_how_many_continue():
     pool = Pool(lower=True)
-    assert pool.winner(race(lines(20), keep="7, 3", confirm="0")) == 0
+    assert pool.winner(tuning(lines(20), keep="7, 3", confirm="0")) == 0
     assert [len(pool.seeds(x)) for x in range(8)] == [5, 5, 5, 3, 3, 3, 3, 1]
 
 
 def test_confirming_seeds_do_not_affect_the_choice():
     pool = Pool(program=lambda command, seed: -1e9 if seed >= 1000 else x_of(command))
-    assert pool.winner(race(lines(8))) == 7 and pool.seeds(6) == [0, 1, 2, 3, 4]
+    assert pool.winner(tuning(lines(8))) == 7 and pool.seeds(6) == [0, 1, 2, 3, 4]
 
 
 def test_a_sweeps_own_seeds_choose_and_never_confirm():
@@ -113,42 +113,42 @@ def test_a_sweeps_own_seeds_choose_and_never_confirm():
 @pytest.mark.parametrize("seed", [0, 2, 4])
 def test_a_configurations_own_failure_counts_against_it(fate, seed):
     pool = Pool({(19, seed): fate})
-    assert pool.winner(race(lines(20))) == 18 and set(pool.sendings.values()) == {1}
+    assert pool.winner(tuning(lines(20))) == 18 and set(pool.sendings.values()) == {1}
 
 
 @pytest.mark.parametrize("score", [math.nan, math.inf])
 def test_a_nan_score_counts_against_its_configuration(score):
     pool = Pool(program=lambda command, seed: score if (x_of(command), seed) == (19, 3) else x_of(command))
-    assert pool.winner(race(lines(20))) == 18
+    assert pool.winner(tuning(lines(20))) == 18
 
 
 @pytest.mark.parametrize("fate", ["infrastructure", "bad_output", "setup"])
 @pytest.mark.parametrize("seed", [0, 2, 4, 1003])
 def test_a_machine_failure_is_resubmitted_and_does_not_count(fate, seed):
     pool = Pool({(19, seed): fate})
-    assert pool.winner(race(lines(20))) == 19
+    assert pool.winner(tuning(lines(20))) == 19
     assert [(key[1], count) for key, count in pool.sendings.items() if count > 1] == [(seed, 3)]
 
 
 def test_a_configuration_that_no_machine_would_run_takes_nobodys_place_and_cannot_win():
     pool = Pool({(19, None): "infrastructure"})
-    assert pool.winner(race(lines(20))) == 18
+    assert pool.winner(tuning(lines(20))) == 18
     assert [len(pool.seeds(x)) for x in (14, 15, 16, 17)] == [1, 3, 3, 5]
 
 
 def test_a_configuration_cannot_win_on_a_single_seed():
-    assert Pool({(19, None): "infrastructure", (19, 0): "done"}).winner(race(lines(20))) == 18
+    assert Pool({(19, None): "infrastructure", (19, 0): "done"}).winner(tuning(lines(20))) == 18
 
 
 def test_a_configuration_whose_runs_were_cancelled_is_dropped():
     pool = Pool({(19, 1): "cancelled", (19, 2): "cancelled", (18, 0): "cancelled"})
-    assert pool.winner(race(lines(20))) == 17
+    assert pool.winner(tuning(lines(20))) == 17
     assert (pool.seeds(19), pool.seeds(18)) == ([0, 1, 2], [0])
 
 
 def test_groups_do_not_wait_for_each_other():
     pool = Pool({(3, 0): "running"})
-    first, second = pool.finish(race([*lines(8, task="a"), *lines(8, 10, task="b")]))
+    first, second = pool.finish(tuning([*lines(8, task="a"), *lines(8, 10, task="b")]))
     assert (first.stage, len(first.awaited), first.is_finished) == ("round 1 of 3", 1, False)
     assert (second.group.values, x_of(second.winner), second.is_finished) == ({"env": "b"}, 17, True)
 
@@ -164,7 +164,7 @@ def test_groups_do_not_wait_for_each_other():
     ],
 )
 def test_a_straggler_is_waited_for_only_until_the_patience_ends(fates, patience, seconds):
-    search, pool = race(lines(20), patience=patience), Pool(fates)
+    search, pool = tuning(lines(20), patience=patience), Pool(fates)
     assert pool.winner(search) is None
     pool.now = seconds
     assert pool.winner(search) is None
@@ -174,7 +174,7 @@ def test_a_straggler_is_waited_for_only_until_the_patience_ends(fates, patience,
 
 
 def test_long_runs_are_waited_for_three_times_as_long():
-    search, pool = race(lines(20)), Pool({(3, 0): "running"})
+    search, pool = tuning(lines(20)), Pool({(3, 0): "running"})
     pool.wake(search)
     next(iter(pool.runs.values())).outcome["seconds"] = 5000
     for pool.now, seeds in ((15000, [0]), (15001, [0, 1, 2])):
@@ -183,7 +183,7 @@ def test_long_runs_are_waited_for_three_times_as_long():
 
 
 def test_a_configuration_that_is_only_slow_is_waited_for_before_the_winner_is_named():
-    search, pool = race(lines(20)), Pool({(19, None): "running"})
+    search, pool = tuning(lines(20)), Pool({(19, None): "running"})
     for pool.now in range(0, 10 * 3600, 601):
         assert pool.winner(search) is None
     pool.fates = {}
@@ -193,7 +193,7 @@ def test_a_configuration_that_is_only_slow_is_waited_for_before_the_winner_is_na
 
 
 def test_a_straggler_holds_up_only_its_own_round():
-    search, pool = race(lines(20), patience="1"), Pool({(3, 0): "running"})
+    search, pool = tuning(lines(20), patience="1"), Pool({(3, 0): "running"})
     pool.finish(search)
     pool.now = 2
     assert pool.winner(search) == 19
@@ -201,15 +201,15 @@ def test_a_straggler_holds_up_only_its_own_round():
 
 @pytest.mark.parametrize(("xs", "seeds", "decisions"), [(range(11), [0], 0), ([18, 19], [3, 4], 2)])
 def test_a_round_that_has_hardly_begun_is_never_cut(xs, seeds, decisions):
-    search, pool = race(lines(20), patience="1"), Pool({(x, seed): "queued" for x in xs for seed in seeds})
+    search, pool = tuning(lines(20), patience="1"), Pool({(x, seed): "queued" for x in xs for seed in seeds})
     pool.finish(search)
     pool.now = 1e9
-    (course,) = pool.finish(search)
-    assert len(pool.decisions) == decisions and not course.error
+    (progress,) = pool.finish(search)
+    assert len(pool.decisions) == decisions and not progress.error
 
 
 def test_a_decision_stands_whatever_arrives_later():
-    search, pool = race(lines(20), patience="1"), Pool({(18, 4): "running"})
+    search, pool = tuning(lines(20), patience="1"), Pool({(18, 4): "running"})
     pool.finish(search)
     pool.now = 2
     assert pool.winner(search) == 19
@@ -221,7 +221,7 @@ def test_a_decision_stands_whatever_arrives_later():
 
 def test_a_decision_has_its_reasons():
     pool = Pool({(2, 0): "crash"})
-    pool.finish(race(lines(3), keep="1,1"))
+    pool.finish(tuning(lines(3), keep="1,1"))
     first = next(iter(pool.decisions.values()))
     assert first.reason == "round 1 of 3: the best 1 of 3 configurations continue"
     assert [(one.entry.scores, one.goes_on, one.why) for one in first.rulings] == [
@@ -233,35 +233,35 @@ def test_a_decision_has_its_reasons():
 
 def test_reordering_the_lines_needs_no_new_decision():
     pool = Pool()
-    pool.finish(race(lines(20)))
+    pool.finish(tuning(lines(20)))
     decisions, runs = dict(pool.decisions), dict(pool.runs)
-    assert pool.winner(race(random.Random(0).sample(lines(20), 20))) == 19
+    assert pool.winner(tuning(random.Random(0).sample(lines(20), 20))) == 19
     assert (pool.decisions, pool.runs) == (decisions, runs)
 
 
 def test_added_configurations_join_and_cost_only_their_own_runs():
     pool = Pool()
-    pool.finish(race(lines(20, 10)))
+    pool.finish(tuning(lines(20, 10)))
     before = len(pool.runs)
-    assert pool.winner(race([*lines(1), *lines(20, 10)])) == 29 and len(pool.runs) == before + 1
-    assert pool.winner(race([*lines(21, 10), *lines(1)])) == 30 and len(pool.runs) == before + 1 + 15
+    assert pool.winner(tuning([*lines(1), *lines(20, 10)])) == 29 and len(pool.runs) == before + 1
+    assert pool.winner(tuning([*lines(21, 10), *lines(1)])) == 30 and len(pool.runs) == before + 1 + 15
     assert set(pool.sendings.values()) == {1}
 
 
 def test_a_former_winner_is_not_pushed_out_by_lucky_newcomers():
     pool = Pool(program=lambda command, seed: x_of(command) if x_of(command) < 20 else [20, 0, 0, 0, 0][seed])
-    pool.finish(race(lines(20)))
-    assert pool.winner(race(lines(30))) == 19
+    pool.finish(tuning(lines(20)))
+    assert pool.winner(tuning(lines(30))) == 19
 
 
 def test_a_grid_that_is_done_gives_the_grids_answer_for_no_more_runs():
     pool = Pool(program=lambda command, seed: x_of(command) if x_of(command) else [0, 0, 0, 99, 99][seed % 5])
-    pool.finish(race(lines(20), seeds="5", confirm="0"))
-    assert pool.winner(race(lines(20), confirm="0")) == 0 and len(pool.runs) == 100
+    pool.finish(tuning(lines(20), seeds="5", confirm="0"))
+    assert pool.winner(tuning(lines(20), confirm="0")) == 0 and len(pool.runs) == 100
 
 
 def test_a_crash_that_is_fixed_brings_its_configuration_back():
-    search, pool = race(lines(20)), Pool({(19, 0): "crash"})
+    search, pool = tuning(lines(20)), Pool({(19, 0): "crash"})
     assert pool.winner(search) == 18
     pool.fates = {(19, 0): "running"}
     pool.redo(19, 0)
@@ -273,7 +273,7 @@ def test_a_crash_that_is_fixed_brings_its_configuration_back():
 
 def test_rerunning_a_nan_run_brings_its_configuration_back():
     search, pool = (
-        race(lines(20)),
+        tuning(lines(20)),
         Pool(program=lambda command, seed: math.nan if x_of(command) == 19 else x_of(command)),
     )
     assert pool.winner(search) == 18
@@ -287,7 +287,7 @@ def test_rerunning_a_nan_run_brings_its_configuration_back():
 )
 def test_a_group_without_scores_stops_and_the_others_continue(fate, said):
     pool = Pool({(x, 0): fate for x in range(8)})
-    first, second = pool.finish(race([*lines(8), *lines(8, 10, task="b")]))
+    first, second = pool.finish(tuning([*lines(8), *lines(8, 10, task="b")]))
     assert said in str(first.error) and pool.seeds(7) == [0] and second.is_finished
 
 
@@ -334,7 +334,7 @@ def test_an_error_in_tune_is_named(tune, said):
 
 def test_a_sweep_that_takes_no_seeds_cannot_be_tuned():
     with pytest.raises(HtsweepError, match="sets its own seed"):
-        race(["t --seed 3"])
+        tuning(["t --seed 3"])
     trained = RunStatus(Run(0, Command(("t",)), 0), "done")
     sweep = Sweep("s", [Command(("e",))], read_settings({"tune": "on"}), sources=[SourceRuns("t", "", ())])
     with pytest.raises(HtsweepError, match="takes its seeds from its sources"):

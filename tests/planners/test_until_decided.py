@@ -89,8 +89,8 @@ def test_no_decision_is_made_while_one_method_is_missing(fate, said):
     replay, described = Pool(program({})), search(grid("a", "pq"))
     replay.finish(described)
     replay.now = 1e9
-    (course,) = replay.finish(described)
-    assert not replay.decisions and said in str(course.error)
+    (progress,) = replay.finish(described)
+    assert not replay.decisions and said in str(progress.error)
 
 
 def test_a_grid_that_passes_for_tasks_is_warned_of():
@@ -141,10 +141,10 @@ def test_what_cannot_be_decided_is_refused(lines, options, said):
         search(lines, **options)
 
 
-@pytest.mark.parametrize(("looks", "level"), [(1, 0.05), (2, 0.0294), (5, 0.0158), (10, 0.0106)])
-def test_the_levels_are_those_of_pococks_table(monkeypatch, looks, level):
+@pytest.mark.parametrize(("rounds", "level"), [(1, 0.05), (2, 0.0294), (5, 0.0158), (10, 0.0106)])
+def test_the_levels_are_those_of_pococks_table(monkeypatch, rounds, level):
     monkeypatch.setattr(estimates, "RISK", 0.05)
-    assert estimates.pocock_level.__wrapped__(tuple(range(7, 7 * looks + 1, 7)), 1) == pytest.approx(level, abs=6e-5)
+    assert estimates.pocock_level.__wrapped__(tuple(range(7, 7 * rounds + 1, 7)), 1) == pytest.approx(level, abs=6e-5)
 
 
 @pytest.mark.slow

@@ -44,15 +44,15 @@ def near(tmp_path):
 
 def test_the_main_commands_work_through_one_login(far):
     assert not any(shutil.which(tool, path=far.env["PATH"]) for tool in ("sbatch", "condor_submit"))
-    gate, mended = far.outside / "gate", far.outside / "mended"
-    far.settings(f"env: {{MENDED: {mended}}}\nfollow_interval: 3")
+    gate, fixed = far.outside / "gate", far.outside / "mended"
+    far.settings(f"env: {{MENDED: {fixed}}}\nfollow_interval: 3")
     far.write("curve.sh", CURVE)
     far.sweep(*(f"bash curve.sh --gain {gain}" for gain in (1, 5, 9)))
     shutil.copy(REPOSITORY / "submit.sh", far.root)
     subprocess.run(["./submit.sh", "s", "2"], cwd=far.root, env=far.env, check=True)
     assert "2 failed: crash" in far.cli("status", "s", "--wait", status=1)
     assert "has begun" in far.cli("logs", "s") and "there is no sweep 'x'" in far.cli("status", "x", status=2)
-    mended.touch()
+    fixed.touch()
     far.cli("retry", "s", "--wait")
     assert far.counts() == {"done": 6} and "nothing to submit" in far.cli("submit", "s")
     assert {batch["backend"] for batch in _batches(far)} == {far.backend}
@@ -370,8 +370,8 @@ def test_the_python_api_runs_on_the_host_and_plots_locally(near):
     at = {"project": near.root}
     near.write("htsweep.yaml", (near.root / "htsweep.yaml").read_text() + "\nseed_args: --seed {seed} --n {run}\n")
     assert htsweep.submit("s", 3, dry_run=True, **at).count == 6 and not (near.there / "results/s").exists()
-    sent = htsweep.submit("s", range(3), where=["gain=1"], overrides={"retries": 1}, **at)
-    assert (sent.count, sent.finished, sent.batches[0].settings.retries) == (3, True, 1)
+    submitted = htsweep.submit("s", range(3), where=["gain=1"], overrides={"retries": 1}, **at)
+    assert (submitted.count, submitted.finished, submitted.batches[0].settings.retries) == (3, True, 1)
     status = htsweep.status("s", **at)
     assert status.counts == {"done": 3, "new": 3} and [row["seed"] for row in status.rows()] == [0, 1, 2] * 2
     assert list(status.rows()) == near.runs()

@@ -7,7 +7,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers.metric_files import Written, framed, jsonl, npz, scalar, tensorboard
+from helpers.metric_files import ResultsFolder, event_file, jsonl, npz, scalar, tensorboard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -59,17 +59,17 @@ class Run:
         for log in self.logs:
             open(log, "w").close()
         self.watch = watch.MetricWatcher({"name": "", "file": "", "step": "", "pattern": "", **metric}, {}, self.logs)
-        self.digests = ProgressReporter(0, 0)
+        self.reporter = ProgressReporter(0, 0)
 
     def write(self, name, content, mode="wb"):
         os.makedirs(os.path.dirname(f"work/{name}"), exist_ok=True)
         with open(f"work/{name}", mode) as file:
             file.write(content if isinstance(content, bytes) else content.encode())
 
-    def look(self):
+    def poll(self):
         """The main metric's steps and values."""
-        self.digests.update(self.watch.poll(os.path.abspath("work")))
-        self.text = self.digests.encode(self.logs, [])
+        self.reporter.update(self.watch.poll(os.path.abspath("work")))
+        self.text = self.reporter.encode(self.logs, [])
         self.summary, self.details = map(json.loads, self.text.splitlines())
         return next(((curve["steps"], curve["values"]) for curve in self.details["curves"]), None)
 
@@ -84,7 +84,7 @@ def test_the_reported_curve_is_the_one_that_analysis_finds(tmp_path, files):
     run = Run()
     for name, content in files.items():
         run.write(name, content)
-    assert run.look() == Written(tmp_path / "home", files).default()
+    assert run.poll() == ResultsFolder(tmp_path / "home", files).default()
 
 
 @pytest.mark.parametrize("layout", [name for name, files in LAYOUTS.items() if len(files) == 1])
@@ -93,45 +93,45 @@ def test_a_file_may_be_polled_at_any_byte(layout):
     data, run = content if isinstance(content, bytes) else content.encode(), Run()
     for at in range(0, len(data), 7):
         run.write(name, data[at : at + 7], "ab")
-        piecewise = run.look()
+        piecewise = run.poll()
     run.watch.files.clear()
-    assert piecewise and piecewise == run.look()
+    assert piecewise and piecewise == run.poll()
 
 
 def test_half_a_number_is_no_value():
     run = Run()
     run.write("log.csv", "step,return\n1,100\n2,2")
-    assert run.look() == ([1], [100])
+    assert run.poll() == ([1], [100])
     run.write("log.csv", "00\n", "ab")
-    assert run.look() == ([1, 2], [100, 200])
+    assert run.poll() == ([1, 2], [100, 200])
 
 
 def test_a_file_that_is_written_again_is_read_again():
     run = Run()
     run.write("log.csv", "step,loss\n1,5\n")
-    run.look()
+    run.poll()
     run.write("log.csv", "step,loss,return\n1,5,\n2,4,7\n")
-    assert run.look() == ([2], [7])
+    assert run.poll() == ([2], [7])
 
 
 def test_the_metric_setting_is_used():
     run = Run(name="loss", step="tokens")
     run.write("log.csv", "step,tokens,loss,return\n1,50,9,1\n2,90,8,2\n")
-    assert run.look() == ([50, 90], [9, 8])
+    assert run.poll() == ([50, 90], [9, 8])
 
 
 def test_what_a_program_prints_is_read_by_the_pattern():
     run = Run(name="score", pattern=r"it (?P<step>\d+): (?P<value>\S+)")
     run.write("log.csv", "step,return\n1,1\n")
     run.write("../err", "hello\nit 5: 0.5,\n\x1b[1mit 6: 0.75\x1b[0m\n")
-    assert run.look() == ([5, 6], [0.5, 0.75])
+    assert run.poll() == ([5, 6], [0.5, 0.75])
 
 
 def test_the_monitors_of_a_vector_count_the_steps_of_all():
     run = Run()
     for number in range(4):
         run.write(f"{number}.monitor.csv", "r,l,t\n5,10,1\n6,10,2\n")
-    assert run.look() == ([40, 80], [5, 6]) and run.details["curves"][0]["estimated"]
+    assert run.poll() == ([40, 80], [5, 6]) and run.details["curves"][0]["estimated"]
 
 
 def test_files_that_the_run_was_given_and_pipes_are_not_read():
@@ -140,13 +140,13 @@ def test_files_that_the_run_was_given_and_pipes_are_not_read():
     status = os.stat("work/data.csv")
     run.watch.pristine["work/data.csv"] = [status.st_size, status.st_mtime_ns, status.st_mode]
     os.mkfifo("work/pipe.csv")
-    assert run.look() is None
+    assert run.poll() is None
 
 
 LARGE = {
     "log.csv": lambda steps: "step,return\n" + "".join(f"{n},{n % 1000}\n" for n in steps),
     "log.jsonl": lambda steps: jsonl(*({"step": n, "return": n % 1000} for n in steps[::4])),
-    EVENTS: lambda steps: framed(*(scalar(n, "return", n % 1000) for n in steps[::20])),
+    EVENTS: lambda steps: event_file(*(scalar(n, "return", n % 1000) for n in steps[::20])),
 }
 
 
@@ -158,7 +158,7 @@ def test_a_large_file_is_sampled_all_along_and_its_end_is_exact(name, monkeypatc
     )
     monkeypatch.setattr(watch, "BYTES_PER_POLL", 32768)
     run.write(name, LARGE[name](range(60_001)))
-    steps, values = run.look()
+    steps, values = run.poll()
     assert sum(map(len, read)) <= 32768 < os.path.getsize(f"work/{name}") / 4
     assert values == [step % 1000 for step in steps] and steps[-1] == 60_000
     assert len(steps) <= 100 and max(np.diff(steps)) < 3000
@@ -167,7 +167,7 @@ def test_a_large_file_is_sampled_all_along_and_its_end_is_exact(name, monkeypatc
 def test_skipped_rows_are_estimated():
     run = Run()
     run.write("log.csv", "loss\n" + "0.123456\n" * 100_000)
-    assert run.look()[0][-1] == pytest.approx(100_000, rel=0.01) and run.details["curves"][0]["estimated"]
+    assert run.poll()[0][-1] == pytest.approx(100_000, rel=0.01) and run.details["curves"][0]["estimated"]
 
 
 def test_a_report_has_a_bounded_size_whatever_the_run_writes():
@@ -175,7 +175,7 @@ def test_a_report_has_a_bounded_size_whatever_the_run_writes():
     run.write("log.jsonl", jsonl(*({"step": n, **dict.fromkeys(names[: 20 if n else 301], n / 7)} for n in range(9))))
     for log in run.logs:
         run.write(f"../{log}", random.Random(0).randbytes(50_000).replace(b"\r", b""))
-    assert run.look()[0][-1] == 8 and len(run.text) <= MAX_REPORT_BYTES
+    assert run.poll()[0][-1] == 8 and len(run.text) <= MAX_REPORT_BYTES
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_a_report_has_a_bounded_size_whatever_the_run_writes():
 def test_a_metric_that_has_turned_nan_is_named(rows, broken):
     run = Run()
     run.write("log.csv", "\n".join(["step,loss,return", *rows.split(), ""]))
-    run.look()
+    run.poll()
     assert run.summary["latest"]["broken"] == broken
     assert run.summary["latest"]["value"] == (None if broken == "return" else 1)
 
@@ -195,7 +195,7 @@ def test_the_rate_is_measured_since_the_latest_start(monkeypatch):
     for now, rows in ((100, "step,return\n5000,1\n"), (110, "5200,1\n"), (150, ""), (160, "5600,1\n"), (170, "")):
         monkeypatch.setattr("time.time", lambda now=now: now)
         run.write("log.csv", rows, "ab")
-        run.look()
+        run.poll()
     assert math.isclose(run.summary["latest"]["rate"], 10) and run.summary["moved"] == 160
 
 

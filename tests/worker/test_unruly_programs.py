@@ -4,7 +4,7 @@ import random
 
 import pytest
 from conftest import TIGHT_SLOT, until
-from helpers.projects import script
+from helpers.projects import shell_sweep
 from standins.waiting import alive
 
 import htsweep
@@ -47,21 +47,23 @@ def test_a_log_that_is_opened_again_after_a_checkpoint_gives_a_whole_curve(lab):
 @pytest.mark.slow
 def test_a_segment_that_is_not_kept_or_joined_is_named(local):
     first = "truncate -s 101M huge.txt; printf 'step,a\\n0,9\\n1,9\\n' > log.csv; exit 85"
-    script(local, f"[ -e log.csv ] || {{ {first}; }}; : > huge.txt; printf 'step,a\\n0,1\\n' > log.csv")
+    shell_sweep(local, f"[ -e log.csv ] || {{ {first}; }}; : > huge.txt; printf 'step,a\\n0,1\\n' > log.csv")
     assert "the copy of huge.txt from before a checkpoint" in local.said("submit", "s")
     assert local.scores() == [1] and "the steps start again" in local.said("table", "s")
 
 
 @pytest.mark.slow
 def test_a_large_log_that_only_grows_has_no_gap(local):
-    script(local, "[ -e huge.txt ] || { truncate -s 101M huge.txt; exit 85; }; echo >> huge.txt", outputs="huge.txt")
+    shell_sweep(
+        local, "[ -e huge.txt ] || { truncate -s 101M huge.txt; exit 85; }; echo >> huge.txt", outputs="huge.txt"
+    )
     assert "gap" not in local.said("submit", "s")
 
 
 @pytest.mark.slow
 def test_folds_between_checkpoints_are_not_one_curve(local):
     fold = """n=$(ls | grep -c fold || :); mkdir fold_$n; echo "{\\"acc\\": $n}" > fold_$n/metrics.json"""
-    script(local, f"{fold}; [ $n = 2 ] || exit 85")
+    shell_sweep(local, f"{fold}; [ $n = 2 ] || exit 85")
     local.cli("submit", "s")
     curves = htsweep.curves("s", project=local.root)
     assert sorted(curves["value"]) == [0, 1, 2] and curves["metric"].nunique() == 3
@@ -71,7 +73,7 @@ def test_folds_between_checkpoints_are_not_one_curve(local):
 @pytest.mark.slow
 def test_numbered_logs_are_one_curve_though_a_segment_got_no_further(local):
     log = "mkdir version_$n; (echo step,loss; for s in ${steps[n]}; do echo $s,$n; done) > version_$n/metrics.csv"
-    script(local, f"steps=('1 2 3 4' '3 4' '5 6'); n=$(ls | grep -c version || :); {log}; [ $n = 2 ] || exit 85")
+    shell_sweep(local, f"steps=('1 2 3 4' '3 4' '5 6'); n=$(ls | grep -c version || :); {log}; [ $n = 2 ] || exit 85")
     local.cli("submit", "s")
     curves = htsweep.curves("s", project=local.root)
     assert list(zip(curves["step"], curves["value"])) == [(1, 0), (2, 0), (3, 1), (4, 1), (5, 2), (6, 2)]
@@ -82,7 +84,7 @@ def test_numbered_logs_are_one_curve_though_a_segment_got_no_further(local):
 def test_logs_that_are_named_after_the_time_are_one_curve_even_if_the_old_are_removed(local, clearing):
     log = "mkdir -p logs/12-00-0$n; printf 'loss\\n%s\\n' $n > logs/12-00-0$n/log.csv"
     scratch = "rm -f scratch.csv; [ $n = 2 ] || { echo 9 > scratch.csv; exit 85; }"
-    script(local, f"n=$(cat n || echo 0); echo $((n + 1)) > n; {clearing}; {log}; {scratch}")
+    shell_sweep(local, f"n=$(cat n || echo 0); echo $((n + 1)) > n; {clearing}; {log}; {scratch}")
     local.cli("submit", "s")
     curves = htsweep.curves("s", project=local.root)
     assert list(curves["value"]) == [0, 1, 2] and curves["metric"].nunique() == 1
@@ -93,7 +95,7 @@ def test_deleted_and_replaced_files_stay_so_after_an_eviction(pool):
     gate, legs = pool.outside / "gate", pool.outside / "legs"
     for name in ("gone", "folder/gone", "becomes-folder"):
         pool.write(name, "")
-    script(
+    shell_sweep(
         pool,
         "[ -e saved ] || { rm -r gone folder becomes-folder; mkdir becomes-folder; touch saved; exit 85; }\n"
         f"echo >> {legs}; until [ -e {gate} ]; do sleep 0.1; done; ls -p > listing",
@@ -139,7 +141,7 @@ def test_a_secret_is_blanked_across_blocks(tmp_path):
 def test_children_that_leave_the_session_end_with_their_run(lab):
     pids = lab.outside / "pids"
     writer = f"echo $$ >> {pids}; while :; do echo > $0/results/stray$1; sleep 0.05; done"
-    script(
+    shell_sweep(
         lab,
         f"setsid sh -c '{writer}' $PWD 1 & env -i setsid sh -c '{writer}' $PWD 2 &\n"
         "until [ -e results/stray1 -a -e results/stray2 ]; do sleep 0.05; done",
@@ -152,7 +154,7 @@ def test_children_that_leave_the_session_end_with_their_run(lab):
 @pytest.mark.slow
 def test_every_process_has_the_whole_grace(lab):
     lab.write("slow.sh", "trap 'sleep 1; echo saved > results/$1; exit' TERM; sleep 300 & wait")
-    script(lab, "setsid bash slow.sh apart & bash slow.sh below; echo done", timeout=4, grace=60)
+    shell_sweep(lab, "setsid bash slow.sh apart & bash slow.sh below; echo done", timeout=4, grace=60)
     lab.cli("submit", "s", "--wait", status=1)
     assert lab.runs()[0]["failure"] == "timeout"
     assert lab.condor("tar", "-xzOf", lab.results() / "results_0.tar.gz") == "saved\nsaved\n"
@@ -165,7 +167,7 @@ def test_locked_folders_do_not_touch_the_neighbours(pool):
         "chmod -R a-w .",
         "rm -r $PWD",
     ]
-    script(pool, *(line for harm in harms for line in (harm, clean)))
+    shell_sweep(pool, *(line for harm in harms for line in (harm, clean)))
     pool.cli("submit", "s", "--runs-per-job", 6, "--wait")
     assert set(pool.files()) == {"1", "3", "5", "new"}
 
@@ -197,7 +199,7 @@ def test_a_damaged_journal_line_is_skipped_with_a_note(local):
 @pytest.mark.slow
 def test_a_progress_bar_leaves_its_last_state_and_a_long_log_its_ends(local):
     bar = "python -c \"import sys; [sys.stderr.write(f'\\r{n:6} [=====>   ] it/s') for n in range(300000)]\""
-    script(local, f"echo before >&2; {bar}; printf '\\nafter\\n' >&2; seq 100000", max_log="10KB")
+    shell_sweep(local, f"echo before >&2; {bar}; printf '\\nafter\\n' >&2; seq 100000", max_log="10KB")
     local.cli("submit", "s")
     assert (local.results() / "logs/run_0.err").read_text() == "before\n299999 [=====>   ] it/s\nafter\n"
     out = (local.results() / "logs/run_0.out").read_text()

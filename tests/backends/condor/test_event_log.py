@@ -20,8 +20,8 @@ from helpers.event_logs import (
     SUBMIT,
     TERMINATED,
     events,
-    picked,
-    plain,
+    first_events,
+    normalized,
     replay,
     up_to,
 )
@@ -34,7 +34,7 @@ CLUSTER_SUBMIT, CLUSTER_REMOVE, FACTORY_PAUSED, FACTORY_RESUMED = 35, 36, 37, 38
 
 
 def follow(folder, pieces):
-    """One reader's view after each piece is appended."""
+    """Return one reader's job states after each piece is appended."""
     log = replay(folder, [])
     for piece in pieces:
         with log.path.open("a") as stream:
@@ -87,7 +87,7 @@ ENDINGS = {
 @pytest.mark.parametrize("name", NAMES)
 def test_how_each_job_ended(tmp_path, name):
     log = replay(tmp_path, events(name))
-    assert {process: plain(job) for process, job in log.jobs.items()} == dict(enumerate(ENDINGS[name]))
+    assert {process: normalized(job) for process, job in log.jobs.items()} == dict(enumerate(ENDINGS[name]))
     assert log.cluster == int(re.match(r"\d+ \((\d+)\.", events(name)[0])[1])
     assert (log.removed, log.paused, log.damaged) == (name.startswith("late"), "", False)
 
@@ -126,7 +126,7 @@ def test_the_sequence_of_states(tmp_path, name, states):
     ],
 )
 def test_the_state_of_an_unfinished_job(tmp_path, name, kind, job):
-    assert plain(replay(tmp_path, up_to(name, kind)).jobs[0]) == job
+    assert normalized(replay(tmp_path, up_to(name, kind)).jobs[0]) == job
 
 
 def test_since_is_the_latest_start(tmp_path):
@@ -143,7 +143,7 @@ def test_jobs_that_are_not_made_yet_are_not_listed(tmp_path):
 
 def test_a_paused_factory_says_why_until_it_is_resumed(tmp_path):
     assert replay(tmp_path, up_to("late-paused", FACTORY_PAUSED)).paused == "via condor_hold (by user user)"
-    assert replay(tmp_path, up_to("late-paused", FACTORY_PAUSED) + picked("late-paused", CLUSTER_SUBMIT)).paused
+    assert replay(tmp_path, up_to("late-paused", FACTORY_PAUSED) + first_events("late-paused", CLUSTER_SUBMIT)).paused
     assert replay(tmp_path, up_to("late-paused", FACTORY_RESUMED)).paused == ""
 
 
@@ -161,7 +161,7 @@ def test_a_paused_factory_says_why_until_it_is_resumed(tmp_path):
     ],
 )
 def test_events_that_are_missing_repeated_or_out_of_order(tmp_path, name, kinds, state, starts):
-    job = replay(tmp_path, picked(name, *kinds)).jobs[0]
+    job = replay(tmp_path, first_events(name, *kinds)).jobs[0]
     assert (job.state, job.starts) == (state, starts)
 
 
@@ -177,16 +177,16 @@ def test_events_that_are_missing_repeated_or_out_of_order(tmp_path, name, kinds,
 )
 def test_a_job_that_lost_its_machine_waits_again(tmp_path, event):
     log = replay(tmp_path, [*up_to("success", EXECUTE), event])
-    assert plain(log.jobs[0]) == ran("queued") and not log.damaged
+    assert normalized(log.jobs[0]) == ran("queued") and not log.damaged
 
 
 def test_a_held_job_that_is_removed_by_hand_is_not_out_of_memory(tmp_path):
-    log = replay(tmp_path, up_to("packed-hog", HELD) + picked("removed", ABORTED))
-    assert plain(log.jobs[0]) == failed("infrastructure", REMOVED)
+    log = replay(tmp_path, up_to("packed-hog", HELD) + first_events("removed", ABORTED))
+    assert normalized(log.jobs[0]) == failed("infrastructure", REMOVED)
 
 
 def test_a_job_that_ends_keeps_no_holds_reason(tmp_path):
-    assert plain(replay(tmp_path, up_to("growth", HELD) + picked("growth", TERMINATED)).jobs[0]) == done()
+    assert normalized(replay(tmp_path, up_to("growth", HELD) + first_events("growth", TERMINATED)).jobs[0]) == done()
 
 
 def test_the_cluster_id_comes_from_the_first_event(tmp_path):
@@ -195,13 +195,13 @@ def test_the_cluster_id_comes_from_the_first_event(tmp_path):
 
 
 def test_the_last_hold_gives_the_verdict(tmp_path):
-    log = replay(tmp_path, up_to("growth", RELEASED) + picked("out-of-disk", EXECUTE, HELD, ABORTED))
-    assert plain(log.jobs[0]) == failed("infrastructure", NO_DISK, starts=2)
+    log = replay(tmp_path, up_to("growth", RELEASED) + first_events("out-of-disk", EXECUTE, HELD, ABORTED))
+    assert normalized(log.jobs[0]) == failed("infrastructure", NO_DISK, starts=2)
 
 
 def test_a_released_job_that_the_policy_removes_has_used_up_its_starts(tmp_path):
-    log = replay(tmp_path, up_to("out-of-memory", RELEASED) + picked("out-of-memory", ABORTED))
-    assert plain(log.jobs[0]) == failed("infrastructure", "started recovery.max_starts times")
+    log = replay(tmp_path, up_to("out-of-memory", RELEASED) + first_events("out-of-memory", ABORTED))
+    assert normalized(log.jobs[0]) == failed("infrastructure", "started recovery.max_starts times")
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_a_released_job_that_the_policy_removes_has_used_up_its_starts(tmp_path)
     ],
 )
 def test_the_culprit_is_the_run_that_this_attempt_last_began(tmp_path, kinds, culprit):
-    assert replay(tmp_path, picked("packed-hog", SUBMIT, *kinds, HELD, ABORTED)).jobs[0].culprit == culprit
+    assert replay(tmp_path, first_events("packed-hog", SUBMIT, *kinds, HELD, ABORTED)).jobs[0].culprit == culprit
 
 
 @pytest.mark.parametrize(
@@ -238,7 +238,7 @@ def test_a_log_that_is_missing_or_empty_is_read_once_it_has_events(tmp_path):
         log.path.touch()
     log.path.write_text("".join(events("success")))
     log.read_new_events()
-    assert plain(log.jobs[0]) == done()
+    assert normalized(log.jobs[0]) == done()
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -254,7 +254,7 @@ def test_reading_event_by_event_is_reading_at_once(tmp_path, name):
 def test_a_half_written_event_waits_for_its_other_half(tmp_path, cut):
     *before, last = events("crash")
     views = follow(tmp_path, ["".join(before) + last[:cut], last[cut:]])
-    assert [(plain(log.jobs[0]), log.damaged) for log in views] == [(ran("running"), False), (done(3), False)]
+    assert [(normalized(log.jobs[0]), log.damaged) for log in views] == [(ran("running"), False), (done(3), False)]
 
 
 @pytest.mark.parametrize(
@@ -267,10 +267,10 @@ def test_a_half_written_event_waits_for_its_other_half(tmp_path, cut):
 )
 def test_a_damaged_event_is_skipped_and_noted(tmp_path, damage):
     texts = events("late")
-    lost = texts.index(*picked("late", TERMINATED))
+    lost = texts.index(*first_events("late", TERMINATED))
     texts[lost] = damage(texts[lost])
     log = replay(tmp_path, texts)
-    assert [plain(job) for job in log.jobs.values()] == [ran("running"), done(3), done()]
+    assert [normalized(job) for job in log.jobs.values()] == [ran("running"), done(3), done()]
     assert log.damaged and log.removed
 
 
@@ -278,29 +278,29 @@ def test_a_damaged_event_is_skipped_and_noted(tmp_path, damage):
 @pytest.mark.parametrize("times", [1, 2])
 def test_an_event_that_a_full_disk_cut_short_does_not_take_the_next_with_it(tmp_path, kind, times):
     *before, last = events("crash")
-    (torn,) = picked("crash", kind)
+    (torn,) = first_events("crash", kind)
     for cut in range(1, len(torn)):
         log = replay(tmp_path, [*before, torn[:cut] * times, last])
-        assert (plain(log.jobs[0]), log.damaged) == (done(3), False), torn[:cut]
+        assert (normalized(log.jobs[0]), log.damaged) == (done(3), False), torn[:cut]
 
 
 def test_rubbish_at_the_end_is_noted_and_later_events_are_read(tmp_path):
     *before, last = events("crash")
     views = follow(tmp_path, ["".join(before) + "rubbish\n" * 500 + "...\n", last])
-    assert [(plain(log.jobs[0]), log.damaged) for log in views] == [(ran("running"), True), (done(3), True)]
+    assert [(normalized(log.jobs[0]), log.damaged) for log in views] == [(ran("running"), True), (done(3), True)]
 
 
 def test_a_long_log_is_read_to_its_last_whole_event(tmp_path):
     texts = [event.replace(".000.000)", f".{process:03}.000)") for process in range(100) for event in events("crash")]
     log = replay(tmp_path, [*texts, "00"])
-    assert [plain(job) for job in log.jobs.values()] == [done(3)] * 100 and not log.damaged
+    assert [normalized(job) for job in log.jobs.values()] == [done(3)] * 100 and not log.damaged
 
 
 def test_a_log_that_is_deleted_leaves_what_was_read(tmp_path):
     log = replay(tmp_path, events("crash"))
     log.path.unlink()
     log.read_new_events()
-    assert plain(log.jobs[0]) == done(3)
+    assert normalized(log.jobs[0]) == done(3)
 
 
 def test_a_log_that_is_replaced_by_a_copy_is_read_on_and_one_that_shrinks_is_damaged(tmp_path):
@@ -308,7 +308,7 @@ def test_a_log_that_is_replaced_by_a_copy_is_read_on_and_one_that_shrinks_is_dam
     log.path.unlink()
     log.path.write_text("".join(events("crash")))
     log.read_new_events()
-    assert plain(log.jobs[0]) == done(3) and not log.damaged
+    assert normalized(log.jobs[0]) == done(3) and not log.damaged
     log.path.write_text("")
     log.read_new_events()
     assert log.damaged
@@ -317,7 +317,7 @@ def test_a_log_that_is_replaced_by_a_copy_is_read_on_and_one_that_shrinks_is_dam
 def test_a_type_of_event_from_a_later_htcondor_is_ignored(tmp_path):
     *before, last = events("crash")
     log = replay(tmp_path, [*before, "099 (001.000.000) 2027-01-01 00:00:00 Something new\n\tWith = 1\n...\n", last])
-    assert plain(log.jobs[0]) == done(3) and not log.damaged
+    assert normalized(log.jobs[0]) == done(3) and not log.damaged
 
 
 @pytest.mark.parametrize("path", sorted([*LOGS.glob("*.log"), *LOGS.glob("*.xml")]), ids=lambda path: path.name)

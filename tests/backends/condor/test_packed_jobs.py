@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from conftest import until
-from helpers.projects import NO_CHIRP, staging
+from helpers.projects import NO_CHIRP, staging_settings
 
 from htsweep.worker.runtime import report_channel
 
@@ -35,7 +35,7 @@ def test_a_job_that_resumes_on_a_bad_machine_is_tried_on_another(pool):
     assert pool.tallied() == [0, 1, 1, 1, 2, 2]
 
 
-@pytest.mark.parametrize("settings", [NO_CHIRP, ""], ids=["no chirp", "no room at home"])
+@pytest.mark.parametrize("settings", [NO_CHIRP, ""], ids=["no chirp", "no space on the access point"])
 def test_a_job_whose_checkpoint_holds_a_finished_run_leaves_a_bad_machine(pool, settings):
     obstacle = pool.results() / "results_0.tar.gz"
     pool.settings(settings)
@@ -71,13 +71,13 @@ def test_a_cancelled_run_does_not_keep_its_job_on_a_bad_machine(pool):
     assert pool.counts() == {"done": 2, "cancelled": 1} and pool.tallied() == [0, 0, 2, 2]
 
 
-@pytest.mark.parametrize("fault", [HANG, ILL], ids=["evicted", "moved"])
-def test_a_checkpoint_does_not_stage_a_large_result_again(pool, fault):
+@pytest.mark.parametrize("failure", [HANG, ILL], ids=["evicted", "moved"])
+def test_a_checkpoint_does_not_stage_a_large_result_again(pool, failure):
     """Some stores take a name just once."""
     first, stamp = pool.outside / "first", "stat -L -c %.9Y"
-    pool.settings(staging(pool))
-    submit(pool, [], [CHECKPOINT, fault, f"{stamp} {pool.outside}/staging/*/*results_0.tar.gz > {first}"])
-    if fault == HANG:
+    pool.settings(staging_settings(pool))
+    submit(pool, [], [CHECKPOINT, failure, f"{stamp} {pool.outside}/staging/*/*results_0.tar.gz > {first}"])
+    if failure == HANG:
         until(lambda: pool.tallied() == [0, 1, 1])
         pool.condor("condor_vacate_job", pool.job(0))
     pool.cli("status", "s", "--wait")
@@ -108,15 +108,15 @@ def test_runs_share_a_job_only_with_like_resources_and_packing_is_suggested(loca
 @pytest.mark.parametrize(
     ("request_that_fails", "answer", "goes_by_transfer"),
     [("getfile", b"-2\n", True), ("open", b"-6\n", False), ("write", b"1\n", False), ("write", b"", True)],
-    ids=["chirp is forbidden", "no room for a file", "no room for all of it", "the line breaks"],
+    ids=["chirp is forbidden", "no space for a file", "no space for all of it", "the line breaks"],
 )
 def test_the_list_of_ended_runs_is_kept_from_a_full_disk(
     tmp_path, monkeypatch, request_that_fails, answer, goes_by_transfer
 ):
     """A pool cannot be made to give these answers at will. The tests above have a real refusal."""
 
-    def sendall(sent):
-        request, _, data = sent.partition(b"\n")
+    def sendall(message):
+        request, _, data = message.partition(b"\n")
         verb = request.split()[0].decode()
         usual = {"open": b"3\nits status\n", "write": b"%d\n" % len(data)}.get(verb, b"0\n")
         line.answers = io.BytesIO(answer if verb == request_that_fails else usual)

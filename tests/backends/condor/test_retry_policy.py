@@ -131,12 +131,12 @@ class Job:
         return self.enter(IDLE)
 
     def checkpoint(self):
-        """Its program saves from now on, once in each attempt."""
+        """Make the program save a checkpoint once in each attempt from now on."""
         self.saves = True
         return self
 
     def fate(self):
-        """Of a held job: "removed", "stays", or the seconds until it is released."""
+        """Return what happens to a held job: "removed", "stays", or the seconds until it is released."""
         if not self.says("periodic_release", after=10**8):
             return "removed" if self.says("periodic_remove") else "stays"
         assert not self.says("periodic_remove")
@@ -147,7 +147,7 @@ class Job:
         return late
 
     def suffer(self, *holds):
-        """Start and hold it for each, and return the fates. What is not removed is released, by hand if need be."""
+        """Start the job and apply each hold, and return the fates. A job that stays held is released by hand."""
         fates = []
         for hold in holds:
             assert "removed" not in fates
@@ -156,7 +156,7 @@ class Job:
         return fates
 
     def run(self, code):
-        """Whether it leaves the queue after an attempt that ends with this code. None stands for a signal."""
+        """Return whether the job leaves the queue after an attempt with this exit code. None stands for a signal."""
         self.start().add("NumJobCompletions")
         self.ad.update({"ExitBySignal": True} if code is None else {"ExitBySignal": False, "ExitCode": code})
         leaves = self.says("on_exit_remove")

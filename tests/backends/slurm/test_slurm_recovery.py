@@ -8,9 +8,9 @@ import time
 
 import pytest
 from conftest import REPOSITORY, until
-from helpers.inspection import arrays
-from helpers.projects import script
-from helpers.tuned_project import RACED, SMALL, described, sent
+from helpers.inspection import slurm_arrays
+from helpers.projects import shell_sweep
+from helpers.tuned_project import EXPECTED_SEEDS, SMALL_SEARCH, submitted_seeds, write_tuned_sweep
 from standins import slurm_jobs
 
 from htsweep.backends.slurm import task_state
@@ -63,7 +63,7 @@ def let_end(lab, *runs):
 
 
 def starts(lab, run):
-    """The step from which each start went on."""
+    """Return the step from which each start resumed."""
     return list(map(int, (lab.outside / f"starts{run}").read_text().split()))
 
 
@@ -108,7 +108,7 @@ def test_a_kill_by_a_cgroup_which_leaves_the_job_alive_is_no_crash(slurm, line, 
     slurm.write("condor/job.sh", f'# htsweep\nexec {sys.executable} -c "{main}" worker-*.zip "$@"')
     killed = f"[ $SLURM_MEM_PER_NODE = 512 ] || {{ echo oom_kill 4 > {events}; kill -KILL $$; }}"
     begin = f"echo $HTSWEEP_RUN >> {slurm.outside}/tally"
-    script(slurm, f"{begin}; kill -KILL $$", f"{begin}; {killed}", begin, runs_per_job=3)
+    shell_sweep(slurm, f"{begin}; kill -KILL $$", f"{begin}; {killed}", begin, runs_per_job=3)
     slurm.cli("submit", "s", "--wait", status=1)
     assert kinds(slurm) == ["crash", "done", "done"] and slurm.tallied() == [0, 1, 1, 2]
 
@@ -124,10 +124,14 @@ def test_a_job_is_resubmitted_after_its_node_fails_even_if_there_is_no_other(slu
 def test_a_search_continues_automatically_after_a_killed_controller_job(slurm):
     caught = slurm.outside / "caught"
     slurm.shim("scontrol", f'[[ $PWD != */records/batch_* ]] || ! mkdir {caught} || kill -KILL $PPID; exec $REAL "$@"')
-    described(slurm, settings=SMALL.partition("\n")[0])
+    write_tuned_sweep(slurm, settings=SMALL_SEARCH.partition("\n")[0])
     assert "continues automatically" in slurm.cli("submit", "s")
     await_an_empty_queue(slurm)
-    assert caught.exists() and sent(slurm) == RACED and len(set(slurm.tallied())) == len(slurm.tallied())
+    assert (
+        caught.exists()
+        and submitted_seeds(slurm) == EXPECTED_SEEDS
+        and len(set(slurm.tallied())) == len(slurm.tallied())
+    )
     assert slurm.json("status", "s")["search"]["state"] == "finished"
 
 
@@ -141,7 +145,7 @@ def test_before_the_time_limit_a_job_continues_if_it_can_and_else_returns_its_fi
     assert kinds(slurm) == ["timeout", "done"] and "retry s --kind timeout -s slurm.time=1h" in said
     assert slurm.tarball("results_0.tar.gz") == {"results/partial": "half"}
     assert starts(slurm, 0) == [0] and starts(slurm, 1) == [0, 1] and slurm.files()["whole"] == "2"
-    assert len(arrays(slurm)) == 1 and not list(slurm.results().rglob("*.checkpoint"))
+    assert len(slurm_arrays(slurm)) == 1 and not list(slurm.results().rglob("*.checkpoint"))
 
 
 def test_a_packed_job_that_is_out_of_time_leaves_its_other_runs_to_the_next_start(slurm):
@@ -152,7 +156,7 @@ def test_a_packed_job_that_is_out_of_time_leaves_its_other_runs_to_the_next_star
     for array in (0, 1):
         await_start(slurm, 1)
         until(lambda array=array: (slurm.results() / f"records/batch_1/arrays/{array}/receipt.json").exists())
-        slurm_says("scancel", "--batch", "--signal=USR1", arrays(slurm)[array][0])
+        slurm_says("scancel", "--batch", "--signal=USR1", slurm_arrays(slurm)[array][0])
     slurm.cli("status", "s", "--wait", status=1)
     assert kinds(slurm) == ["done", "timeout", "done"]  # the second time, it had a whole job to itself
     assert [len(starts(slurm, run)) for run in range(3)] == [1, 2, 1]
@@ -189,7 +193,7 @@ def test_a_job_outlives_preemption_and_its_nodes_failure_as_often_as_the_setting
     for _ in range(2):
         await_start(slurm, 0)
         slurm_says(*down)
-        subprocess.run([*down[:4], "State=RESUME"], capture_output=True)  # unless it is back by itself
+        subprocess.run([*down[:4], "State=RESUME"], capture_output=True)  # unless it was requeued automatically
     assert "infrastructure: its node failed" in slurm.said("status", "s", "--wait", status=1)
 
     slurm.write("n.sh", 'echo "$RANK of $WORLD_SIZE on $SLURMD_NODENAME with $MASTER_ADDR" > results/place')
@@ -244,7 +248,7 @@ def test_a_program_is_told_once_to_end_by_slurm_as_by_cancel(slurm):
     slurm.sweep(f"c.py 1 {slurm.outside}")
     slurm.cli("submit", "s", 2)
     await_start(slurm, 0, 1)
-    slurm_says("scancel", f"{arrays(slurm)[0][0]}_0")
+    slurm_says("scancel", f"{slurm_arrays(slurm)[0][0]}_0")
     slurm.cli("cancel", "s", "--run", 1)
     slurm.cli("status", "s", "--wait", status=1)
     assert kinds(slurm) == ["infrastructure", "cancelled"] and [slurm.log(run) for run in (0, 1)] == ["told\n"] * 2
@@ -254,14 +258,14 @@ def test_a_job_that_is_requeued_too_often_fails(slurm):
     counters(slurm, "dies")
     slurm.cli("submit", "s", "-s", "recovery.max_starts=1")
     await_start(slurm, 0)
-    slurm_says("scontrol", "requeue", arrays(slurm)[0][0])
+    slurm_says("scontrol", "requeue", slurm_arrays(slurm)[0][0])
     assert "recovery.max_starts" in slurm.said("status", "s", "--wait", status=1)
     assert starts(slurm, 0) == [0] and kinds(slurm) == ["infrastructure"]
 
 
 @pytest.fixture
 def forgetful(slurm, monkeypatch):
-    """On a cluster of its own, which keeps no accounts and forgets a job within seconds."""
+    """A project on its own cluster, which keeps no accounts and forgets a job within seconds."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("CLUSTER_")}
     command = [REPOSITORY / "tests/slurm-cluster", "run", "bash", "-c", "echo $SLURM_CONF; cat"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -280,7 +284,7 @@ def test_endings_are_told_apart_without_accounts_and_after_the_queue_has_forgott
     lab.sweep(*lines, resources="100MB,0.1")
     lab.cli("submit", "s", "--max-parallel", 2, "-s", "recovery.max_memory=100MB", "-s", "follow_interval=1h")
     await_start(lab, 3, 4)
-    ((array, _),) = arrays(lab)
+    ((array, _),) = slurm_arrays(lab)
     slurm_says("scancel", f"{array}_5")  # which has not begun, and leaves no trace
     slurm_says("scancel", f"{array}_3")  # whose program answers with status 0
     slurm_says("scancel", "--full", "--signal=KILL", f"{array}_4")

@@ -11,7 +11,7 @@ import pexpect
 import pytest
 from conftest import REPOSITORY, Lab, another_pool, until
 from helpers.environment_files import describe_a_container
-from helpers.inspection import arrays
+from helpers.inspection import slurm_arrays
 from standins import require, slurm_jobs
 
 SEEN = ["SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS", "SLURM_MEM_PER_NODE", "SLURM_CPUS_PER_TASK"]
@@ -33,7 +33,7 @@ def test_arrays_are_grouped_by_request_and_split_at_the_limit_and_one_query_sees
     slurm.sweep(f"t.py --until {gate}", name="other")
     slurm.cli("submit", "s", 10, "--max-parallel", 2)
     slurm.cli("submit", "other")
-    assert [jobs for _, jobs in arrays(slurm)] == [[*range(10, 18)], [18, 19], [*range(8)], [8, 9]]
+    assert [jobs for _, jobs in slurm_arrays(slurm)] == [[*range(10, 18)], [18, 19], [*range(8)], [8, 9]]
     until(lambda: slurm.counts() == {"running": 2, "queued": 18})
 
     usual = dict(slurm.env)
@@ -44,7 +44,7 @@ def test_arrays_are_grouped_by_request_and_split_at_the_limit_and_one_query_sees
     assert (slurm.outside / "asked").read_text() == "squeue\n"
     slurm.env = usual
 
-    assert "cancelled 2 runs" in slurm.cli("cancel", arrays(slurm)[3][0])
+    assert "cancelled 2 runs" in slurm.cli("cancel", slurm_arrays(slurm)[3][0])
     assert len([name for _, name, _ in slurm_jobs(slurm, "RUNNING") if name == "s"]) == 2
     gate.touch()
     slurm.cli("status", "s", "--wait", status=1)
@@ -75,7 +75,7 @@ def test_a_profile_and_the_settings_place_jobs_and_no_text_is_a_directive(slurm)
     assert [with_gpu[name] for name in SEEN] == ["main", "lab", "fast", "256", "2"]
     assert len(with_gpu["CUDA_VISIBLE_DEVICES"]) == 1 and "CUDA_VISIBLE_DEVICES" not in plain
     assert plain["PWD"].startswith(f"{slurm.outside}/it's local/{plain['USER']}/") and "SLURM_NTASKS" not in plain
-    jobs = [shown(arrays(lab, name)[0][0]) for name in "sg"]
+    jobs = [shown(slurm_arrays(lab, name)[0][0]) for name in "sg"]
     assert [(job["Nice"], job["TimeLimit"]) for job in jobs] == [("7", "00:10:00"), ("7", "3-00:13:00")]
     assert not any("#SBATCH" in path.read_text() for path in lab.results().glob("records/batch_1/*.*"))
 
@@ -97,13 +97,13 @@ def test_options_are_taken_as_people_write_them(slurm):
         assert terms(slurm, "-s", f"slurm.time={typed}")["0"]["time"] == minutes
     assert terms(slurm, "-s", "gpus=2", "-s", "slurm.gpu_type=a100")["2"]["gres"] == "gpu:a100:2"
     assert "gres" not in terms(slurm, "-s", "gpus=2", "-s", "slurm.gpu_options.gpus-per-node=h100:2")["2"]
-    faults = {
+    errors = {
         "time: 60": "htsweep.yaml:4: slurm.time needs a unit",
         "options: --mem=4G": "slurm.options.mem is set by htsweep hint: use the command file's columns",
         "options: exclusive": "'exclusive', which is not an option",
         "partion: main": "did you mean 'partition'?",
     }
-    for line, words in faults.items():
+    for line, words in errors.items():
         slurm.settings(f"slurm:\n  {line}")
         assert words in slurm.said("submit", "s", status=2)
 
@@ -203,16 +203,16 @@ def test_a_held_job_shows_as_held_and_a_silent_controller_fails_no_run(slurm):
     assert "is on the cluster test" in slurm.said("status", "s") and "nothing to submit" in slurm.cli("submit", "s")
     silent.unlink()
     other.unlink()
-    subprocess.run(["scontrol", "release", arrays(slurm)[0][0]], check=True)
+    subprocess.run(["scontrol", "release", slurm_arrays(slurm)[0][0]], check=True)
     slurm.cli("status", "s", "--wait")
 
 
 def test_a_sweep_goes_from_one_backend_to_the_other_and_back(slurm):
-    mended = slurm.outside / "mended"
-    slurm.sweep(f"t.py --bad-seeds 1,3 --mended {mended} --tally {slurm.outside}/tally")
+    fixed = slurm.outside / "mended"
+    slurm.sweep(f"t.py --bad-seeds 1,3 --mended {fixed} --tally {slurm.outside}/tally")
     slurm.cli("submit", "s", 2, "--backend", "local", status=1)
     slurm.cli("submit", "s", 4, "--wait", status=1)
-    mended.touch()
+    fixed.touch()
     slurm.cli("retry", "s", "--run", 1, "--backend", "local")
     slurm.cli("retry", "s", "--wait")
     assert slurm.tallied() == [0, 1, 1, 1, 2, 3, 3]
@@ -222,15 +222,15 @@ def test_a_sweep_goes_from_one_backend_to_the_other_and_back(slurm):
 @pytest.mark.slow
 def test_a_sweep_is_shared_between_a_pool_and_the_cluster_and_no_run_is_submitted_to_both(slurm):
     require("pool", (Path(os.environ.get("CONDOR_PREFIX", "/opt/condor-pool")) / ".complete").exists())
-    gate, mended = slurm.outside / "gate", slurm.outside / "mended"
-    slurm.sweep(f"t.py --until {gate} --bad-seeds 1,3 --mended {mended} --tally {slurm.outside}/tally")
+    gate, fixed = slurm.outside / "gate", slurm.outside / "mended"
+    slurm.sweep(f"t.py --until {gate} --bad-seeds 1,3 --mended {fixed} --tally {slurm.outside}/tally")
     with another_pool() as variables:
         slurm.env |= variables | {"PATH": f"{slurm.env['PATH']}:{variables['PATH']}"}
         slurm.cli("submit", "s", 2, "--backend", "condor")
         assert "queued 2 runs of s (and 2 already done or active)" in slurm.cli("submit", "s", 4)
         gate.touch()
         slurm.cli("status", "s", "--wait", status=1)
-        mended.touch()
+        fixed.touch()
         slurm.cli("retry", "s", "--run", 1, "--backend", "slurm")
         slurm.cli("retry", "s", "--run", 3, "--backend", "condor")
         slurm.cli("status", "s", "--wait")

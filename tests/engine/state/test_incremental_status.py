@@ -35,8 +35,8 @@ def status(local, capsys):
     return status
 
 
-def of_runs(paths):
-    """The user's own environment is looked for, to see whether it has changed."""
+def run_files(paths):
+    """Return the outcomes and tarballs among the paths, except the environment, which status always checks."""
     paths = set(paths) - {"staging/packages.tar.gz"}
     return sorted(Path(path).name for path in paths if "/outcomes/" in path or path.endswith(".tar.gz"))
 
@@ -45,7 +45,7 @@ def of_runs(paths):
 def test_the_files_of_finished_runs_are_not_opened_again(status, words):
     first, second = status(*words), status(*words)
     assert second == first and "6" in first
-    assert "results/s/records/batch_1/manifest.json" in status.touched and not of_runs(status.touched)
+    assert "results/s/records/batch_1/manifest.json" in status.touched and not run_files(status.touched)
 
 
 def delete_a_run(lab):
@@ -57,7 +57,7 @@ def add_a_line(lab):
     lab.write("commands/s.txt", (lab.root / "commands/s.txt").read_text() + "1,1,true\n")
 
 
-def send_more_seeds(lab):
+def submit_more_seeds(lab):
     lab.cli("submit", "s", 7)
 
 
@@ -72,7 +72,7 @@ def have_collect_find_a_tarball_written_over(lab):
     [
         (delete_a_run, {"done": 5, "failed": 1}),
         (add_a_line, {"done": 6, "new": 6}),
-        (send_more_seeds, {"done": 7}),
+        (submit_more_seeds, {"done": 7}),
         (have_collect_find_a_tarball_written_over, {"done": 5, "failed": 1}),
     ],
 )
@@ -102,14 +102,14 @@ def test_the_first_status_checks_every_tarball(local, status):
 def test_of_an_active_sweep_only_the_newly_ended_runs_are_read(local, status):
     gates = [local.outside / name for name in "ab"]
     local.sweep(*(f"t.py --n {n}" for n in range(4)), *(f"t.py --until {gate}" for gate in gates), name="live")
-    sending = local.start("submit", "live", "-p", 2)
+    submitting = local.start("submit", "live", "-p", 2)
     until(lambda: "4 done" in status("live"))
     gates[0].touch()
     until(lambda: "5 done" in status("live"))
-    assert of_runs(status.touched) == ["4.json", "results_4.tar.gz"]
-    assert "5 done" in status("live") and not of_runs(status.touched)
+    assert run_files(status.touched) == ["4.json", "results_4.tar.gz"]
+    assert "5 done" in status("live") and not run_files(status.touched)
     gates[1].touch()
-    sending.communicate()
+    submitting.communicate()
 
 
 def test_a_wait_does_not_undo_a_collected_run_whose_tarball_was_written_over(local, status):

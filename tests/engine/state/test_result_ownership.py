@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from conftest import until
-from helpers.projects import unpack
+from helpers.projects import copy_released_project
 
 
 @pytest.mark.slow
@@ -35,7 +35,7 @@ def test_jobs_of_a_deleted_sweep_cannot_touch_its_successor(lab):
 
 def test_jobs_of_format_1_that_could_overwrite_a_new_sweep_stop_it(pool):
     command = ["condor_submit", "-terse", "records/batch_1/job.sub", "-append", "hold = true"]
-    answer = subprocess.check_output(command, cwd=unpack(pool).results("queued"), text=True)
+    answer = subprocess.check_output(command, cwd=copy_released_project(pool).results("queued"), text=True)
     shutil.rmtree(pool.results("queued"))
     assert f"condor_rm {answer.split('.')[0]}" in pool.cli("submit", "queued", "--backend", "condor", status=2)
     assert not pool.batches("queued")

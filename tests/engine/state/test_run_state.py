@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
-from helpers.event_logs import EXECUTE, HELD, NO_DISK, NO_MEMORY, REMOVED, SUBMIT, events, plain, replay, up_to
+from helpers.event_logs import EXECUTE, HELD, NO_DISK, NO_MEMORY, REMOVED, SUBMIT, events, normalized, replay, up_to
 
 from htsweep.backends.base import JobState
 from htsweep.backends.condor.job_cluster import VANISHED
@@ -15,7 +15,7 @@ CRASH = {"failure": "crash", "detail": "exit code 3"}
 TIMEOUT = {"failure": "timeout", "detail": "ran for 2 s"}
 DAMAGED = "the tarball is damaged"
 
-# Jobs that are still live, and those of which no event log tells. Any other name is a whole recorded log.
+# Jobs that are still active, and those of which no event log tells. Any other name is a whole recorded log.
 MIDWAY = {"queued": ("success", SUBMIT), "running": ("success", EXECUTE), "held": ("growth", HELD)}
 UNLOGGED = {
     "vanished": VANISHED._replace(failure=None),
@@ -30,7 +30,7 @@ def verdict(tmp_path):
             seen = UNLOGGED[job]
         else:
             seen = replay(tmp_path, up_to(*MIDWAY[job]) if job in MIDWAY else events(job)).jobs[0]
-        return derive_state(run, plain(seen), outcome, cancelled, tarball)
+        return derive_state(run, normalized(seen), outcome, cancelled, tarball)
 
     return of
 
@@ -141,8 +141,8 @@ def test_a_runs_machine_is_that_of_the_attempt_that_decided_its_state(outcome, f
         pytest.param(0, "current", 5, False, id="same attempt"),
         pytest.param(0, "earlier", 15, True, id="another attempt"),
         pytest.param(0, "", 5, True, id="unrecorded, and sent since"),
-        pytest.param(0, "", 10, False, id="unrecorded, and sent with it"),
-        pytest.param(0, "", 15, False, id="unrecorded, and sent before"),
+        pytest.param(0, "", 10, False, id="unrecorded, and submitted with it"),
+        pytest.param(0, "", 15, False, id="unrecorded, and submitted before"),
         pytest.param(1, "earlier", 5, True, id="its sweep was made anew without it"),
     ],
 )
@@ -157,6 +157,6 @@ def test_an_input_whose_sweep_was_deleted_is_not_superseded():
 
 @pytest.mark.parametrize(("job", "detail"), [("running", NOT_RETURNED_YET), ("held", NO_MEMORY)])
 def test_a_packed_run_that_is_not_returned_yet_keeps_the_reason_of_its_jobs_hold(tmp_path, job, detail):
-    seen = plain(replay(tmp_path, up_to(*MIDWAY[job])).jobs[0])
+    seen = normalized(replay(tmp_path, up_to(*MIDWAY[job])).jobs[0])
     item = PackedJob(seen, [0], 1).adjust(RunStatus(None, "failed", "bad_output", DAMAGED), 0)
     assert (item.state, item.failure, item.detail) == (job, None, detail)

@@ -1,7 +1,7 @@
 """An evaluation gets the checkpoint that training wrote last, or is refused. It never gets an older one."""
 
 import pytest
-from helpers.projects import saving, script
+from helpers.projects import shell_sweep, write_at_second
 
 from htsweep.worker.outputs.checkpoints import find_newest
 
@@ -35,8 +35,8 @@ def test_the_newest_checkpoint_is_found(times, pattern, expected):
 @pytest.mark.slow
 @pytest.mark.parametrize("folder", ["results", "out"])
 def test_a_folder_is_as_new_as_its_newest_file(local, folder):
-    saves = saving(f"{folder}/step-1000/w", 2) + saving(f"{folder}/step-900/w", 1)
-    script(local, saves, checkpoint="step-*", then={"copy": "cp {checkpoint}/w results/seen"})
+    saves = write_at_second(f"{folder}/step-1000/w", 2) + write_at_second(f"{folder}/step-900/w", 1)
+    shell_sweep(local, saves, checkpoint="step-*", then={"copy": "cp {checkpoint}/w results/seen"})
     local.cli("submit", "s")
     local.settings("")
     evaluate(local, "step-*")
@@ -45,7 +45,11 @@ def test_a_folder_is_as_new_as_its_newest_file(local, folder):
 
 @pytest.mark.slow
 def test_a_download_is_not_taken_for_the_checkpoint_in_results(local):
-    script(local, saving("data/set.zip", 1) + saving("results/w.pt", 2), then={"copy": "cp {checkpoint} seen"})
+    shell_sweep(
+        local,
+        write_at_second("data/set.zip", 1) + write_at_second("results/w.pt", 2),
+        then={"copy": "cp {checkpoint} seen"},
+    )
     local.cli("submit", "s")
     local.settings("")
     local.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results")
@@ -55,7 +59,10 @@ def test_a_download_is_not_taken_for_the_checkpoint_in_results(local):
 
 @pytest.mark.slow
 def test_older_checkpoints_may_be_deleted_and_the_last_may_not(local):
-    script(local, *(saving(f"results/{run}/a.pt", 1) + saving(f"results/{run}/b.pt", 2) for run in (0, 1)))
+    shell_sweep(
+        local,
+        *(write_at_second(f"results/{run}/a.pt", 1) + write_at_second(f"results/{run}/b.pt", 2) for run in (0, 1)),
+    )
     local.cli("submit", "s")
     keep_only_merged(local)
     for name in ("0/a.pt", "1/b.pt"):
@@ -67,7 +74,11 @@ def test_older_checkpoints_may_be_deleted_and_the_last_may_not(local):
 
 @pytest.mark.slow
 def test_a_file_that_runs_share_keeps_the_time_at_which_each_wrote_it(local):
-    script(local, saving("results/first.pt", 30), saving("results/first.pt", 1) + saving("results/last.pt", 2))
+    shell_sweep(
+        local,
+        write_at_second("results/first.pt", 30),
+        write_at_second("results/first.pt", 1) + write_at_second("results/last.pt", 2),
+    )
     local.cli("submit", "s")
     keep_only_merged(local)
     evaluate(local)
@@ -76,7 +87,7 @@ def test_a_file_that_runs_share_keeps_the_time_at_which_each_wrote_it(local):
 
 @pytest.mark.slow
 def test_a_checkpoint_that_lost_a_shard_is_not_evaluated(local):
-    script(local, saving("step-9/w-1.bin", 1) + saving("step-9/w-2.bin", 2))
+    shell_sweep(local, write_at_second("step-9/w-1.bin", 1) + write_at_second("step-9/w-2.bin", 2))
     local.cli("submit", "s")
     local.cli("prune", "s", "--files", "w-1.bin", "--yes")
     said = evaluate(local, "step-*")
@@ -86,10 +97,10 @@ def test_a_checkpoint_that_lost_a_shard_is_not_evaluated(local):
 @pytest.mark.slow
 def test_an_earlier_attempts_tarball_that_is_copied_back_is_not_evaluated(local):
     tarball = local.results() / "results_0.tar.gz"
-    script(local, saving("w.pt", 1, "old"))
+    shell_sweep(local, write_at_second("w.pt", 1, "old"))
     local.cli("submit", "s")
     old = tarball.read_bytes()
-    script(local, saving("w.pt", 1, "new"))
+    shell_sweep(local, write_at_second("w.pt", 1, "new"))
     local.cli("submit", "s", "--rerun")
     tarball.write_bytes(old)
     evaluate(local)
@@ -98,6 +109,6 @@ def test_an_earlier_attempts_tarball_that_is_copied_back_is_not_evaluated(local)
 
 @pytest.mark.slow
 def test_an_evaluation_says_that_a_checkpoint_was_not_saved(local):
-    script(local, saving("w1.pt", 1) + saving("final.pt", 2), outputs="w*")
+    shell_sweep(local, write_at_second("w1.pt", 1) + write_at_second("final.pt", 2), outputs="w*")
     local.cli("submit", "s")
     assert "s/0 did not save final.pt" in evaluate(local) and set(local.files("e")) == {"w1.pt"}

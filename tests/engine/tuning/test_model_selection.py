@@ -6,7 +6,7 @@ import random
 
 import pytest
 from helpers.inspection import json_rows
-from helpers.projects import saving, script
+from helpers.projects import shell_sweep, write_at_second
 from replay import Replay, search_of
 
 import htsweep
@@ -32,7 +32,7 @@ open("log.csv", "w").write(log)
 """
 
 
-def described(lab, body, sweep):
+def write_sweep(lab, body, sweep):
     lab.write("p.py", PROGRAM % body)
     lab.write("experiments/s.yaml", f"command: python p.py\nruns_per_job: 50\n{sweep}")
     return lab
@@ -121,7 +121,7 @@ log = f"step,return\\n1,{10 * a['lr'] + a['seed']}\\n"
 @pytest.mark.slow
 @pytest.mark.parametrize(("rates", "winner"), [("[1, 2]", 2), ("[-9, 1, 2]", 1)])
 def test_every_command_ranks_a_crash_alike(local, rates, winner):
-    described(local, CRASHING, f"sweep_params: {{lr: {rates}}}").cli("submit", "s", 3, status=None)
+    write_sweep(local, CRASHING, f"sweep_params: {{lr: {rates}}}").cli("submit", "s", 3, status=None)
     local.cli("submit", "s", "-s", "name=raced", "-s", "tune={seeds: [3], confirm: 0}", status=None)
     assert [local.json("best", name)["best"][0]["params"] for name in ("s", "raced")] == [{"lr": winner}] * 2
     assert f"(lr={winner})" in local.said("table", "s", "--best-over", "lr")
@@ -130,7 +130,7 @@ def test_every_command_ranks_a_crash_alike(local, rates, winner):
 
 @pytest.mark.slow
 def test_a_crash_counts_in_the_evaluation_and_the_index_until_a_retry_fixes_it(local):
-    described(local, CRASHING, "sweep_params: {lr: [1, 2]}")
+    write_sweep(local, CRASHING, "sweep_params: {lr: [1, 2]}")
     local.write(
         "p.py", "import os\n" + (PROGRAM % CRASHING).replace("== (2, 1)", "== (2, 1) and not os.getenv('FIXED')")
     )
@@ -167,7 +167,7 @@ SMALL = "sweep_params: {lr: [1, 2]}\ntune: {seeds: [1, 2], confirm: 2, %s}\n"
     ],
 )
 def test_tuning_chooses_on_validation_and_tables_report_the_test_score(local, column, settings, winner, score):
-    described(local, SUPERVISED % column, settings).cli("submit", "s")
+    write_sweep(local, SUPERVISED % column, settings).cli("submit", "s")
     (found,) = local.json("best", "s")["best"]
     assert (found["params"], found["confirmed"]) == ({"lr": winner}, pytest.approx(score))
     local.cli("bundle", "s", "-o", "s.zip")
@@ -177,7 +177,7 @@ def test_tuning_chooses_on_validation_and_tables_report_the_test_score(local, co
 
 @pytest.mark.slow
 def test_a_search_asks_for_the_goal(local):
-    described(local, "log = f\"step,distance\\n1,{a['lr'] + a['seed']}\\n\"", SMALL % "")
+    write_sweep(local, "log = f\"step,distance\\n1,{a['lr'] + a['seed']}\\n\"", SMALL % "")
     assert "higher or a lower distance" in local.said("submit", "s", status=2) and len(local.runs()) == 2
     assert "-s tune.goal=min" in local.said("submit", "s", "-s", "lr=[1, 2, 3]", status=2)
     assert local.counts()["done"] == 2 and "--goal" in local.cli("best", "s", status=2)
@@ -195,7 +195,7 @@ log = f"step,acc\\n1,{acc}\\n"
 @pytest.mark.slow
 @pytest.mark.parametrize("tune", ["off", "{seeds: [1, 2], confirm: 1}"])
 def test_the_winner_is_chosen_over_all_folds_and_run_on_fresh_seeds(local, tune):
-    described(local, FOLDED, f"sweep_params: {{lr: [0.5, 1, 0.1], fold: [0, 1, 2]}}\ntune: {tune}")
+    write_sweep(local, FOLDED, f"sweep_params: {{lr: [0.5, 1, 0.1], fold: [0, 1, 2]}}\ntune: {tune}")
     local.cli("submit", "s")
     (found,) = local.json("best", "s", "-o", "commands/final.txt")["best"]
     assert found["params"] == {"lr": 1} and found["confirming_seeds"] == (0 if tune == "off" else 3)
@@ -214,8 +214,8 @@ def test_tuning_over_folds_costs_what_its_plan_says():
         [f"t --x {x} --fold {fold} --out-dir {x}/{fold}" for x in range(16) for fold in range(3)], {"tune": "on"}
     )
     replay = Replay(lambda command, seed: value(command, "x") + 100 * value(command, "fold"))
-    (course,) = replay.finish(search)
-    assert value(course.winner, "x") == 15
+    (progress,) = replay.finish(search)
+    assert value(progress.winner, "x") == 15
     assert len(replay.runs) == sum(stage.runs for stage in searches.outline_search(search)) == 3 * (16 + 8 + 4 + 10)
 
 
@@ -265,7 +265,7 @@ def test_until_decided_never_picks_a_method_that_often_diverges():
     ],
 )
 def test_until_decided_stops_where_more_seeds_would_settle_nothing(local, body, status, said):
-    printed = described(local, body, "sweep_params: {algo: [1, 9]}").said(
+    printed = write_sweep(local, body, "sweep_params: {algo: [1, 9]}").said(
         "submit", "s", 5, "--until-decided", "algo", status=status
     )
     assert said in printed + local.said("compare", "s") and local.counts() == {"done": 10}
@@ -301,8 +301,8 @@ def test_the_model_is_chosen_among_the_checkpoint_files(names, chosen, is_unclea
 
 @pytest.mark.slow
 def test_unrelated_checkpoints_are_refused(local):
-    saves = saving("actor.pt", 1) + saving("critic.pt", 2) + saving("actor_optimizer.pt", 3)
-    script(local, saves, then={"copy": "cp {checkpoint} seen"})
+    saves = write_at_second("actor.pt", 1) + write_at_second("critic.pt", 2) + write_at_second("actor_optimizer.pt", 3)
+    shell_sweep(local, saves, then={"copy": "cp {checkpoint} seen"})
     local.cli("submit", "s")
     assert "seen" not in local.files() and "could be actor.pt or critic.pt" in json.dumps(local.runs())
     local.settings("")
@@ -330,7 +330,7 @@ def test_a_switch_that_works_for_a_loser_does_not_stop_the_search(local):
 
 @pytest.mark.slow
 def test_tuning_by_another_metric_does_not_affect_best(local):
-    described(local, SUPERVISED % ("val_acc", "v"), SMALL % "metric: test_acc").cli("submit", "s")
+    write_sweep(local, SUPERVISED % ("val_acc", "v"), SMALL % "metric: test_acc").cli("submit", "s")
     for words in (("best", "s"), ("table", "s", "--best-over", "lr")):
         assert "lr=2" in local.said(*words) and "lr=1" in local.said(*words, "--select-by", "val_acc")
 
@@ -338,15 +338,15 @@ def test_tuning_by_another_metric_does_not_affect_best(local):
 @pytest.mark.slow
 def test_tuning_that_chose_among_folds_confirms_nothing(local):
     sweep = "sweep_params: {lr: [0.1, 0.2], fold: [0, 1, 2]}\ntune: {seeds: [1], confirm: 2}\n"
-    described(local, FOLDED, sweep + "repeats: []").cli("submit", "s")
+    write_sweep(local, FOLDED, sweep + "repeats: []").cli("submit", "s")
     assert local.json("best", "s")["best"][0]["params"] == {"lr": 0.1, "fold": 0}
-    (found,) = described(local, FOLDED, sweep).json("best", "s")["best"]
+    (found,) = write_sweep(local, FOLDED, sweep).json("best", "s")["best"]
     assert (found["params"], found["confirmed"], found["seeds"]) == ({"lr": 0.1}, None, 3)
 
 
 @pytest.mark.slow
 def test_a_setup_failure_counts_as_a_missing_run_and_not_as_a_crash(local):
-    described(local, CRASHING, "sweep_params: {lr: [1]}\nsetup: ['[[ $HTSWEEP_SEED != 1 ]]']")
+    write_sweep(local, CRASHING, "sweep_params: {lr: [1]}\nsetup: ['[[ $HTSWEEP_SEED != 1 ]]']")
     local.cli("submit", "s", 3, status=None)
     local.cli("db", "sync")
     assert local.counts() == {"done": 2, "failed": 1} and local.said("db", "summary").endswith("return 2 0 11 10 12")
@@ -356,6 +356,6 @@ def test_a_setup_failure_counts_as_a_missing_run_and_not_as_a_crash(local):
 @pytest.mark.slow
 def test_copies_of_the_choosing_runs_confirm_nothing(local):
     sweep = "sweep_params: {lr: [1, 2], fold: [0, 1]}\ntune: {seeds: [1], confirm: 2}"
-    described(local, FOLDED.replace(' + a["seed"] / 1e3', ""), sweep).cli("submit", "s")
+    write_sweep(local, FOLDED.replace(' + a["seed"] / 1e3', ""), sweep).cli("submit", "s")
     said = local.said("best", "s")
     assert "the score is optimistic" in said and "the seed had no effect" in said
