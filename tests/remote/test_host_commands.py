@@ -158,7 +158,7 @@ def test_the_host_gets_the_snapshot_the_inputs_and_the_commit_and_then_only_what
     assert (near.there / "results/s/merged/seen").read_text() == "12outside1"
     assert not (near.there / "ignored.dat").exists() and (near.there / "link.py").is_symlink()
     assert (near.there / "results/theirs").read_text() == "the host's"
-    assert "sending" not in near.cli("submit", "s")
+    assert "uploading" not in near.cli("submit", "s")
 
     (near.root / "old.py").unlink()
     near.write("tracked.dat", "3")
