@@ -10,10 +10,9 @@ from pathlib import Path
 import preloaded
 import pytest
 import standins
+from helpers.synthetic_sweeps import Paper
 from hypothesis import settings
-from paper import Paper
 
-from htsweep.testing import PROGRAM as PROGRAM
 from htsweep.testing import ScratchProject, until
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=200, database=None)

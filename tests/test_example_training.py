@@ -6,7 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import REPOSITORY, until
+from conftest import REPOSITORY
+
+from htsweep.testing import until
 
 pytestmark = pytest.mark.slow
 SMALL = "--num-timesteps 200 --eval-freq 100 --eval-episodes 2"

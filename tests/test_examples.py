@@ -3,10 +3,10 @@
 import subprocess
 
 import pytest
-from conftest import until
 from helpers.inspection import json_rows
 from helpers.projects import SMALL_RESOURCES, run_python, with_examples
-from standins.waiting import alive
+
+from htsweep.testing import alive, until
 
 
 @pytest.mark.slow

@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from conftest import PROGRAM, REPOSITORY
+from conftest import REPOSITORY
+
+from htsweep.testing import PROGRAM
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import REPOSITORY, lab_for, until
+from conftest import REPOSITORY, lab_for
 from helpers.projects import RELEASED_EXPECTATIONS, RELEASED_PROJECTS, copy_released_project
 from write_released import PYTHON, ROOT, commit_sides, repack
 
@@ -27,6 +27,7 @@ from htsweep.store.batch import Manifest
 from htsweep.store.harvest import Harvest
 from htsweep.store.merge_ledger import MergedRecord
 from htsweep.store.sweep_folder import Store
+from htsweep.testing import until
 
 CLOUDS = ("osmo", "azure")
 each_format = pytest.mark.parametrize("format", RELEASED_PROJECTS)

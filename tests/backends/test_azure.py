@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from conftest import until
 from helpers.projects import run_python
 from standins import KEY
+
+from htsweep.testing import until
 
 
 def pools(lab):

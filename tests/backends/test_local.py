@@ -5,8 +5,8 @@ import signal
 import sys
 
 import pytest
-from conftest import until
-from standins.waiting import alive
+
+from htsweep.testing import alive, until
 
 
 @pytest.mark.slow

@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from conftest import until
 from helpers.inspection import json_rows
 from helpers.projects import SMALL_RESOURCES, with_examples
 from standins import schedulers
 
 from htsweep.backends.osmo.backend import task_to_job_state
+from htsweep.testing import until
 
 
 def workflows(lab):

@@ -5,12 +5,13 @@ import subprocess
 import sys
 
 import pytest
-from conftest import TIGHT_SLOT, until
+from conftest import TIGHT_SLOT
 from helpers.inspection import plotted_lines, table_rows
 from helpers.pausable_trainer import PausableRuns
 from helpers.projects import NO_CHIRP
 
 import htsweep
+from htsweep.testing import until
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,9 @@ import shutil
 import time
 
 import pytest
-from conftest import TIGHT_SLOT, until
+from conftest import TIGHT_SLOT
+
+from htsweep.testing import until
 
 
 @pytest.mark.parametrize(

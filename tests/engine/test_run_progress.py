@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from conftest import until
 from helpers.inspection import plotted_lines, table_rows
 from helpers.pausable_trainer import PausableRuns
 from helpers.projects import NO_CHIRP
@@ -13,6 +12,7 @@ from htsweep.backends import job_files
 from htsweep.engine.state import eta
 from htsweep.ops.logs import _new_text
 from htsweep.store.sweep_folder import Store
+from htsweep.testing import until
 
 pytestmark = pytest.mark.slow
 SECRET = "hunter2-hunter2"

@@ -12,10 +12,10 @@ import textwrap
 import pytest
 from conftest import Lab
 from helpers.versioned_project import PROGRAM, means, project, rows, stale
-from standins.waiting import until
 
 import htsweep
 from htsweep.staging import file_hashes
+from htsweep.testing import until
 from htsweep.worker.environment import installed_packages
 
 

@@ -1,6 +1,6 @@
 """A training program that knows nothing of htsweep, and that a test can hold at any step."""
 
-from standins.waiting import until
+from htsweep.testing import until
 
 # It logs a return of `rate` for each step. While the file GATE holds a number, it goes no further than that step.
 TRAINER = """

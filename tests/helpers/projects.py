@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 
-import yaml
 from conftest import REPOSITORY
 
 NO_CHIRP = "submit: {My.WantIOProxy: false, My.WantRemoteUpdates: false, My.WantDelayedUpdates: false}\n"
@@ -37,14 +36,6 @@ def copy_released_project(lab, format=1):
     (lab.root / "t.py").unlink(missing_ok=True)  # of these runs, the whole snapshot counts
     lab.expected = RELEASED_EXPECTATIONS[format]
     return lab
-
-
-def shell_sweep(lab, *lines, **settings):
-    """Write a sweep with one run for each shell line."""
-    lab.settings(yaml.safe_dump({"seed_args": [], **settings}))
-    for number, line in enumerate(lines):
-        lab.write(f"{number}.sh", f"set -e\n{line}\n")
-    lab.sweep(*(f"bash {number}.sh" for number in range(len(lines))))
 
 
 def write_at_second(name, second, content=None):

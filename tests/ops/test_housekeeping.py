@@ -8,12 +8,13 @@ import tarfile
 import zipfile
 
 import pytest
-from conftest import REPOSITORY, Lab, until
+from conftest import REPOSITORY, Lab
 from helpers.pausable_trainer import PausableRuns
 from helpers.projects import staging_settings
 
 import htsweep
 from htsweep.engine.files import prune
+from htsweep.testing import until
 
 pytestmark = pytest.mark.slow
 TRAIN = """

@@ -10,14 +10,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from conftest import Lab, until
-from helpers.projects import shell_sweep
+from conftest import Lab
 
 import htsweep
 from htsweep.config.project import Project
 from htsweep.datasets import build
 from htsweep.engine.state.tracker import Tracker
 from htsweep.store.sweep_folder import Store
+from htsweep.testing import until
 from htsweep.worker.outputs.checkpoints import is_truncated
 
 pytestmark = pytest.mark.slow
@@ -26,7 +26,7 @@ LOG = "printf 'step,return\\n1,%s\\n' $HTSWEEP_SEED > results/log$HTSWEEP_SEED.c
 
 @pytest.fixture
 def done(local):
-    shell_sweep(local, LOG)
+    local.shell_sweep(LOG)
     local.cli("submit", "s", 2)
     return local
 
@@ -89,7 +89,7 @@ def test_a_copy_leaves_the_originals_jobs_alone(queue):
 
 def test_a_copy_leaves_the_originals_staged_results_alone(pool):
     (pool.outside / "staging").mkdir()
-    shell_sweep(pool, f"{LOG}; echo w > w.pt", staging=str(pool.outside / "staging"), stage_results_above="0.0001MB")
+    pool.shell_sweep(f"{LOG}; echo w > w.pt", staging=str(pool.outside / "staging"), stage_results_above="0.0001MB")
     pool.cli("submit", "s", 2, "--wait")
     staged = {path: path.read_bytes() for path in pool.outside.glob("staging/*/*results_*")}
     copy = copy_of(pool)
@@ -115,7 +115,7 @@ def test_a_copy_whose_results_are_a_link_to_the_originals_changes_nothing(local)
 
 
 def test_prune_keeps_the_content_of_a_link(local):
-    shell_sweep(local, "cd results; echo 1 > ckpt_1; echo 2 > ckpt_2; ln -s ckpt_2 last.pt")
+    local.shell_sweep("cd results; echo 1 > ckpt_1; echo 2 > ckpt_2; ln -s ckpt_2 last.pt")
     local.cli("submit", "s")
     shutil.rmtree(local.results() / "merged")
     (local.results() / "records/merged.json").unlink()
@@ -127,7 +127,7 @@ def test_prune_keeps_the_content_of_a_link(local):
 def test_prune_of_shared_files_checks_each_run_only_a_few_times(local, monkeypatch):
     from htsweep.store.merge_ledger import MergeLedger
 
-    shell_sweep(local, "echo w | tee results/w{1..5}.pt", runs_per_job=40)
+    local.shell_sweep("echo w | tee results/w{1..5}.pt", runs_per_job=40)
     local.cli("submit", "s", 40)
     calls, real = [], MergeLedger.pruned
     monkeypatch.setattr(MergeLedger, "pruned", lambda *given: calls.append(1) or real(*given))
@@ -210,7 +210,7 @@ def test_a_run_stays_done_when_prune_deletes_its_tarball_under_a_reader(done, mo
 
 
 def test_a_retry_that_is_killed_before_it_starts_still_resumes(local, monkeypatch):
-    shell_sweep(local, "[ -e saved ] || { echo 7 > saved; exit 1; }")
+    local.shell_sweep("[ -e saved ] || { echo 7 > saved; exit 1; }")
     local.cli("submit", "s", status=1)
     for _ in range(2):
         killed(monkeypatch, Store, "move_to_attempts", lambda: htsweep.retry("s", resume=True, project=local.root))
@@ -221,8 +221,8 @@ def test_a_retry_that_is_killed_before_it_starts_still_resumes(local, monkeypatc
 @pytest.mark.parametrize("arguments", [["{checkpoint}"], []])
 def test_a_resumed_run_takes_the_newest_whole_checkpoint(local, arguments):
     first = "echo 1 > c1.pt; touch -d '1 hour ago' c1.pt; touch c2.pt; exit 1"
-    shell_sweep(
-        local, f"[ -e c1.pt ] || {{ {first}; }}; cp ${{1:-$(ls -t c*.pt | head -n 1)}} used", resume_args=arguments
+    local.shell_sweep(
+        f"[ -e c1.pt ] || {{ {first}; }}; cp ${{1:-$(ls -t c*.pt | head -n 1)}} used", resume_args=arguments
     )
     local.cli("submit", "s", status=1)
     local.cli("retry", "s", "--resume")
@@ -253,7 +253,7 @@ def test_a_killed_cancel_is_finished(pool):
 
 @pytest.mark.parametrize("original", ["stays", "is gone"])
 def test_a_half_copied_project_is_right_once_the_copy_is_complete(pool, original):
-    shell_sweep(pool, LOG)
+    pool.shell_sweep(LOG)
     pool.cli("submit", "s", 2, "--wait")
     source = shutil.copytree(pool.root, pool.outside / "source", symlinks=True)
     if original == "is gone":

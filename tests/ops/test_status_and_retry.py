@@ -1,10 +1,10 @@
 """What `status` shows, and the trial, retry and cancel commands that it suggests."""
 
 import pytest
-from conftest import until
 
 from htsweep import Command
 from htsweep.engine.submit import select_runs
+from htsweep.testing import until
 
 
 @pytest.mark.slow

@@ -10,12 +10,12 @@ import sys
 
 import pexpect
 import pytest
-from conftest import REPOSITORY, until
+from conftest import REPOSITORY
 from helpers import versioned_project
 from helpers.laptop import INSTALLED, laptop
-from standins.waiting import alive
 
 import htsweep
+from htsweep.testing import alive, until
 
 pytestmark = [pytest.mark.ssh, pytest.mark.slow]
 CURVE = """

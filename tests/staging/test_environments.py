@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from conftest import until
 from helpers.environment_files import IMPORT, SMALL_BUILD, describe_a_container, wheel
+
+from htsweep.testing import until
 
 
 def out(lab, run=0):

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import pytest
 import standins
-from conftest import REPOSITORY, until
+from conftest import REPOSITORY
 from helpers.environment_files import LOCK, PACKAGED, PROJECT, REPORT, uv_lock
+
+from htsweep.testing import until
 
 DIGEST = "sha256:" + "ab" * 32
 

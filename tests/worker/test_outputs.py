@@ -6,7 +6,6 @@ import re
 import pytest
 import yaml
 from conftest import REPOSITORY
-from helpers.projects import shell_sweep
 
 from htsweep.worker.file_patterns import generalize, match_patterns
 
@@ -46,10 +45,6 @@ TRAINERS = {
 }
 
 
-def unsaved_files(lab, run=0):
-    return {row["name"]: (row["bytes"], row["why"]) for row in lab.runs()[run]["left_behind"]}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("program", TRAINERS)
 def test_trainers_that_know_nothing_of_results_get_scores(pool, program):
@@ -64,8 +59,8 @@ def test_trainers_that_know_nothing_of_results_get_scores(pool, program):
 @pytest.mark.slow
 def test_the_suggested_outputs_line_saves_everything_and_an_empty_list_silences_it(local):
     offline = "wandb/offline-run-1"
-    shell_sweep(
-        local, f"mkdir -p {offline}; touch {offline}/r results/a model_$HTSWEEP_SEED.pt 'odd [name]'", outputs="x"
+    local.shell_sweep(
+        f"mkdir -p {offline}; touch {offline}/r results/a model_$HTSWEEP_SEED.pt 'odd [name]'", outputs="x"
     )
     local.cli("submit", "s", 2)
     assert "s: 2 runs did not save" in local.said("status")
@@ -82,8 +77,7 @@ def test_the_suggested_outputs_line_saves_everything_and_an_empty_list_silences_
 @pytest.mark.slow
 def test_all_but_caches_and_inputs_is_saved_whatever_its_size(local):
     local.write("notes.txt", "old"), local.write("results/given.csv", "step,return\n1,9\n")
-    shell_sweep(
-        local,
+    local.shell_sweep(
         "mkdir -p results/empty .cache .venv/lib wandb/run-1 ~/ray_results ~/.nv; echo new > notes.txt;"
         "touch .cache/a .venv/pyvenv.cfg .venv/lib/a wandb/run-1/a ~/.nv/a ~/ray_results/r.csv results/log.csv;"
         "truncate -s 110M model.pt; mkdir ../out ../../up; touch ../out/w ../../up/w",
@@ -96,12 +90,12 @@ def test_all_but_caches_and_inputs_is_saved_whatever_its_size(local):
     assert {path.relative_to(merged).as_posix() for path in merged.rglob("*") if path.is_file()} == {
         "notes.txt", "model.pt", "ray_results/r.csv", "video", "log.csv", "wandb/run-1/a", "out/w", "up/w",
     }  # fmt: skip
-    assert (merged / "model.pt").stat().st_size == 110 * 1024**2 and not unsaved_files(local)
+    assert (merged / "model.pt").stat().st_size == 110 * 1024**2 and not local.unsaved_outputs()
 
 
 def test_a_run_over_max_outputs_fails_and_returns_its_logs_and_metrics(local):
     work = "echo hello; printf 'step,return\\n1,5\\n' > log.csv; head -c 30000 /dev/zero > results/model.pt"
-    shell_sweep(local, work, "echo 1 > small", max_outputs="20KB")
+    local.shell_sweep(work, "echo 1 > small", max_outputs="20KB")
     local.cli("submit", "s", status=1)
     large, small = local.runs()
     assert (large["failure"], small["state"]) == ("bad_output", "done") and "results/model.pt" in large["detail"]
@@ -115,7 +109,7 @@ def test_a_run_over_max_outputs_fails_and_returns_its_logs_and_metrics(local):
 def test_a_metric_in_the_middle_of_a_long_log_counts(local, settings):
     noise = "yes $(printf %0999d 0) | head -n 10000"
     printing = f"echo return=0; {noise}; echo return=100; {noise}; echo return=0"
-    shell_sweep(local, printing, metric={"name": "return", "pattern": r"return=(?P<value>\d+)"}, **settings)
+    local.shell_sweep(printing, metric={"name": "return", "pattern": r"return=(?P<value>\d+)"}, **settings)
     local.cli("submit", "s")
     assert local.scores("s", "--score", "best") == [100]
 
@@ -123,33 +117,32 @@ def test_a_metric_in_the_middle_of_a_long_log_counts(local, settings):
 @pytest.mark.parametrize("name", ["accuracy", "TD3_Hopper"])
 def test_a_downloaded_table_is_not_taken_for_the_score_in_results(local, name):
     data = "mkdir -p data; printf 'step,eval_return\\n1,7\\n2,8\\n' > data/offline.csv"
-    shell_sweep(local, f"{data}; printf 'step,{name}\\n1,0.25\\n2,0.5\\n' > results/log.csv")
+    local.shell_sweep(f"{data}; printf 'step,{name}\\n1,0.25\\n2,0.5\\n' > results/log.csv")
     local.cli("submit", "s")
     assert local.scores() == [0.5] and local.scores("s", "-m", "eval_return") == [8]
 
 
 def test_a_score_outside_results_is_read_though_results_has_other_files(local):
-    shell_sweep(local, """echo '{"width": 3}' > results/net.json; printf 'step,return\\n1,1\\n2,5\\n' > log.csv""")
+    local.shell_sweep("""echo '{"width": 3}' > results/net.json; printf 'step,return\\n1,1\\n2,5\\n' > log.csv""")
     local.cli("submit", "s")
     assert local.scores() == [5]
 
 
 def test_the_outputs_line_suggested_after_one_run_suits_the_next(local):
-    shell_sweep(local, "mkdir run_$$ $$-7; echo 1 | tee run_$$/a $$-7/b v$$.mp4", outputs="big")
+    local.shell_sweep("mkdir run_$$ $$-7; echo 1 | tee run_$$/a $$-7/b v$$.mp4", outputs="big")
     pasted = yaml.safe_load(re.search(r"outputs: .*", local.cli("submit", "s"))[0])["outputs"]
     assert set(pasted) == {"big", "[0-9]*/", "run_*/", "v*.mp4"}
 
 
 def test_a_home_directory_that_is_the_sandbox_is_replaced(local):
     local.write("condor/job.sh", (REPOSITORY / "condor/job.sh").read_text().replace("\nexec ", "\nHOME=$PWD exec "))
-    shell_sweep(local, "touch ~/made")
+    local.shell_sweep("touch ~/made")
     local.cli("submit", "s")
     assert set(local.files()) == {"made"}
 
 
 def test_links_are_kept_or_named(local):
-    shell_sweep(
-        local,
+    local.shell_sweep(
         "mkdir -p results/step9 saved; echo 9 > results/step9/w; echo s > saved/w; cd results;"
         "ln -s step9 latest; ln -s latest newest; ln -s newest/w best; ln -s step9/w a; ln -s a b; ln -s $PWD/b c;"
         f"ln -s ../saved kept; ln -s {local.outside} data; ln -s nothing broken; ln -s . loop; ln -s x x",
@@ -157,14 +150,14 @@ def test_links_are_kept_or_named(local):
     said = local.said("submit", "s")
     copies = dict.fromkeys(("step9/w", "latest/w", "newest/w", "best", "a", "b", "c"), "9\n")
     assert local.files() == copies | {"kept/w": "s\n", "saved/w": "s\n"}
-    assert {name.split()[0] for name in unsaved_files(local)} == {
+    assert {name.split()[0] for name in local.unsaved_outputs()} == {
         f"results/{name}" for name in ("data", "broken", "loop", "x")
     }
     assert "is a link" in said
 
 
 def test_a_name_that_results_has_too_is_kept_beside_it(local):
-    shell_sweep(local, "mkdir a; echo 1 | tee results/a results/b; echo 2 | tee a/x b", outputs=["a", "b"])
+    local.shell_sweep("mkdir a; echo 1 | tee results/a results/b; echo 2 | tee a/x b", outputs=["a", "b"])
     local.cli("submit", "s")
     assert local.files() == {"a": "1\n", "b": "1\n", "beside-results/a/x": "2\n", "beside-results/b": "2\n"}
 
@@ -179,22 +172,22 @@ def test_outputs_are_found_where_setup_lines_went(local):
 
 @pytest.mark.slow
 def test_each_nodes_outputs_are_returned(local):
-    shell_sweep(local, "mkdir logs; echo $NODE_RANK > logs/rank", nodes=2)
+    local.shell_sweep("mkdir logs; echo $NODE_RANK > logs/rank", nodes=2)
     local.cli("submit", "s")
     assert local.files() == {"logs/rank": "0\n", "node_1/logs/rank": "1\n"}
 
 
 def test_an_unreadable_file_is_named_and_the_rest_is_returned(pool):
-    shell_sweep(pool, "cd results; mkdir shut; echo 1 | tee a secret shut/b; chmod 000 secret shut", outputs=[])
+    pool.shell_sweep("cd results; mkdir shut; echo 1 | tee a secret shut/b; chmod 000 secret shut", outputs=[])
     assert "did not save results/secret, which could not be read" in pool.said("submit", "s", "--wait")
-    assert pool.files() == {"a": "1\n"} and set(unsaved_files(pool)) == {"results/secret", "results/shut"}
+    assert pool.files() == {"a": "1\n"} and set(pool.unsaved_outputs()) == {"results/secret", "results/shut"}
 
 
 def test_the_environment_is_not_walked(local):
     local.write("packages/pkg/__init__.py", "")
-    shell_sweep(local, "touch ../packages/pkg/new made", environment={"packages": os.fspath(local.root / "packages")})
+    local.shell_sweep("touch ../packages/pkg/new made", environment={"packages": os.fspath(local.root / "packages")})
     local.cli("submit", "s")
-    assert set(local.files()) == {"made"} and not unsaved_files(local)
+    assert set(local.files()) == {"made"} and not local.unsaved_outputs()
 
 
 @pytest.mark.parametrize(
@@ -228,14 +221,14 @@ def test_the_outputs_line_is_suggested_for_the_sweeps_own_file_if_it_can_hold_it
 
 
 def test_the_suggested_outputs_line_keeps_exclusions_and_is_never_for_a_command_file(local):
-    shell_sweep(local, "mkdir logs; touch a logs/b logs/c.mp4")
+    local.shell_sweep("mkdir logs; touch a logs/b logs/c.mp4")
     said = local.said("submit", "s", "-s", "outputs=[a, '!*.mp4']")
     assert 'outputs: [a, logs/, "!*.mp4"]' in said and "in htsweep.yaml" in said
 
 
 @pytest.mark.slow
 def test_what_an_evaluation_writes_beside_its_checkpoint_is_returned(lab):
-    shell_sweep(lab, "mkdir logs; touch logs/w.pt")
+    lab.shell_sweep("mkdir logs; touch logs/w.pt")
     lab.cli("submit", "s", "--wait")
     lab.write("e.sh", 'cd "$(dirname "$1")"; [ -e half ] || { touch half; exit 85; }; echo 7 > score')
     lab.write("experiments/e.yaml", "sources: s\ncommand: bash e.sh {checkpoint}")
@@ -245,7 +238,7 @@ def test_what_an_evaluation_writes_beside_its_checkpoint_is_returned(lab):
 
 @pytest.mark.slow
 def test_the_newest_checkpoint_is_told_within_a_second(local):
-    shell_sweep(local, "touch -d '2026-01-01 00:00:00.2' a2.pt b.pt; touch -d '2026-01-01 00:00:00.7' a1.pt")
+    local.shell_sweep("touch -d '2026-01-01 00:00:00.2' a2.pt b.pt; touch -d '2026-01-01 00:00:00.7' a1.pt")
     local.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results")
     local.cli("submit", "s"), local.cli("submit", "e")
     assert set(local.files("e")) == {"a1.pt"}

@@ -1,7 +1,8 @@
 """A shell script's run is done only if its training succeeded, also behind a pipe or in the background."""
 
 import pytest
-from standins.waiting import alive
+
+from htsweep.testing import alive
 
 TRAIN = """
 import sys, time

@@ -3,11 +3,10 @@
 import random
 
 import pytest
-from conftest import TIGHT_SLOT, until
-from helpers.projects import shell_sweep
-from standins.waiting import alive
+from conftest import TIGHT_SLOT
 
 import htsweep
+from htsweep.testing import alive, until
 from htsweep.worker import logs
 
 # Logs as most loggers do: anew at each start. One file has steps, one counts rows, and one holds the whole history.
@@ -47,15 +46,15 @@ def test_a_log_that_is_opened_again_after_a_checkpoint_gives_a_whole_curve(lab):
 @pytest.mark.slow
 def test_a_segment_that_is_not_kept_or_joined_is_named(local):
     first = "truncate -s 101M huge.txt; printf 'step,a\\n0,9\\n1,9\\n' > log.csv; exit 85"
-    shell_sweep(local, f"[ -e log.csv ] || {{ {first}; }}; : > huge.txt; printf 'step,a\\n0,1\\n' > log.csv")
+    local.shell_sweep(f"[ -e log.csv ] || {{ {first}; }}; : > huge.txt; printf 'step,a\\n0,1\\n' > log.csv")
     assert "the copy of huge.txt from before a checkpoint" in local.said("submit", "s")
     assert local.scores() == [1] and "the steps start again" in local.said("table", "s")
 
 
 @pytest.mark.slow
 def test_a_large_log_that_only_grows_has_no_gap(local):
-    shell_sweep(
-        local, "[ -e huge.txt ] || { truncate -s 101M huge.txt; exit 85; }; echo >> huge.txt", outputs="huge.txt"
+    local.shell_sweep(
+        "[ -e huge.txt ] || { truncate -s 101M huge.txt; exit 85; }; echo >> huge.txt", outputs="huge.txt"
     )
     assert "gap" not in local.said("submit", "s")
 
@@ -63,7 +62,7 @@ def test_a_large_log_that_only_grows_has_no_gap(local):
 @pytest.mark.slow
 def test_folds_between_checkpoints_are_not_one_curve(local):
     fold = """n=$(ls | grep -c fold || :); mkdir fold_$n; echo "{\\"acc\\": $n}" > fold_$n/metrics.json"""
-    shell_sweep(local, f"{fold}; [ $n = 2 ] || exit 85")
+    local.shell_sweep(f"{fold}; [ $n = 2 ] || exit 85")
     local.cli("submit", "s")
     curves = htsweep.curves("s", project=local.root)
     assert sorted(curves["value"]) == [0, 1, 2] and curves["metric"].nunique() == 3
@@ -73,7 +72,7 @@ def test_folds_between_checkpoints_are_not_one_curve(local):
 @pytest.mark.slow
 def test_numbered_logs_are_one_curve_though_a_segment_got_no_further(local):
     log = "mkdir version_$n; (echo step,loss; for s in ${steps[n]}; do echo $s,$n; done) > version_$n/metrics.csv"
-    shell_sweep(local, f"steps=('1 2 3 4' '3 4' '5 6'); n=$(ls | grep -c version || :); {log}; [ $n = 2 ] || exit 85")
+    local.shell_sweep(f"steps=('1 2 3 4' '3 4' '5 6'); n=$(ls | grep -c version || :); {log}; [ $n = 2 ] || exit 85")
     local.cli("submit", "s")
     curves = htsweep.curves("s", project=local.root)
     assert list(zip(curves["step"], curves["value"])) == [(1, 0), (2, 0), (3, 1), (4, 1), (5, 2), (6, 2)]
@@ -84,7 +83,7 @@ def test_numbered_logs_are_one_curve_though_a_segment_got_no_further(local):
 def test_logs_that_are_named_after_the_time_are_one_curve_even_if_the_old_are_removed(local, clearing):
     log = "mkdir -p logs/12-00-0$n; printf 'loss\\n%s\\n' $n > logs/12-00-0$n/log.csv"
     scratch = "rm -f scratch.csv; [ $n = 2 ] || { echo 9 > scratch.csv; exit 85; }"
-    shell_sweep(local, f"n=$(cat n || echo 0); echo $((n + 1)) > n; {clearing}; {log}; {scratch}")
+    local.shell_sweep(f"n=$(cat n || echo 0); echo $((n + 1)) > n; {clearing}; {log}; {scratch}")
     local.cli("submit", "s")
     curves = htsweep.curves("s", project=local.root)
     assert list(curves["value"]) == [0, 1, 2] and curves["metric"].nunique() == 1
@@ -95,8 +94,7 @@ def test_deleted_and_replaced_files_stay_so_after_an_eviction(pool):
     gate, legs = pool.outside / "gate", pool.outside / "legs"
     for name in ("gone", "folder/gone", "becomes-folder"):
         pool.write(name, "")
-    shell_sweep(
-        pool,
+    pool.shell_sweep(
         "[ -e saved ] || { rm -r gone folder becomes-folder; mkdir becomes-folder; touch saved; exit 85; }\n"
         f"echo >> {legs}; until [ -e {gate} ]; do sleep 0.1; done; ls -p > listing",
     )
@@ -141,8 +139,7 @@ def test_a_secret_is_blanked_across_blocks(tmp_path):
 def test_children_that_leave_the_session_end_with_their_run(lab):
     pids = lab.outside / "pids"
     writer = f"echo $$ >> {pids}; while :; do echo > $0/results/stray$1; sleep 0.05; done"
-    shell_sweep(
-        lab,
+    lab.shell_sweep(
         f"setsid sh -c '{writer}' $PWD 1 & env -i setsid sh -c '{writer}' $PWD 2 &\n"
         "until [ -e results/stray1 -a -e results/stray2 ]; do sleep 0.05; done",
         "sleep 0.5; ls results > seen; mv seen results",
@@ -154,7 +151,7 @@ def test_children_that_leave_the_session_end_with_their_run(lab):
 @pytest.mark.slow
 def test_every_process_has_the_whole_grace(lab):
     lab.write("slow.sh", "trap 'sleep 1; echo saved > results/$1; exit' TERM; sleep 300 & wait")
-    shell_sweep(lab, "setsid bash slow.sh apart & bash slow.sh below; echo done", timeout=4, grace=60)
+    lab.shell_sweep("setsid bash slow.sh apart & bash slow.sh below; echo done", timeout=4, grace=60)
     lab.cli("submit", "s", "--wait", status=1)
     assert lab.runs()[0]["failure"] == "timeout"
     assert lab.condor("tar", "-xzOf", lab.results() / "results_0.tar.gz") == "saved\nsaved\n"
@@ -167,7 +164,7 @@ def test_locked_folders_do_not_touch_the_neighbours(pool):
         "chmod -R a-w .",
         "rm -r $PWD",
     ]
-    shell_sweep(pool, *(line for harm in harms for line in (harm, clean)))
+    pool.shell_sweep(*(line for harm in harms for line in (harm, clean)))
     pool.cli("submit", "s", "--runs-per-job", 6, "--wait")
     assert set(pool.files()) == {"1", "3", "5", "new"}
 
@@ -199,7 +196,7 @@ def test_a_damaged_journal_line_is_skipped_with_a_note(local):
 @pytest.mark.slow
 def test_a_progress_bar_leaves_its_last_state_and_a_long_log_its_ends(local):
     bar = "python -c \"import sys; [sys.stderr.write(f'\\r{n:6} [=====>   ] it/s') for n in range(300000)]\""
-    shell_sweep(local, f"echo before >&2; {bar}; printf '\\nafter\\n' >&2; seq 100000", max_log="10KB")
+    local.shell_sweep(f"echo before >&2; {bar}; printf '\\nafter\\n' >&2; seq 100000", max_log="10KB")
     local.cli("submit", "s")
     assert (local.results() / "logs/run_0.err").read_text() == "before\n299999 [=====>   ] it/s\nafter\n"
     out = (local.results() / "logs/run_0.out").read_text()

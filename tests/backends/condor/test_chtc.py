@@ -7,8 +7,9 @@ import sys
 
 import pexpect
 import pytest
-from conftest import until
 from helpers.environment_files import IMPORT, SMALL_BUILD, wheel
+
+from htsweep.testing import until
 
 WHERE = """
 import json, os, platform, re

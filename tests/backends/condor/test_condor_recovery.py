@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import until
-from standins.waiting import alive
+
+from htsweep.testing import alive, until
 
 HOG = """
 import sys, time

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from conftest import until
+from htsweep.testing import until
 
 
 def test_each_line_gets_its_own_resources(pool):

@@ -8,9 +8,9 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from conftest import until
 from helpers.projects import NO_CHIRP, staging_settings
 
+from htsweep.testing import until
 from htsweep.worker.runtime import report_channel
 
 ILL, CHECKPOINT, HANG = "kill -ILL $$", "touch saved; exit 85", "sleep 300"

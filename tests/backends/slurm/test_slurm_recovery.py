@@ -7,14 +7,14 @@ import sys
 import time
 
 import pytest
-from conftest import REPOSITORY, until
+from conftest import REPOSITORY
 from helpers.inspection import slurm_arrays
-from helpers.projects import shell_sweep
 from helpers.tuned_project import EXPECTED_SEEDS, SMALL_SEARCH, submitted_seeds, write_tuned_sweep
 from standins import slurm_jobs
 
 from htsweep.backends.slurm import task_state
 from htsweep.backends.slurm.commands import QueueRow
+from htsweep.testing import until
 
 # Counts to 4, a step for each file in the gate's folder. Told to end, it saves and exits as its first argument says.
 COUNTER = """
@@ -108,7 +108,7 @@ def test_a_kill_by_a_cgroup_which_leaves_the_job_alive_is_no_crash(slurm, line, 
     slurm.write("condor/job.sh", f'# htsweep\nexec {sys.executable} -c "{main}" worker-*.zip "$@"')
     killed = f"[ $SLURM_MEM_PER_NODE = 512 ] || {{ echo oom_kill 4 > {events}; kill -KILL $$; }}"
     begin = f"echo $HTSWEEP_RUN >> {slurm.outside}/tally"
-    shell_sweep(slurm, f"{begin}; kill -KILL $$", f"{begin}; {killed}", begin, runs_per_job=3)
+    slurm.shell_sweep(f"{begin}; kill -KILL $$", f"{begin}; {killed}", begin, runs_per_job=3)
     slurm.cli("submit", "s", "--wait", status=1)
     assert kinds(slurm) == ["crash", "done", "done"] and slurm.tallied() == [0, 1, 1, 2]
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from conftest import REPOSITORY, Lab, another_pool, until
+from conftest import REPOSITORY, Lab, another_pool
 from helpers.environment_files import describe_a_container
 from helpers.inspection import slurm_arrays
 from standins import require, slurm_jobs
+
+from htsweep.testing import until
 
 SEEN = ["SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS", "SLURM_MEM_PER_NODE", "SLURM_CPUS_PER_TASK"]
 

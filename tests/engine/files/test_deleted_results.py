@@ -5,13 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import until
 
 import htsweep
 from htsweep.config.project import Project
 from htsweep.engine.files.collect import merge_results
 from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.sweep_folder import Store
+from htsweep.testing import until
 
 PROGRAM = """
 import os, sys

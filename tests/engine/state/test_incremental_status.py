@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import until
 from helpers.metric_files import inside
 
 from htsweep.cli import main
+from htsweep.testing import until
 
 pytestmark = pytest.mark.slow
 RUNS = 6

@@ -4,8 +4,9 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import until
 from helpers.projects import copy_released_project
+
+from htsweep.testing import until
 
 
 @pytest.mark.slow

@@ -4,10 +4,10 @@ import os
 import re
 
 import pytest
-from conftest import until
 
 from htsweep.config.project import Project
 from htsweep.store.sweep_folder import Store
+from htsweep.testing import until
 
 pytestmark = pytest.mark.slow
 MB = 1024**2

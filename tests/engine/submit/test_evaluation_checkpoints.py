@@ -1,7 +1,7 @@
 """An evaluation gets the checkpoint that training wrote last, or is refused. It never gets an older one."""
 
 import pytest
-from helpers.projects import shell_sweep, write_at_second
+from helpers.projects import write_at_second
 
 from htsweep.worker.outputs.checkpoints import find_newest
 
@@ -36,7 +36,7 @@ def test_the_newest_checkpoint_is_found(times, pattern, expected):
 @pytest.mark.parametrize("folder", ["results", "out"])
 def test_a_folder_is_as_new_as_its_newest_file(local, folder):
     saves = write_at_second(f"{folder}/step-1000/w", 2) + write_at_second(f"{folder}/step-900/w", 1)
-    shell_sweep(local, saves, checkpoint="step-*", then={"copy": "cp {checkpoint}/w results/seen"})
+    local.shell_sweep(saves, checkpoint="step-*", then={"copy": "cp {checkpoint}/w results/seen"})
     local.cli("submit", "s")
     local.settings("")
     evaluate(local, "step-*")
@@ -45,8 +45,7 @@ def test_a_folder_is_as_new_as_its_newest_file(local, folder):
 
 @pytest.mark.slow
 def test_a_download_is_not_taken_for_the_checkpoint_in_results(local):
-    shell_sweep(
-        local,
+    local.shell_sweep(
         write_at_second("data/set.zip", 1) + write_at_second("results/w.pt", 2),
         then={"copy": "cp {checkpoint} seen"},
     )
@@ -59,8 +58,7 @@ def test_a_download_is_not_taken_for_the_checkpoint_in_results(local):
 
 @pytest.mark.slow
 def test_older_checkpoints_may_be_deleted_and_the_last_may_not(local):
-    shell_sweep(
-        local,
+    local.shell_sweep(
         *(write_at_second(f"results/{run}/a.pt", 1) + write_at_second(f"results/{run}/b.pt", 2) for run in (0, 1)),
     )
     local.cli("submit", "s")
@@ -74,8 +72,7 @@ def test_older_checkpoints_may_be_deleted_and_the_last_may_not(local):
 
 @pytest.mark.slow
 def test_a_file_that_runs_share_keeps_the_time_at_which_each_wrote_it(local):
-    shell_sweep(
-        local,
+    local.shell_sweep(
         write_at_second("results/first.pt", 30),
         write_at_second("results/first.pt", 1) + write_at_second("results/last.pt", 2),
     )
@@ -87,7 +84,7 @@ def test_a_file_that_runs_share_keeps_the_time_at_which_each_wrote_it(local):
 
 @pytest.mark.slow
 def test_a_checkpoint_that_lost_a_shard_is_not_evaluated(local):
-    shell_sweep(local, write_at_second("step-9/w-1.bin", 1) + write_at_second("step-9/w-2.bin", 2))
+    local.shell_sweep(write_at_second("step-9/w-1.bin", 1) + write_at_second("step-9/w-2.bin", 2))
     local.cli("submit", "s")
     local.cli("prune", "s", "--files", "w-1.bin", "--yes")
     said = evaluate(local, "step-*")
@@ -97,10 +94,10 @@ def test_a_checkpoint_that_lost_a_shard_is_not_evaluated(local):
 @pytest.mark.slow
 def test_an_earlier_attempts_tarball_that_is_copied_back_is_not_evaluated(local):
     tarball = local.results() / "results_0.tar.gz"
-    shell_sweep(local, write_at_second("w.pt", 1, "old"))
+    local.shell_sweep(write_at_second("w.pt", 1, "old"))
     local.cli("submit", "s")
     old = tarball.read_bytes()
-    shell_sweep(local, write_at_second("w.pt", 1, "new"))
+    local.shell_sweep(write_at_second("w.pt", 1, "new"))
     local.cli("submit", "s", "--rerun")
     tarball.write_bytes(old)
     evaluate(local)
@@ -109,6 +106,6 @@ def test_an_earlier_attempts_tarball_that_is_copied_back_is_not_evaluated(local)
 
 @pytest.mark.slow
 def test_an_evaluation_says_that_a_checkpoint_was_not_saved(local):
-    shell_sweep(local, write_at_second("w1.pt", 1) + write_at_second("final.pt", 2), outputs="w*")
+    local.shell_sweep(write_at_second("w1.pt", 1) + write_at_second("final.pt", 2), outputs="w*")
     local.cli("submit", "s")
     assert "s/0 did not save final.pt" in evaluate(local) and set(local.files("e")) == {"w1.pt"}

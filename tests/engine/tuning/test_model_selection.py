@@ -6,7 +6,7 @@ import random
 
 import pytest
 from helpers.inspection import json_rows
-from helpers.projects import shell_sweep, write_at_second
+from helpers.projects import write_at_second
 from replay import Replay, search_of
 
 import htsweep
@@ -302,7 +302,7 @@ def test_the_model_is_chosen_among_the_checkpoint_files(names, chosen, is_unclea
 @pytest.mark.slow
 def test_unrelated_checkpoints_are_refused(local):
     saves = write_at_second("actor.pt", 1) + write_at_second("critic.pt", 2) + write_at_second("actor_optimizer.pt", 3)
-    shell_sweep(local, saves, then={"copy": "cp {checkpoint} seen"})
+    local.shell_sweep(saves, then={"copy": "cp {checkpoint} seen"})
     local.cli("submit", "s")
     assert "seen" not in local.files() and "could be actor.pt or critic.pt" in json.dumps(local.runs())
     local.settings("")

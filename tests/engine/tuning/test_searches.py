@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import until
 from helpers.inspection import json_rows
 from helpers.synthetic_sweeps import legend
 from helpers.tuned_project import EXPECTED_SEEDS, SMALL_SEARCH, submitted_seeds, write_tuned_sweep
@@ -20,6 +19,7 @@ import htsweep
 from htsweep.engine.tuning import driver
 from htsweep.ops import stages
 from htsweep.store.batch import SearchEnd
+from htsweep.testing import until
 
 pytestmark = pytest.mark.slow
 
