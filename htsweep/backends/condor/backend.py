@@ -176,7 +176,7 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
         return {*jobs, *(job for job in still_running if progress_reports.has_reported(batch, job))}
 
     def job_starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
-        return event_log.read_job_starts(batch.folder / "events.log")
+        return event_log.read_job_starts(batch.folder / submit_file.EVENTS_FILE)
 
     def kill_now(self, batch: Batch, jobs: Collection[int]) -> None:
         self._run_on_jobs(["condor_vacate_job", "-fast"], batch, jobs)
@@ -223,18 +223,11 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
 
     def fetch_progress(self, batch: Batch, job: int) -> bytes:
         cluster = self._cluster(batch)
-        if not (
-            cluster.is_in_this_queue and (batch.folder / PROGRESS_FILE).exists()
-        ):  # jobs submitted by htsweep 0.1.0 write none
+        can_report = (batch.folder / PROGRESS_FILE).exists()  # jobs submitted by htsweep 0.1.0 write no reports
+        if not (cluster.is_in_this_queue and can_report):
             return b""
-        command = [
-            "condor_tail",
-            "-maxbytes",
-            str(MAX_REPORT_BYTES),
-            "-no-stdout",
-            f"{cluster.log.cluster}.{job}",
-            PROGRESS_FILE,
-        ]
+        job_id = f"{cluster.log.cluster}.{job}"
+        command = ["condor_tail", "-maxbytes", str(MAX_REPORT_BYTES), "-no-stdout", job_id, PROGRESS_FILE]
         return commands.call(command, PROGRESS_TIMEOUT).encode()
 
 

@@ -93,17 +93,15 @@ def check_pool(batch: Batch) -> Iterator[CheckResult]:
                 return
             yield _check_request(request, machines(constraint), " && ".join(terms[1:]))
     except SchedulerError as error:
-        yield CheckResult(
-            "error", str(error), "log in to the access point, or tell the site's staff; or fix the `submit` setting"
-        )
+        fix = "log in to the access point, or tell the site's staff; or fix the `submit` setting"
+        yield CheckResult("error", str(error), fix)
 
 
 def _query_machines(batch: Batch, constraint: str) -> list[tuple[float, ...]]:
     """Return the memory, disk, cores and GPUs of each machine that matches the constraint."""
     sizes = [f"TotalSlot{name} ?: 0" for name in ("Memory", "Disk", "Cpus", "GPUs")]
-    output = commands.call(
-        ["condor_status", "-constraint", constraint, "-af", *sizes], batch.settings.scheduler_timeout
-    )
+    command = ["condor_status", "-constraint", constraint, "-af", *sizes]
+    output = commands.call(command, batch.settings.scheduler_timeout)
     return [tuple(map(float, line.split())) for line in output.splitlines()]
 
 

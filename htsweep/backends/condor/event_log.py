@@ -42,6 +42,29 @@ _ATTRIBUTE_PATTERNS = {
     }.items()
 }
 
+# HTCondor's numbers for the event types that matter here. All other events are ignored.
+SUBMIT = 0
+EXECUTE = 1
+EVICTED = 4
+TERMINATED = 5
+SHADOW_EXCEPTION = 7
+GENERIC = 8
+ABORTED = 9
+HELD = 12
+RELEASED = 13
+NODE_EXECUTE = 14
+RECONNECT_FAILED = 24
+CLUSTER_REMOVE = 36
+FACTORY_PAUSED = 37
+FACTORY_RESUMED = 38
+
+_START_EVENTS = {EXECUTE, NODE_EXECUTE}
+_INTERRUPTION_EVENTS = {EVICTED, SHADOW_EXCEPTION, RECONNECT_FAILED}
+_JOB_EVENTS = {SUBMIT, TERMINATED, ABORTED, HELD, RELEASED, *_START_EVENTS, *_INTERRUPTION_EVENTS}
+# The cost of a bookmark, and of each job in it, as the number of log bytes that take as long to read
+_BOOKMARK_COST, _BOOKMARK_COST_PER_JOB = 32768, 16
+QUEUED = JobState("queued")
+
 
 class Event(NamedTuple):
     kind: int
@@ -132,34 +155,10 @@ class EventReader:
                 yield from (_parse_event(_last_event(text.decode(errors="replace"))) for text in complete)
 
 
-# HTCondor's numbers for the event types that matter here. All other events are ignored.
-SUBMIT = 0
-EXECUTE = 1
-EVICTED = 4
-TERMINATED = 5
-SHADOW_EXCEPTION = 7
-GENERIC = 8
-ABORTED = 9
-HELD = 12
-RELEASED = 13
-NODE_EXECUTE = 14
-RECONNECT_FAILED = 24
-CLUSTER_REMOVE = 36
-FACTORY_PAUSED = 37
-FACTORY_RESUMED = 38
-
-_START_EVENTS = {EXECUTE, NODE_EXECUTE}
-_INTERRUPTION_EVENTS = {EVICTED, SHADOW_EXCEPTION, RECONNECT_FAILED}
-_JOB_EVENTS = {SUBMIT, TERMINATED, ABORTED, HELD, RELEASED, *_START_EVENTS, *_INTERRUPTION_EVENTS}
-# The cost of a bookmark, and of each job in it, as the number of log bytes that take as long to read
-_BOOKMARK_COST, _BOOKMARK_COST_PER_JOB = 32768, 16
-QUEUED = JobState("queued")
-
-
 def read_job_starts(path: Path) -> Iterator[tuple[int, str, float, float]]:
     """Yield (job, machine, start time, end time) for each finished job start."""
     running: dict[int, Event] = {}
-    for event in filter(None, EventReader(path, 0).new_events()):
+    for event in filter(None, EventReader(path).new_events()):
         if event.kind in _START_EVENTS:
             running.setdefault(event.process, event)
         elif event.kind in _JOB_EVENTS and (start := running.pop(event.process, None)):
@@ -212,29 +211,26 @@ class EventLog(EventLogState):
     def read_new_events(self) -> None:
         for event in self._reader.new_events():
             if event:
-                self._apply(event, event.kind)
+                self._apply(event)
             else:
                 self.damaged = True
 
-    def _apply(self, event: Event, kind: int) -> None:
+    def _apply(self, event: Event) -> None:
+        kind = event.kind
         if self.cluster is None:
             self.cluster = event.cluster
         if kind in _JOB_EVENTS:
             job = self.jobs.get(event.process, QUEUED)
             if job.state in ACTIVE_STATES:
                 self.jobs[event.process] = self._after_event(job, event, kind)
-        elif kind == GENERIC:
-            self._record_current_run(event)
+        elif kind == GENERIC and (began := re.fullmatch(rf"{RUN_STARTED_PREFIX}(\d+)", event.get("Info"))):
+            self.under_way[event.process] = int(began[1])
         elif kind == CLUSTER_REMOVE:
             self.removed = True
         elif kind == FACTORY_PAUSED:
             self.paused = event.get("Reason") or "paused"
         elif kind == FACTORY_RESUMED:
             self.paused = ""
-
-    def _record_current_run(self, event: Event) -> None:
-        if began := re.fullmatch(rf"{RUN_STARTED_PREFIX}(\d+)", event.get("Info")):
-            self.under_way[event.process] = int(began[1])
 
     def _after_event(self, job: JobState, event: Event, kind: int) -> JobState:
         """Return the state of an active job after one of its events."""
@@ -248,12 +244,9 @@ class EventLog(EventLogState):
             return self._after_hold(job, event)
         if kind == ABORTED:
             return self._after_abort(job, event)
-        if kind == RELEASED:
-            return _as_queued(job)
-        if (
-            kind in _INTERRUPTION_EVENTS and job.state != "held"
-        ):  # the eviction that a hold causes may be logged after it
-            return _as_queued(job)
+        # The eviction that a hold causes may be logged after the hold.
+        if kind == RELEASED or (kind in _INTERRUPTION_EVENTS and job.state != "held"):
+            return job._replace(state="queued", detail="")
         return job
 
     def _after_start(self, job: JobState, event: Event) -> JobState:
@@ -270,9 +263,8 @@ class EventLog(EventLogState):
 
     def _after_hold(self, job: JobState, event: Event) -> JobState:
         reason = event.get("HoldReason")
-        failure, resource = retry_policy.classify_hold(
-            event.get_int("HoldReasonCode"), event.get_int("HoldReasonSubCode"), reason
-        )
+        code, subcode = event.get_int("HoldReasonCode"), event.get_int("HoldReasonSubCode")
+        failure, resource = retry_policy.classify_hold(code, subcode, reason)
         exceeded_limit = resource or failure == "timeout"
         culprit = self.under_way.get(event.process) if exceeded_limit else None
         self.holds[event.process] = failure, culprit
@@ -293,10 +285,6 @@ def _after_termination(job: JobState, event: Event) -> JobState:
     if not code:
         return _as_lost(job, f"the job was killed by signal {event.get('TerminatedBySignal')}")
     return job._replace(state="done", exit_code=int(code), detail="")
-
-
-def _as_queued(job: JobState) -> JobState:
-    return job._replace(state="queued", detail="")
 
 
 def _as_lost(job: JobState, detail: str) -> JobState:

@@ -13,8 +13,8 @@ from htsweep.backends.condor.event_log import QUEUED, EventLog
 from htsweep.config import site_profile
 from htsweep.config.settings import growth_ceiling
 from htsweep.model.values import ACTIVE_STATES, State
-from htsweep.store import lease
 from htsweep.store.batch import Batch
+from htsweep.util import whoami
 from htsweep.worker.outbox import checkpoint_name
 
 VANISHED = JobState("failed", None, "the job left the queue without an event")  # its runs may still have outcomes
@@ -23,6 +23,8 @@ _STATES: dict[str, State] = {"1": "queued", "2": "running", "5": "held"}
 
 
 class JobCluster:
+    """The jobs of one batch, kept between the polls of one command."""
+
     log_name = submit_file.EVENTS_FILE
 
     def __init__(self, batch: Batch) -> None:
@@ -41,8 +43,7 @@ class JobCluster:
 
     @property
     def is_in_this_queue(self) -> bool:
-        """Whether the cluster is in this access point's queue."""
-        return self.batch.host == lease.host()
+        return self.batch.host == whoami.host()
 
     @property
     def is_unfinished(self) -> bool:
@@ -95,9 +96,7 @@ class JobCluster:
         trust_queue = self.log.damaged or self._was_moved()  # the log is unreliable in both cases
         for process, status in rows.items():
             logged = result.jobs.get(process, QUEUED)
-            if (
-                status == DISK_SPACE_STATUS and logged.state in ACTIVE_STATES
-            ):  # on a full disk, the hold may be missing from the log
+            if status == DISK_SPACE_STATUS and logged.state in ACTIVE_STATES:  # a full disk's log may lack the hold
                 result.jobs[process] = logged._replace(state="held", detail=HELD_FOR_DISK_SPACE)
             elif process >= 0 and status in _STATES and (trust_queue or logged.detail.startswith(HELD_FOR_DISK_SPACE)):
                 state = _STATES[status]

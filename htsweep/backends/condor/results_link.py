@@ -47,7 +47,7 @@ def _replace_dangling_link(initial_dir: Path, output: str) -> None:
         if link.is_symlink() and not link.exists():
             link.unlink()
             link.mkdir()
-        # LimitDirectoryAccess keeps HTCondor from creating it
+        # LimitDirectoryAccess keeps HTCondor from creating this folder.
         (link / output).parent.mkdir(parents=True, exist_ok=True)
 
 

@@ -26,6 +26,7 @@ BY_MACHINE = (21, 34)  # the machine's policy, a resource limit
 BY_SITE = 26  # the access point's policy
 BY_POLICY = (*BY_MACHINE, BY_SITE)
 TIME_LIMIT = (46, 47)
+_TIME_KEYWORDS = "time limit|run ?time|wall ?(clock|time)|[0-9] ?(hours|hrs|days)|failed to complete in"
 
 
 class HoldRule(NamedTuple):
@@ -62,11 +63,7 @@ HOLD_RULES = (
     HoldRule("memory", BY_POLICY, keywords="memory"),
     HoldRule("disk", BY_POLICY, keywords="disk"),
     HoldRule("time", TIME_LIMIT),
-    HoldRule(
-        "time",
-        BY_POLICY,
-        keywords="time limit|run ?time|wall ?(clock|time)|[0-9] ?(hours|hrs|days)|failed to complete in",
-    ),
+    HoldRule("time", BY_POLICY, keywords=_TIME_KEYWORDS),
 )
 
 
@@ -96,7 +93,6 @@ def classify_hold(code: int, subcode: int, reason: str) -> tuple[Failure, str]:
 
 
 def submit_keys(settings: Settings, *, retries: int) -> dict[str, str]:
-    """Return the submit keys that implement the policy."""
     recovery = settings.recovery
     return {
         **_hold_keys(),
@@ -230,6 +226,7 @@ def _started_too_often(max_starts: int) -> str:
 def _exit_keys(recovery: RecoverySettings, retries: int) -> dict[str, str]:
     """Return the keys that decide whether a job that exited runs again."""
     new_machine_error = _all(f"NumJobCompletions > {_at_last_start('HtsweepExits')}", "HtsweepMachineFault")
+    error_count = f"{_at_last_start('HtsweepFaults')} + ifThenElse({new_machine_error}, 1, 0)"
     machine_errors = _at_this_start("HtsweepFaults")
     # The second test ends the retries even on a pool whose queue is not told how an attempt ended.
     after_machine_error = _any(
@@ -240,9 +237,7 @@ def _exit_keys(recovery: RecoverySettings, retries: int) -> dict[str, str]:
         "My.NumJobCompletions": "0",
         "My.HtsweepMachineFault": _any("ExitBySignal =?= true", _among("ExitCode", MACHINE_ERROR_EXITS)),
         **_stored_at_start("HtsweepExits", "NumJobCompletions"),
-        **_stored_at_start(
-            "HtsweepFaults", f"{_at_last_start('HtsweepFaults')} + ifThenElse({new_machine_error}, 1, 0)"
-        ),
+        **_stored_at_start("HtsweepFaults", error_count),
         "on_exit_remove": f"ifThenElse(HtsweepMachineFault, {after_machine_error}, {otherwise})",
     }
 

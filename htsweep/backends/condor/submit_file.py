@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 from htsweep.backends import job_files
 from htsweep.backends.base import scheduler_job_name
@@ -158,11 +157,8 @@ class _SubmitFile:
         requirements, user_keys = requirements_and_keys(self.batch, self.batch.runs[0].command)
         requirements.append("TARGET.Cpus >= RequestCpus")  # HTCondor adds this only if the first job asks for several
         inputs = [*self.paths.values(), *map(_check_list_item, self.batch.payload.urls)]
-        inputs += [
-            f"{self.records_folder}/cancelled.json",
-            f"{self.records_folder}/jobs/$(job_file)",
-            *self.extra_inputs,
-        ]
+        inputs += [f"{self.records_folder}/cancelled.json", f"{self.records_folder}/jobs/$(job_file)"]
+        inputs += self.extra_inputs
         if JOB_INPUTS_COLUMN in self.columns:
             inputs.append(f"$({JOB_INPUTS_COLUMN})")
         return self.batch.project.render_template(
@@ -187,21 +183,16 @@ def _item_table(batch: Batch, site: SiteProfile, results_dir: str) -> tuple[tupl
     job_inputs = [_job_inputs(batch, site, results_dir, job) for job, _ in jobs] if batch.has_per_job_files else []
     if not any(job_inputs):
         return COLUMNS, items
-    return (*COLUMNS, JOB_INPUTS_COLUMN), [
-        f"{item} {','.join(files)}".rstrip() for item, files in zip(items, job_inputs)
-    ]
+    items = [f"{item} {','.join(files)}".rstrip() for item, files in zip(items, job_inputs)]
+    return (*COLUMNS, JOB_INPUTS_COLUMN), items
 
 
 def _job_inputs(batch: Batch, site: SiteProfile, results_dir: str, job: int) -> list[str]:
     staged, urls = batch.per_run_inputs(batch.jobs[job][0])
-    tarballs = [_resolve_folder(path) for path in batch.job_tarballs(job)]
+    # Resolve only the folder: the worker finds the file by its name, which may itself be a symlink.
+    tarballs = [path.parent.resolve() / path.name for path in batch.job_tarballs(job)]
     paths = [*(os.path.relpath(path, results_dir) for path in tarballs), *urls]
     return [*map(_check_list_item, paths), *(_input_source(batch, site, file)[0] for file in staged)]
-
-
-def _resolve_folder(path: Path) -> Path:
-    """Resolve symlinks in the folder only. The worker finds the file by its name, which may itself be a symlink."""
-    return path.parent.resolve() / path.name
 
 
 def _enable_large_results(draft: _SubmitFile) -> LargeResults | None:
@@ -276,12 +267,8 @@ def render(batch: Batch) -> dict[str, str]:
         f"queue {','.join(draft.columns)} from {draft.records_folder}/{ITEMS_FILE}",
         retry_policy.avoid_failed_machines(settings, _access_point()),
     )
-    return {
-        SUBMIT_FILE: text,
-        ITEMS_FILE: "\n".join(draft.items) + "\n",
-        **job_files.render(batch, features),
-        PROGRESS_FILE: "",
-    }
+    items = "\n".join(draft.items) + "\n"
+    return {SUBMIT_FILE: text, ITEMS_FILE: items, **job_files.render(batch, features), PROGRESS_FILE: ""}
 
 
 def render_interactive(batch: Batch) -> dict[str, str]:
