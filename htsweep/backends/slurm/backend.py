@@ -46,13 +46,13 @@ class SlurmBackend(Backend, DefersSubmission, HoldsJobs, OpensShell, LogsJobStar
         if batch.waits:
             return Receipt(job=controller_job.start(batch))
         controller_warning = _start_controller(batch)  # first, before the arrays use up the user's limit on queued jobs
-        sender = ArraySubmitter(batch)
+        submitter = ArraySubmitter(batch)
         try:
-            sender.submit({job: ArrayRequest.for_job(batch, job) for job in range(len(batch.jobs))})
+            submitter.submit({job: ArrayRequest.for_job(batch, job) for job in range(len(batch.jobs))})
         except SchedulerNoAnswer:
             raise
         except SchedulerError as error:
-            if not sender.submitted_ids:
+            if not submitter.submitted_ids:
                 _stop_controller(batch)
                 raise
             self._last_refusal_time = time.monotonic()
@@ -62,9 +62,9 @@ class SlurmBackend(Backend, DefersSubmission, HoldsJobs, OpensShell, LogsJobStar
                 log.warning(f"some jobs will be submitted later, since {error}")
         if controller_warning:
             log.warning(controller_warning)
-        for refusal in sender.refusals:
+        for refusal in submitter.refusals:
             raise BatchPartlyRefused(f"some runs are queued, and others have failed, since {refusal}", refusal.hint)
-        return Receipt(job=",".join(sender.submitted_ids))
+        return Receipt(job=",".join(submitter.submitted_ids))
 
     def is_in_this_queue(self, batch: Batch) -> bool:
         """Also accept other login nodes of the same cluster. A shared filesystem alone does not mean a shared queue."""
@@ -205,11 +205,8 @@ def _task_ids(batch: Batch, jobs: Collection[int], running: bool) -> Iterator[tu
     timeout = batch.settings.scheduler_timeout
     queue = [row for row in commands.query_queue(timeout) if row.is_active and (row.state == "RUNNING") == running]
     for array in JobArray.read_all(batch):
-        rows = [
-            row
-            for row in array.select_rows(queue, array.read_job_id())
-            if row.task.isdigit() and array.jobs[int(row.task)] in jobs
-        ]
+        rows = array.select_rows(queue, array.read_job_id())
+        rows = [row for row in rows if row.task.isdigit() and array.jobs[int(row.task)] in jobs]
         for start in range(0, len(rows), MAX_TASKS_PER_CALL):
             indices = ",".join(row.task for row in rows[start : start + MAX_TASKS_PER_CALL])
             yield array, f"{rows[0].id}_[{indices}]"

@@ -27,6 +27,15 @@ from htsweep.store.batch import Batch
 from htsweep.worker import EXIT_GIVE_UP, logs
 from htsweep.worker.outbox import log_name, outcome_name, tarball_name
 
+QUEUED, NEW = JobState("queued"), JobState("new")
+_PENDING = TaskState("queued")
+# Reasons that keep a job pending for ever, unlike those of a cluster that is merely busy
+_PERMANENT_REASONS = (
+    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid|NotAllowed|PerJob|^QOSMin|NeverSatisfied"
+)
+# A job with --time-min and a --time above its partition's limit shows these until Slurm lowers its time.
+_TIME_MIN_REASONS = ("PartitionConfig", "PartitionTimeLimit")
+
 
 class QueueSnapshot:
     """One query of Slurm's queue, shared by all batches. sacct is called at most once, and only for a missing task."""
@@ -52,10 +61,9 @@ class ArrayMonitor:
 
     def read_records(self) -> None:
         if not self.id:
-            # check first: the receipt is written before the lease is released
-            is_owned = lease.is_held(self.array.folder)
+            is_leased = lease.is_held(self.array.folder)  # first: the receipt is written before the lease ends
             self.id = self.array.read_job_id()
-            self.is_being_submitted = is_owned and not self.id
+            self.is_being_submitted = is_leased and not self.id
         self.is_void = self.array.is_void()
         if not self.is_finished:
             recorded = self.array.read_finished()
@@ -114,13 +122,11 @@ class ArrayMonitor:
     def _finished_task_state(self, index: int, log: TaskLog, row: QueueRow | None) -> TaskState:
         batch = self.array.batch
         runs = batch.jobs[self.array.jobs[index]]
-        names = [
-            outcome_name(batch.number, runs[-1].number),
-            *([] if log.exit_status else [tarball_name(runs[-1].number)]),
-        ]
+        last = runs[-1].number
+        names = [outcome_name(batch.number, last), *([] if log.exit_status else [tarball_name(last)])]
 
         def files_are_visible() -> bool:
-            return all((batch.results / name).exists() for name in names) or runs[-1].number in batch.cancelled_runs()
+            return all((batch.results / name).exists() for name in names) or last in batch.cancelled_runs()
 
         return task_state.from_finished_log(log, row, is_packed=len(runs) > 1, files_are_visible=files_are_visible)
 
@@ -140,22 +146,12 @@ class ArrayMonitor:
             self.unrecorded = set()
 
 
-QUEUED, NEW = JobState("queued"), JobState("new")
-_PENDING = TaskState("queued")
-# Reasons that keep a job pending for ever, unlike those of a cluster that is merely busy
-_PERMANENT_REASONS = (
-    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid|NotAllowed|PerJob|^QOSMin|NeverSatisfied"
-)
-# A job with --time-min and a --time above its partition's limit shows these until Slurm lowers its time.
-_TIME_MIN_REASONS = ("PartitionConfig", "PartitionTimeLimit")
-
-
 class BatchMonitor:
     """The state of a batch that has jobs, kept between the polls of one command."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        self.arrays: list[ArrayMonitor] = []  # one for each array
+        self.arrays: list[ArrayMonitor] = []
         self.pending: dict[int, ArrayRequest] = {}  # the jobs that need to be submitted
         self.is_being_submitted = False
         self.controller_row: QueueRow | None = None
@@ -191,10 +187,8 @@ class BatchMonitor:
         if not (attempts or self.batch.read_receipt()):
             return BatchState(NEW)
         self.pending, cancelled = {}, self.batch.cancelled_runs()
-        job_states = {
-            job: self._update_job(job, attempts.get(job, []), cancelled) for job in range(len(self.batch.jobs))
-        }
-        state = BatchState(QUEUED, {job: job_state for job, job_state in job_states.items() if job_state != QUEUED})
+        states = {job: self._update_job(job, attempts.get(job, []), cancelled) for job in range(len(self.batch.jobs))}
+        state = BatchState(QUEUED, {job: job_state for job, job_state in states.items() if job_state != QUEUED})
         must_wait = any(monitor.is_unconfirmed or monitor.is_being_submitted for monitor in self.arrays)
         state.needs_submit = bool(self.pending) and not must_wait
         if state.is_active(self.batch):
@@ -210,9 +204,8 @@ class BatchMonitor:
         for monitor in self.arrays:
             monitor.update(snapshot)
             for index, job in enumerate(() if monitor.is_void else monitor.array.jobs):
-                attempts.setdefault(job, []).append(
-                    TaskAttempt(monitor.array.request, monitor.tasks.get(index, _PENDING))
-                )
+                task = monitor.tasks.get(index, _PENDING)
+                attempts.setdefault(job, []).append(TaskAttempt(monitor.array.request, task))
         return attempts
 
     def _update_job(self, job: int, attempts: list[TaskAttempt], cancelled: set[int]) -> JobState:
@@ -238,23 +231,19 @@ class BatchMonitor:
 
     def _notes(self, pending_count: int) -> Iterator[str]:
         name = f"batch {self.batch.number}"
-        reasons = Counter(
-            task.detail for monitor in self.arrays for task in monitor.tasks.values() if task.how == "queued"
-        )
+        tasks = (task for monitor in self.arrays for task in monitor.tasks.values())
+        reasons = Counter(task.detail for task in tasks if task.how == "queued")
         for reason, count in reasons.items():
             if re.search(_PERMANENT_REASONS, reason):
                 problem = f"Slurm will not start {units.plural(count, 'job')} of {name} as they are: {reason}"
                 yield f"{problem}; cancel them, and see `htsweep doctor`"
         if pending_count and not self.is_being_submitted:
             yield f"{units.plural(pending_count, 'job')} of {name} will be submitted once Slurm accepts more"
-        if self.has_queried and not self.controller_row:
+        row = self.controller_row
+        if self.has_queried and not row:
             yield f"{name} has no controller job, so only `htsweep status` resubmits its jobs"
-        elif (
-            self.controller_row
-            and re.search(_PERMANENT_REASONS, self.controller_row.reason)
-            and self.controller_row.reason not in _TIME_MIN_REASONS
-        ):
-            yield f"the controller job of {name} cannot start: {self.controller_row.reason}; see slurm.wake_options"
+        elif row and re.search(_PERMANENT_REASONS, row.reason) and row.reason not in _TIME_MIN_REASONS:
+            yield f"the controller job of {name} cannot start: {row.reason}; see slurm.wake_options"
 
     def save(self, state: BatchState) -> None:
         """Save the final states of tasks, and tidy the logs of jobs that were killed."""
@@ -287,12 +276,10 @@ class WaitingBatchMonitor(BatchMonitor):
         self._find_controller(snapshot)
         is_gone = self.has_queried and not self.controller_row
         if not (is_gone or controller_job.has_finished(self.batch)):
-            return BatchState(
-                QUEUED._replace(detail="waiting for the run whose files it needs"), notes=list(self._notes(0))
-            )
+            waiting = JobState("queued", detail="waiting for the run whose files it needs")
+            return BatchState(waiting, notes=list(self._notes(0)))
         log = self.batch.folder / controller_job.LOG_FILE
         if not (self.batch.read_receipt() or log.exists()):
             return BatchState(NEW)
         fate = f"has ended; see {log}" if log.exists() else "is gone"
-        detail = f"its controller job {fate}"
-        return BatchState(JobState("failed", "infrastructure", detail))
+        return BatchState(JobState("failed", "infrastructure", f"its controller job {fate}"))

@@ -19,22 +19,9 @@ from htsweep.store.batch import Batch
 
 MISSING_HINT = "work on the cluster's login node, with its Slurm module loaded if it has one; or use --backend local"
 FINAL_STATES = {
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-}
-_FILTER_VARIABLES = (
-    "SQUEUE_",
-    "SCANCEL_",
-    "SINFO_",
-    "SACCT_",
-)  # the user's defaults for these commands could hide jobs
+    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"
+}  # fmt: skip
+_FILTER_VARIABLES = ("SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_")  # the user's defaults for these could hide jobs
 _CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_JWT")
 _NO_ANSWER_PATTERN = r"timed out|Unable to contact|Zero Bytes|Communication connection|Connection reset|standby mode"
 _TEMPORARY_PATTERN = r"[Tt]emporar|[Pp]ermission denied|submissions? (is|are )?disabled|inactive or drain|[Mm]unge"
@@ -89,9 +76,8 @@ def clean_environment() -> dict[str, str]:
 
 def call(argv: list[str], timeout: float, lease_folder: Path | None = None, **variables: str) -> str:
     """Run a Slurm command and return its stdout. The type of error that is raised shows whether a retry can help."""
-    status, out, err = run_tool.run(
-        argv, timeout, MISSING_HINT, lease_folder=lease_folder, env=clean_environment() | variables
-    )
+    env = clean_environment() | variables
+    status, out, err = run_tool.run(argv, timeout, MISSING_HINT, lease_folder=lease_folder, env=env)
     if not status:
         return out
     lines = [line for line in (err.strip() or out).splitlines() if line.strip()]
@@ -100,9 +86,8 @@ def call(argv: list[str], timeout: float, lease_folder: Path | None = None, **va
     if re.search(_NO_ANSWER_PATTERN, message):
         raise SchedulerNoAnswer(problem, "try again in a few minutes")
     if re.search(r"SubmitJob|job submit limit", message) and not re.search(r"(Max|Min|Grp)(?!Submit)[A-Z]", message):
-        raise JobLimitReached(
-            problem, "you have as many jobs in the queue as the site allows; wait for some, or cancel some"
-        )
+        hint = "you have as many jobs in the queue as the site allows; wait for some, or cancel some"
+        raise JobLimitReached(problem, hint)
     if re.search(_TEMPORARY_PATTERN, message):
         raise SchedulerError(problem, "try again later, on a login node")
     raise RequestRefused(problem, "check what the runs ask for, and the keys under `slurm`; see `htsweep doctor`")
@@ -133,9 +118,8 @@ def query_accounting(ids: Collection[str], timeout: float) -> dict[str, str]:
 
 def query_cluster(timeout: float) -> ClusterConfig:
     config = dict(re.findall(r"^(\w+) *= (\S+)", call(["scontrol", "show", "config"], timeout), re.M))
-    return ClusterConfig(
-        config.get("ClusterName", ""), int(config.get("MaxArraySize", 1001)), int(config.get("KillWait", 30))
-    )
+    name = config.get("ClusterName", "")
+    return ClusterConfig(name, int(config.get("MaxArraySize", 1001)), int(config.get("KillWait", 30)))
 
 
 def query_partition_limits(partitions: str, timeout: float) -> PartitionLimits:

@@ -37,9 +37,8 @@ def check_inputs(batch: Batch) -> Iterator[CheckResult]:
     """Yield an error for each input or image that Slurm jobs cannot get."""
     yield from shared_filesystem.check_input_urls(batch)
     if batch.payload.image.startswith(UNPUSHED_PREFIX):
-        yield CheckResult(
-            "error", "these runs had an image that only one machine has", "push it, and use `htsweep submit`"
-        )
+        fix = "push it, and use `htsweep submit`"
+        yield CheckResult("error", "these runs had an image that only one machine has", fix)
 
 
 def check_cluster(batch: Batch) -> Iterator[CheckResult]:
@@ -70,7 +69,6 @@ def _check_request(request: ArrayRequest, flags: list[str], timeout: float) -> C
     try:
         commands.call(["sbatch", "--test-only", *flags, "--wrap=true"], timeout)
     except SchedulerError as error:
-        return CheckResult(
-            "error", f"no job can have {size}: {error}", "ask for less, or fix the settings under `slurm`"
-        )
+        fix = "ask for less, or fix the settings under `slurm`"
+        return CheckResult("error", f"no job can have {size}: {error}", fix)
     return CheckResult("ok", f"Slurm would take a job of {size}")

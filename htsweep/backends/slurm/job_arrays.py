@@ -23,6 +23,7 @@ from htsweep.store.batch import Batch, Receipt
 from htsweep.util.files import create_folder_once, write_text
 
 JOBS_FILE = "jobs.txt"  # the job of each task, read by task.sh; an array without this file is void
+_ArrayPart = tuple[ArrayRequest, list[int]]  # the request and the jobs of a future array
 
 
 @dataclass
@@ -64,10 +65,8 @@ class JobArray:
 
     @classmethod
     def read_all(cls, batch: Batch) -> list[JobArray]:
-        intents = {
-            int(folder.name): records.read(folder / "array.json", ArrayIntent)
-            for folder in batch.folder.glob("arrays/[0-9]*")
-        }
+        folders = batch.folder.glob("arrays/[0-9]*")
+        intents = {int(folder.name): records.read(folder / "array.json", ArrayIntent) for folder in folders}
         return [cls(batch, number, intent) for number, intent in sorted(intents.items()) if intent]
 
     def read_job_id(self) -> str:
@@ -98,9 +97,6 @@ class JobArray:
     def delete(self) -> None:
         """Delete the records of an array that sbatch certainly did not accept."""
         shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.tag}")))
-
-
-_ArrayPart = tuple[ArrayRequest, list[int]]
 
 
 @dataclass
@@ -159,9 +155,8 @@ class ArraySubmitter:
         if not (array := JobArray.claim(self.batch, self.next_number, jobs, request)):
             raise _AlreadySubmitting
         try:
-            job_id = commands.submit(
-                self._sbatch_arguments(array, lane), self.batch.settings.scheduler_timeout, array.folder
-            )
+            arguments = self._sbatch_arguments(array, lane)
+            job_id = commands.submit(arguments, self.batch.settings.scheduler_timeout, array.folder)
         except SchedulerNoAnswer:
             lease.release(array.folder)
             raise

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from htsweep.config import site_profile, yaml_document
+from htsweep.config import site_profile
 from htsweep.config.schema import (
     choice,
     key,
@@ -22,6 +22,7 @@ from htsweep.config.schema import (
     text,
 )
 from htsweep.config.settings import matching, single_line
+from htsweep.config.yaml_document import merge, with_origin
 from htsweep.model import units
 from htsweep.store.batch import Batch
 
@@ -42,7 +43,7 @@ _PROTECTED_OPTIONS = {
 _slurm_name = matching(r"[\w.,:@+-]*", "must be a name as Slurm knows it")
 
 
-def parse_time_limit(value: str) -> float:
+def _parse_time_limit(value: str) -> float:
     """Parse a time limit into seconds. Slurm's formats are accepted, except ambiguous ones such as 60 and 12:00."""
     if days := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", value.strip()):
         return sum(int(part or 0) * unit for part, unit in zip(days.groups(), (86400, 3600, 60, 1)))
@@ -54,14 +55,11 @@ def parse_time_limit(value: str) -> float:
 def _to_mapping(value: Any, path: str) -> dict[str, Any]:
     """Return sbatch options as a mapping. Accept a mapping, an sbatch command line, or a list of such lines."""
     if isinstance(value, dict):
-        return {
-            yaml_document.with_origin(name, name.lstrip("-").replace("_", "-")): option
-            for name, option in value.items()
-        }
+        return {with_origin(name, name.lstrip("-").replace("_", "-")): option for name, option in value.items()}
     table: dict[str, Any] = {}
     for option_line in list_of(lambda item, _: item)(value, path):
         for name, option in _parse_option_line(option_line, path):
-            table[yaml_document.with_origin(option_line, name)] = yaml_document.with_origin(option_line, option)
+            table[with_origin(option_line, name)] = with_origin(option_line, option)
     return table
 
 
@@ -87,16 +85,14 @@ def _validate_options(table: Any, path: str) -> SbatchOptions:
     """Validate a mapping of sbatch options. `true` sets a switch, and `false` drops the option."""
     options = {}
     for name, value in table.items():
+        key_path = f"{path}.{name}"
         if not re.fullmatch(r"[a-z][a-z-]+", name):
-            raise setting_error(
-                name, f"{path}.{name}", "is not a long option of sbatch", "write its whole name, as in constraint"
-            )
+            hint = "write its whole name, as in constraint"
+            raise setting_error(name, key_path, "is not a long option of sbatch", hint)
         for pattern, instead in _PROTECTED_OPTIONS.items():
             if re.fullmatch(pattern, name):
-                raise setting_error(
-                    name, f"{path}.{name}", "is set by htsweep", f"use {instead}" if instead else "remove it"
-                )
-        option = single_line("" if value is None else value, f"{path}.{name}")
+                raise setting_error(name, key_path, "is set by htsweep", f"use {instead}" if instead else "remove it")
+        option = single_line("" if value is None else value, key_path)
         if option.lower() != "false":
             options[str(name)] = "" if option.lower() == "true" else option
     return options
@@ -110,7 +106,7 @@ class SlurmOptions:
     """The account of all jobs; by default Slurm's default, or `$SBATCH_ACCOUNT`."""
     qos: str = key(_slurm_name, "")
     """The QoS of all jobs; by default Slurm's default, or `$SBATCH_QOS`."""
-    time: float = key(scalar(parse_time_limit, parse_time_limit), 0)
+    time: float = key(scalar(_parse_time_limit, _parse_time_limit), 0)
     """A job's [time limit](slurm.md#time-limits): `30m`, `12h`, `12:00:00` or `2-00:00:00`. `60` and `12:00` are
     refused as ambiguous."""
     options: SbatchOptions = key(_validate_options, {})
@@ -156,12 +152,11 @@ def read_options(batch: Batch) -> SlurmOptions:
     for source in (site_profile.load(batch.project, batch.settings).sections, batch.settings.raw):
         section = require_mapping(source.get("slurm") or {}, "slurm")
         tables = {name: _to_mapping(section[name], f"slurm.{name}") for name in _OPTION_SETTINGS if section.get(name)}
-        merged = yaml_document.merge(merged, section | tables)
+        merged = merge(merged, section | tables)
     return read_dataclass(SlurmOptions, merged, "slurm")
 
 
 def to_flags(options: SbatchOptions) -> list[str]:
-    """Return the options as command-line arguments."""
     return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
 
 

@@ -5,20 +5,19 @@ Options are passed as arguments, never as #SBATCH lines.
 
 from __future__ import annotations
 
-import functools
 import math
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from htsweep.backends import job_files, shared_filesystem
 from htsweep.backends.base import scheduler_job_name
 from htsweep.backends.slurm import commands, controller_job, options
-from htsweep.backends.slurm.commands import batch_folder, log_path
+from htsweep.backends.slurm.commands import ClusterConfig, batch_folder, log_path
 from htsweep.backends.slurm.options import SbatchOptions, SlurmOptions
 from htsweep.model import units
 from htsweep.model.errors import CheckResult, HtsweepError
@@ -28,13 +27,14 @@ from htsweep.store.batch import Batch
 from htsweep.util.console import log
 from htsweep.util.files import damaged_file_error
 
+PLAN_FILE, TASK_SCRIPT = "slurm.json", "task.sh"
 TIME_TO_PACK = 120  # seconds after the grace period in which a job near its time limit packs its outputs
 TIME_TO_START = 600  # seconds for a job to unpack its inputs and set up
 WARNING_TOLERANCE = 60  # Slurm may send its time limit warning this many seconds early
 MAX_WARNING_SECONDS = 0xFFFF  # the most seconds that --signal accepts
 
 
-class TimeLimit:
+class _TimeLimit:
     """The time limit for a batch's jobs with a given number of GPUs, checked against their partition.
 
     Slurm is queried only if the jobs have a time limit or request several CPUs.
@@ -75,21 +75,15 @@ class TimeLimit:
             yield CheckResult("warning", problem, "ask for fewer, or name another `slurm.partition`")
         if not self.seconds:
             return
-        limit, usable = (
-            units.format_duration(self.seconds),
-            max(self.seconds - self.warning_seconds - WARNING_TOLERANCE, 0),
-        )
+        limit = units.format_duration(self.seconds)
+        usable = max(self.seconds - self.warning_seconds - WARNING_TOLERANCE, 0)
         if self.seconds > self._partition_limits.seconds:
-            problem = f"jobs ask for {limit}, and may wait for ever: their partition allows "
-            yield CheckResult(
-                "warning", problem + units.format_duration(self._partition_limits.seconds), "lower `slurm.time`"
-            )
+            allowed = units.format_duration(self._partition_limits.seconds)
+            problem = f"jobs ask for {limit}, and may wait for ever: their partition allows {allowed}"
+            yield CheckResult("warning", problem, "lower `slurm.time`")
         elif usable < self.seconds / 2 or (usable < self._run_seconds and not self.batch.settings.checkpoint_every):
             problem = f"jobs have {limit}, so a run may be told to stop after {units.format_duration(usable)}"
             yield CheckResult("warning", problem, "raise `slurm.time`, unless runs can resume from a checkpoint")
-
-
-PLAN_FILE, TASK_SCRIPT = "slurm.json", "task.sh"
 
 
 class ArrayRequest(NamedTuple):
@@ -105,7 +99,7 @@ class ArrayRequest(NamedTuple):
         return _to_request(batch.jobs[job][0].command.resources)
 
 
-@functools.cache
+@cache
 def _to_request(resources: Resources) -> ArrayRequest:
     return ArrayRequest(resources.gpus, math.ceil(resources.memory_gb * 1024), resources.cpus)
 
@@ -135,47 +129,27 @@ def read_plan(batch: Batch) -> SbatchPlan:
 
 def array_arguments(batch: Batch, number: int, allocation: SbatchOptions) -> list[str]:
     """Return the arguments of sbatch for an array."""
-    fixed = {
-        "chdir": str(batch_folder(batch)),
-        "output": log_path(batch, f"arrays/{number}/%a.log"),
-        "open-mode": "append",
-    }
-    fixed["error"] = fixed["output"]
+    folder, output = batch_folder(batch), log_path(batch, f"arrays/{number}/%a.log")
+    fixed = {"chdir": str(folder), "output": output, "open-mode": "append", "error": output}
     if "no-requeue" not in allocation:
         fixed["requeue"] = ""
-    return [
-        *options.to_flags(allocation | fixed),
-        str(batch_folder(batch) / TASK_SCRIPT),
-        str(batch_folder(batch)),
-        "task",
-        str(number),
-    ]
+    return [*options.to_flags(allocation | fixed), str(folder / TASK_SCRIPT), str(folder), "task", str(number)]
 
 
-def make_plan(
-    batch: Batch, config: SlurmOptions, cluster: commands.ClusterConfig
-) -> tuple[SbatchPlan, list[CheckResult]]:
+def make_plan(batch: Batch, config: SlurmOptions, cluster: ClusterConfig) -> tuple[SbatchPlan, list[CheckResult]]:
     """Return the batch's plan for this cluster, and warnings about its requests."""
     if not cluster.max_array:
         raise HtsweepError("this cluster takes no job arrays", "ask its staff to set MaxArraySize")
-    time_limits = [
-        TimeLimit(batch, config, gpus) for gpus in sorted({run.command.resources.gpus for run in batch.runs})
-    ]
+    gpu_counts = sorted({run.command.resources.gpus for run in batch.runs})
+    limits = [_TimeLimit(batch, config, gpus) for gpus in gpu_counts]
     max_array = min(cluster.max_array, config.max_array or cluster.max_array)
-    plan = SbatchPlan(
-        cluster.name, max_array, config.memory_as, {limit.gpus: _run_options(limit) for limit in time_limits}
-    )
-    return plan, [warning for limit in time_limits for warning in limit.check_partition()]
+    plan = SbatchPlan(cluster.name, max_array, config.memory_as, {limit.gpus: _run_options(limit) for limit in limits})
+    return plan, [warning for limit in limits for warning in limit.check_partition()]
 
 
-def _run_options(limit: TimeLimit) -> SbatchOptions:
-    batch = limit.batch
-    fixed = {
-        "job-name": scheduler_job_name(batch),
-        "export": "ALL",
-        "nodes": str(batch.settings.nodes),
-        "ntasks-per-node": "1",
-    }
+def _run_options(limit: _TimeLimit) -> SbatchOptions:
+    name, nodes = scheduler_job_name(limit.batch), str(limit.batch.settings.nodes)
+    fixed = {"job-name": name, "export": "ALL", "nodes": nodes, "ntasks-per-node": "1"}
     return limit.config.for_runs(limit.gpus) | fixed | limit.sbatch_options()
 
 
@@ -195,13 +169,8 @@ def render(batch: Batch) -> dict[str, str]:
         own_cgroup=True,
     )
     jobs = job_files.render(batch, features)
-    return (
-        {"sbatch.txt": _render_summary(batch, plan)}
-        | files
-        | jobs
-        | _render_task_files(batch, config)
-        | controller_files
-    )
+    summary = {"sbatch.txt": _render_summary(batch, plan)}
+    return summary | files | jobs | _render_task_files(batch, config) | controller_files
 
 
 def _render_summary(batch: Batch, plan: SbatchPlan) -> str:
@@ -218,10 +187,9 @@ def _render_task_files(batch: Batch, config: SlurmOptions) -> dict[str, str]:
     settings = batch.settings
     links = (str(part) for pair in shared_filesystem.sandbox_links(batch).items() for part in pair)
     values = [batch.token, config.scratch, settings.nodes, settings.recovery.max_starts, job_files.JOBS_PER_FILE]
+    command = shared_filesystem.worker_command(batch, "{sandbox}", config.apptainer)
     return {
-        "task.txt": _join_lines(
-            [*map(str, values), *shared_filesystem.worker_command(batch, "{sandbox}", config.apptainer)]
-        ),
+        "task.txt": _join_lines([*map(str, values), *command]),
         "links.txt": _join_lines(links),
         TASK_SCRIPT: Path(__file__).with_name(TASK_SCRIPT).read_text(),
     }
