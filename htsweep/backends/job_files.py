@@ -12,7 +12,7 @@ from htsweep.model import units
 from htsweep.model.values import Run
 from htsweep.store import progress_reports
 from htsweep.store.batch import Batch, StagedFile
-from htsweep.sweeps import seed_arguments
+from htsweep.sweeps.seed_arguments import run_arguments
 from htsweep.util import whoami
 from htsweep.worker import JOB_FORMAT, spec
 from htsweep.worker.outbox import job_statuses_name
@@ -104,37 +104,26 @@ def _resume_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
     tarballs += [batch.input_tarball(run_input) for run_input in run.command.inputs if run_input.resume]
     if not (tarballs or settings.resume_args):
         return []
-    arguments = seed_arguments.run_arguments(run, (), settings.resume_args) if settings.resume_args else []
-    step: spec.ResumeSpec = {
-        "kind": "resume",
-        "tarball": str(tarballs[0]) if tarballs else "",
-        "arguments": arguments,
-        "patterns": list(settings.checkpoint),
-    }
-    return [step]
+    arguments = run_arguments(run, (), settings.resume_args) if settings.resume_args else []
+    tarball = str(tarballs[0]) if tarballs else ""
+    return [spec.ResumeSpec(kind="resume", tarball=tarball, arguments=arguments, patterns=list(settings.checkpoint))]
 
 
 def _run_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
     settings = batch.settings
-    steps: list[spec.StepSpec] = []
-    for run_input in run.command.inputs:
-        steps.append(
-            spec.PickSpec(kind="pick", input=run_input.role, origin=run_input.name, patterns=list(settings.checkpoint))
-        )
+    steps: list[spec.StepSpec] = [
+        spec.PickSpec(kind="pick", input=run_input.role, origin=run_input.name, patterns=list(settings.checkpoint))
+        for run_input in run.command.inputs
+    ]
     steps += _resume_steps(batch, run)
-    for step_name, service in settings.services.items():
+    for name, service in settings.services.items():
+        argv = run_arguments(run, (), service.command)
+        ready, timeout = service.ready, service.ready_timeout
         steps.append(
-            spec.ServiceSpec(
-                kind="service",
-                name=step_name,
-                argv=seed_arguments.run_arguments(run, (), service.command),
-                ready=service.ready,
-                ready_timeout=service.ready_timeout,
-                elsewhere=None,
-            )
+            spec.ServiceSpec(kind="service", name=name, argv=argv, ready=ready, ready_timeout=timeout, elsewhere=None)
         )
     if settings.then:
-        commands = {step_name: seed_arguments.run_arguments(run, (), argv) for step_name, argv in settings.then.items()}
+        commands = {name: run_arguments(run, (), argv) for name, argv in settings.then.items()}
         steps.append(spec.FollowUpSpec(kind="follow_up", commands=commands, patterns=list(settings.checkpoint)))
     return steps
 
@@ -144,7 +133,7 @@ def _run_spec(batch: Batch, run: Run) -> spec.RunSpec:
     return {
         "run": run.number,
         "seed": run.seed,
-        "argv": seed_arguments.run_arguments(run, batch.settings.seed_args),
+        "argv": run_arguments(run, batch.settings.seed_args),
         "cpus": run.command.resources.cpus,
         "gpus": run.command.resources.gpus,
         "timeout": batch.timeout(run),

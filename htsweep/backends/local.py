@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,7 +24,7 @@ from htsweep.store.batch import Batch, Receipt
 from htsweep.util.console import progress_bar
 
 
-def count_slots(batch: Batch) -> int:
+def _count_slots(batch: Batch) -> int:
     """Return how many jobs to run at once, given the cores and memory. GPU jobs run one at a time without -p."""
     if batch.settings.max_parallel:
         return min(batch.settings.max_parallel, len(batch.jobs))
@@ -43,7 +43,7 @@ class _WorkerPool:
 
     def __init__(self, batch: Batch, scratch: Path, errors: IO[bytes]) -> None:
         self.batch, self.scratch, self.errors = batch, scratch, errors
-        self.size = count_slots(batch)
+        self.size = _count_slots(batch)
         self.selector = selectors.DefaultSelector()
         self.workers: list[Any] = []  # every worker that was started, including dead ones
         self.idle: list[Any] = []
@@ -96,17 +96,6 @@ class _WorkerPool:
         self.selector.close()
 
 
-@contextmanager
-def _worker_pool(batch: Batch) -> Iterator[_WorkerPool]:
-    """Yield a pool of workers. On exit, stop every worker and remove the sandboxes."""
-    with (
-        tempfile.TemporaryDirectory(prefix="htsweep-") as scratch,
-        open(job_files.job_log_path(batch, "worker", "err"), "ab") as errors,
-        closing(_WorkerPool(batch, Path(scratch), errors)) as pool,
-    ):
-        yield pool
-
-
 class LocalBackend(Backend, OpensShell):
     runs_in_foreground = shares_filesystem = True
 
@@ -118,12 +107,11 @@ class LocalBackend(Backend, OpensShell):
 
     def check(self, batch: Batch) -> Iterator[CheckResult]:
         if container_image(batch) and not find_container_runtime(container_image(batch)):
+            problem = "a container needs apptainer; a docker:// image can also use a working docker or podman"
             fix = "install one, or submit without the container: -s environment.container="
-            yield CheckResult(
-                "error", "a container needs apptainer; a docker:// image can also use a working docker or podman", fix
-            )
+            yield CheckResult("error", problem, fix)
         yield from check_input_urls(batch)
-        yield CheckResult("ok", f"this machine runs {count_slots(batch)} of these jobs at a time")
+        yield CheckResult("ok", f"this machine runs {_count_slots(batch)} of these jobs at a time")
 
     def can_run_container(self, container: str) -> bool:
         return find_container_runtime(container) is not None
@@ -138,7 +126,9 @@ class LocalBackend(Backend, OpensShell):
     def submit(self, batch: Batch) -> Receipt:
         pending = iter(range(len(batch.jobs)))
         with (
-            _worker_pool(batch) as pool,
+            tempfile.TemporaryDirectory(prefix="htsweep-") as scratch,
+            open(job_files.job_log_path(batch, "worker", "err"), "ab") as errors,
+            closing(_WorkerPool(batch, Path(scratch), errors)) as pool,
             open(batch.folder / "journal.txt", "a", buffering=1) as journal,
             progress_bar(batch.runs, description=batch.sweep, delay=0.2) as progress,
         ):
@@ -151,9 +141,8 @@ class LocalBackend(Backend, OpensShell):
                     return Receipt()
                 statuses = pool.wait(2)
                 if not batch.token_folder.exists():
-                    raise HtsweepError(
-                        f"{batch.results} was deleted, so its unfinished runs were stopped", "submit again"
-                    )
+                    problem = f"{batch.results} was deleted, so its unfinished runs were stopped"
+                    raise HtsweepError(problem, "submit again")
                 for job, status in statuses.items():
                     journal.write(f"{job} ended {status}\n")
                     if status:
@@ -166,7 +155,6 @@ class LocalBackend(Backend, OpensShell):
         return [self._read_journal(batch) for batch in batches]
 
     def _read_journal(self, batch: Batch) -> BatchState:
-        """Read the batch's state from its journal."""
         is_active = lease.is_held(batch.folder)
         interrupted = JobState("cancelled", detail="interrupted")
         state = BatchState(JobState("queued") if is_active else interrupted)
@@ -174,9 +162,8 @@ class LocalBackend(Backend, OpensShell):
         *lines, partial_line = journal.read_text("ascii", "replace").split("\n") if journal.exists() else [""]
         entries = [re.fullmatch(r"(\d+) (started|ended) (-?\d+)", line) for line in lines]
         if not all(entries) or (partial_line and not is_active):
-            state.notes.append(
-                f"batch {batch.number} has a damaged line in its journal; the runs' outcomes were used instead"
-            )
+            problem = f"batch {batch.number} has a damaged line in its journal"
+            state.notes.append(f"{problem}; the runs' outcomes were used instead")
         for job, event, value in (entry.groups() for entry in entries if entry):
             if event == "ended":
                 state.jobs[int(job)] = JobState("done", exit_code=int(value), starts=1)

@@ -56,9 +56,8 @@ def job_time_limit(batch: Batch, longest: float, setting: str) -> float:
     """Return the number of seconds for which the service should let a job of this batch run."""
     settings = batch.settings
     if settings.timeout > longest:
-        raise HtsweepError(
-            f"`timeout` is longer than {setting}, so the runs would be stopped early", f"raise {setting}"
-        )
+        problem = f"`timeout` is longer than {setting}, so the runs would be stopped early"
+        raise HtsweepError(problem, f"raise {setting}")
     if not (seconds := job_files.longest_job_timeout(batch)):
         return longest
     return min(longest, seconds * (settings.retries + 1) + 2 * UPLOAD_MARGIN + settings.grace)
@@ -123,13 +122,10 @@ class ObjectStorageBackend(Backend):
         except SchedulerError as error:
             note = f"{error}; batch {batch.number}'s unfinished runs show as queued"
             return BatchState(JobState("queued"), downloaded, [note])
-        state.unfetched = {
-            job: job_state
-            for job, job_state in state.jobs.items()
-            if job not in downloaded and job_state.state not in ACTIVE_STATES
-        }
-        for job, job_state in state.unfetched.items():
-            state.jobs[job] = job_state._replace(state="running", detail="its results are not downloaded yet")
+        for job, job_state in state.jobs.items():
+            if job not in downloaded and job_state.state not in ACTIVE_STATES:
+                state.unfetched[job] = job_state
+                state.jobs[job] = job_state._replace(state="running", detail="its results are not downloaded yet")
         state.jobs |= downloaded
         return state
 

@@ -34,9 +34,8 @@ def run(
                 lease.acquire(lease_folder, process.pid)
             out, err = process.communicate(b"go\n" if lease_folder else b"", timeout)
         except subprocess.TimeoutExpired:
-            raise SchedulerNoAnswer(
-                f"{argv[0]} had no answer after {timeout:g} s", "try again in a few minutes"
-            ) from None
+            problem = f"{argv[0]} had no answer after {timeout:g} s"
+            raise SchedulerNoAnswer(problem, "try again in a few minutes") from None
         finally:
             process.kill()
     return process.returncode, out.decode(errors="replace"), err.decode(errors="replace")

@@ -26,9 +26,8 @@ def create_sandbox(batch: Batch, sandbox: Path, terminal: bool = False) -> list[
     sandbox.mkdir(exist_ok=True)
     for name, path in sandbox_links(batch).items():
         (sandbox / name).symlink_to(path)
-    return worker_command(
-        batch, str(sandbox), container_image(batch) and find_container_runtime(container_image(batch)), terminal
-    )
+    image = container_image(batch)
+    return worker_command(batch, str(sandbox), image and find_container_runtime(image), terminal)
 
 
 def worker_command(batch: Batch, sandbox: str, runtime: str | None, terminal: bool = False) -> list[str]:
@@ -58,9 +57,8 @@ def check_input_urls(batch: Batch) -> Iterator[CheckResult]:
     """Yield an error for each input URL that cannot be linked, since no scheduler downloads URLs for these jobs."""
     for url in batch.urls:
         if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
-            yield CheckResult(
-                "error", f"the input {url} is not available on this backend", "name a local copy: -s 'inputs=[PATH]'"
-            )
+            fix = "name a local copy: -s 'inputs=[PATH]'"
+            yield CheckResult("error", f"the input {url} is not available on this backend", fix)
     if len(set(map(job_files.url_file_name, batch.urls))) < len(batch.urls):
         fix = "name them as paths, without file://"
         yield CheckResult("error", "two URLs under `inputs` end in the same file name", fix)

@@ -25,6 +25,7 @@ from htsweep.backends.azure.batch_api import (
 from htsweep.backends.azure.options import choose_vm_size, from_doodad, read_options
 from htsweep.backends.base import BatchState, JobState
 from htsweep.backends.capabilities import TAIL_BYTES, DefersSubmission, HasSchedulerIds, TailsLogs, TakesLauncherOptions
+from htsweep.backends.object_storage import ObjectStorageBackend
 from htsweep.model.errors import CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
 from htsweep.store import records
 from htsweep.store.batch import Batch, Receipt
@@ -32,7 +33,7 @@ from htsweep.util.console import progress_bar
 from htsweep.worker.outbox import log_name
 
 
-def task_to_job_state(task: Any) -> JobState:
+def _task_to_job_state(task: Any) -> JobState:
     """Convert an Azure task to a job state. Azure reports failed tasks as `completed` too."""
     info = task.execution_info
     state = JobState("queued", machine=(task.node_info and task.node_info.node_id) or "")
@@ -67,9 +68,8 @@ def _final_task_states(batch: Batch, tasks: dict[int, JobState], info: Any) -> d
 def _make_plan(batch: Batch) -> AzureJobPlan:
     config, settings = read_options(batch), batch.settings
     if settings.nodes > 1:
-        raise HtsweepError(
-            "the azure backend cannot spread a run over several nodes", "use a VM size with several GPUs instead"
-        )
+        hint = "use a VM size with several GPUs instead"
+        raise HtsweepError("the azure backend cannot spread a run over several nodes", hint)
     return AzureJobPlan(
         job=job_id(batch),
         task_timeout=object_storage.job_time_limit(batch, config.task_timeout, "azure.task_timeout"),
@@ -79,9 +79,7 @@ def _make_plan(batch: Batch) -> AzureJobPlan:
     )
 
 
-class AzureBackend(
-    object_storage.ObjectStorageBackend, DefersSubmission, TailsLogs, HasSchedulerIds, TakesLauncherOptions
-):
+class AzureBackend(ObjectStorageBackend, DefersSubmission, TailsLogs, HasSchedulerIds, TakesLauncherOptions):
     settings_section = "azure"
 
     def __init__(self) -> None:
@@ -163,12 +161,11 @@ class AzureBackend(
                 deleted = JobState("failed", "infrastructure", "the Batch job no longer exists", starts=1)
                 return BatchState(deleted, dict.fromkeys(range(len(batch.jobs)), deleted))
             listed = client.list_tasks(job.id, select=["id", "state", "executionInfo", "nodeInfo"])
-            tasks = {int(task.id.removeprefix("job")): task_to_job_state(task) for task in listed}
+            tasks = {int(task.id.removeprefix("job")): _task_to_job_state(task) for task in listed}
             if job.state == "completed":
                 return BatchState(JobState("queued"), _final_task_states(batch, tasks, job.execution_info))
-            state = BatchState(
-                JobState("queued"), tasks, needs_submit=job.state == "active" and not batch.read_receipt()
-            )
+            needs_submit = job.state == "active" and not batch.read_receipt()
+            state = BatchState(JobState("queued"), tasks, needs_submit=needs_submit)
             if not any(task_state.starts for task_state in tasks.values()):
                 state.notes += self._pool_errors(batch, job.execution_info)
             return state
@@ -207,8 +204,7 @@ class AzureBackend(
                     client.begin_terminate_job(job_id(batch), polling_interval=1).result(timeout=10)
                 return jobs
             for job in jobs:
-                # an interrupted submission may lack the task
-                with suppress(ResourceExistsError, ResourceNotFoundError):
+                with suppress(ResourceExistsError, ResourceNotFoundError):  # an interrupted submission may lack tasks
                     client.terminate_task(job_id(batch), f"job{job}")
         return jobs
 

@@ -24,10 +24,12 @@ from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.util.files import damaged_file_error
 
+PLAN_FILE = "azure.json"
+STORAGE_MOUNT = "/mnt/batch/tasks/fsmounts/storage"
 RETRY_OPTIONS: dict[str, Any] = {"retry_total": 3, "connection_timeout": 20}
 
 
-def _require_variable(name: str, configured: str = "", setting: str = "") -> str:
+def _require_env(name: str, configured: str = "", setting: str = "") -> str:
     """Return the value of a setting if it is set, or else of the environment variable `name`."""
     if not (value := configured or os.environ.get(name, "")):
         hint = f"export it, or set azure.{setting}" if setting else "export it"
@@ -60,36 +62,30 @@ class AzureAccount:
         from azure.core.credentials import AzureNamedKeyCredential
         from azure.storage.blob import ContainerClient
 
-        url = _require_variable("AZURE_BATCH_ENDPOINT", config.batch_url, "batch_url").rstrip("/")
+        url = _require_env("AZURE_BATCH_ENDPOINT", config.batch_url, "batch_url").rstrip("/")
         region = re.search(r"\.(\w+)\.batch\.", url)
         if config.region and region and region[1] != config.region.replace(" ", "").lower():
-            hint = "a Batch account has one region; use an account there, or leave the region out"
-            raise HtsweepError(
-                f"the region {config.region} was asked for, but the Batch account is in {region[1]}", hint
-            )
+            problem = f"the region {config.region} was asked for, but the Batch account is in {region[1]}"
+            raise HtsweepError(problem, "a Batch account has one region; use an account there, or leave the region out")
         credential: Any
         if "AZURE_BATCH_KEY" not in os.environ and "AZURE_CLIENT_SECRET" in os.environ:
             from azure.identity import ClientSecretCredential
 
-            credential = ClientSecretCredential(
-                *map(_require_variable, ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET"))
-            )
+            variables = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
+            credential = ClientSecretCredential(*map(_require_env, variables))
         else:
-            credential = AzureNamedKeyCredential(
-                _require_variable("AZURE_BATCH_ACCOUNT"), _require_variable("AZURE_BATCH_KEY")
-            )
+            credential = AzureNamedKeyCredential(_require_env("AZURE_BATCH_ACCOUNT"), _require_env("AZURE_BATCH_KEY"))
         self.batch: Any = BatchClient(url, credential, **RETRY_OPTIONS)
-        container = _require_variable("AZURE_STORAGE_CONTAINER", config.container, "container")
+        container = _require_env("AZURE_STORAGE_CONTAINER", config.container, "container")
         try:
-            connection = _require_variable("AZURE_STORAGE_CONNECTION_STRING")
+            connection = _require_env("AZURE_STORAGE_CONNECTION_STRING")
             self.blobs: Any = ContainerClient.from_connection_string(
                 connection, container, initial_backoff=1, **RETRY_OPTIONS
             )
             self._key = self.blobs.credential.account_key
         except (ValueError, AttributeError):
-            raise SchedulerError(
-                "AZURE_STORAGE_CONNECTION_STRING must hold the storage account's name and key"
-            ) from None
+            problem = "AZURE_STORAGE_CONNECTION_STRING must hold the storage account's name and key"
+            raise SchedulerError(problem) from None
         self._lifetime = config.lifetime
 
     def make_signature(self, permission: str) -> str:
@@ -99,10 +95,6 @@ class AzureAccount:
         expiry = datetime.now(timezone.utc) + timedelta(seconds=self._lifetime + 86400)
         names = (self.blobs.account_name, self.blobs.container_name)
         return generate_container_sas(*names, account_key=self._key, permission=permission, expiry=expiry)
-
-
-PLAN_FILE = "azure.json"
-STORAGE_MOUNT = "/mnt/batch/tasks/fsmounts/storage"
 
 
 @dataclass
@@ -133,9 +125,8 @@ def blob_name(batch: Batch, rest: str) -> str:
 
 def input_blobs(batch: Batch, job: int) -> dict[str, Path]:
     """Return the local files that a job needs, by blob name."""
-    files = {
-        f"htsweep/files/{file.name}": batch.project.root / file.path for file in object_storage.shared_files(batch)
-    }
+    shared = object_storage.shared_files(batch)
+    files = {f"htsweep/files/{file.name}": batch.project.root / file.path for file in shared}
     files[blob_name(batch, job_files.file_name(job))] = batch.folder / "jobs" / job_files.file_name(job)
     return files | {blob_name(batch, f"source/{job}/{path.name}"): path for path in batch.per_job_files(job)}
 
@@ -153,6 +144,7 @@ def job_request(batch: Batch, account: AzureAccount) -> Any:
         relative_mount_path=Path(STORAGE_MOUNT).name,
         blobfuse_options="-o allow_other",
     )
+    mounts = [models.MountConfiguration(azure_blob_file_system_configuration=storage)]
     pool = models.BatchPoolSpecification(
         vm_size=plan.vm_size,
         target_dedicated_nodes=0 if config.spot else plan.nodes,
@@ -162,32 +154,29 @@ def job_request(batch: Batch, account: AzureAccount) -> Any:
             node_agent_sku_id=config.node_agent,
             container_configuration=models.BatchContainerConfiguration(type="dockerCompatible"),
         ),
-        mount_configuration=[models.MountConfiguration(azure_blob_file_system_configuration=storage)]
-        if config.mounts
-        else None,
+        mount_configuration=mounts if config.mounts else None,
     )
     secrets = batch.payload.file("secrets")
     secret_values = json.loads(Path(secrets.path).read_bytes()) if secrets else {}
+    variables = [models.EnvironmentSetting(name=name, value=value) for name, value in secret_values.items()]
+    auto_pool = models.BatchAutoPoolSpecification(pool_lifetime_option="job", pool=pool)
     return models.BatchJobCreateOptions(
         id=job_id(batch),
-        pool_info=models.BatchPoolInfo(
-            auto_pool_specification=models.BatchAutoPoolSpecification(pool_lifetime_option="job", pool=pool)
-        ),
+        pool_info=models.BatchPoolInfo(auto_pool_specification=auto_pool),
         # This limit deletes the pool even if the submission is interrupted and never completed.
         constraints=models.BatchJobConstraints(max_wall_clock_time=timedelta(seconds=config.lifetime)),
-        common_environment_settings=[
-            models.EnvironmentSetting(name=name, value=value) for name, value in secret_values.items()
-        ],
+        common_environment_settings=variables,
     )
 
 
 def task_requests(batch: Batch, account: AzureAccount, jobs: Iterable[int]) -> Iterator[Any]:
-    """Yield the request that creates the task of each job."""
     from azure.batch import models
 
     config, plan = options.read_options(batch), _read_plan(batch)
     read_sas, write_sas, container = account.make_signature("r"), account.make_signature("cw"), account.blobs.url
     volumes = [f"-v {STORAGE_MOUNT}/{prefix}:{mount_point}" for mount_point, prefix in config.mounts.items()]
+    run_options = " ".join(["--rm --ipc=host --entrypoint=", *volumes])
+    admin = models.AutoUserSpecification(scope="task", elevation_level="admin")
 
     def output(pattern: str, path: str) -> Any:
         destination = models.OutputFileBlobContainerDestination(container_url=f"{container}?{write_sas}", path=path)
@@ -204,7 +193,7 @@ def task_requests(batch: Batch, account: AzureAccount, jobs: Iterable[int]) -> I
             id=f"job{job}",
             command_line=f"bash {batch.payload.launcher} {job_files.file_name(job)} {job}",
             container_settings=models.BatchTaskContainerSettings(
-                image_name=plan.image, container_run_options=" ".join(["--rm --ipc=host --entrypoint=", *volumes])
+                image_name=plan.image, container_run_options=run_options
             ),
             resource_files=[
                 models.ResourceFile(http_url=f"{container}/{name}?{read_sas}", file_path=path.name)
@@ -212,7 +201,5 @@ def task_requests(batch: Batch, account: AzureAccount, jobs: Iterable[int]) -> I
             ],
             output_files=[output("out/**/*", outbox), output("../stderr.txt", f"{outbox}/{job_log}")],
             constraints=models.BatchTaskConstraints(max_wall_clock_time=timedelta(seconds=plan.task_timeout)),
-            user_identity=models.UserIdentity(
-                auto_user=models.AutoUserSpecification(scope="task", elevation_level="admin")
-            ),
+            user_identity=models.UserIdentity(auto_user=admin),
         )

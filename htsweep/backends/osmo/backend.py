@@ -43,9 +43,8 @@ def task_to_job_state(task: dict[str, Any]) -> JobState:
     detail = " ".join(filter(None, [status, code and f"(code {code})", message]))
     if status == "FAILED_CANCELED":
         return state._replace(state="cancelled", detail=detail)
-    return state._replace(
-        state="failed", failure="timeout" if status == "FAILED_EXEC_TIMEOUT" else "infrastructure", detail=detail
-    )
+    timed_out = status == "FAILED_EXEC_TIMEOUT"
+    return state._replace(state="failed", failure="timeout" if timed_out else "infrastructure", detail=detail)
 
 
 def _group_to_job_state(tasks: list[dict[str, Any]]) -> JobState:

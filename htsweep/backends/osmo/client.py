@@ -23,15 +23,14 @@ from htsweep.store.batch import Batch
 
 UNREACHABLE, BUSY = 10, 75  # exit statuses of `osmo`
 MAX_TRIES = 3
+MISSING_HINT = "install OSMO's CLI, and log in"
 TIMEOUT = 90  # seconds; the requests that `osmo` makes time out after 60
 
 
 def call(*arguments: str, timeout: float | None = TIMEOUT, lease_folder: Path | None = None) -> str:
     """Run `osmo` and return its stdout. Retry after a temporary error, except for a submission (`lease_folder`)."""
     for attempt in range(1, MAX_TRIES + 1):
-        status, out, err = run_tool.run(
-            ["osmo", *arguments], timeout, "install OSMO's CLI, and log in", lease_folder=lease_folder
-        )
+        status, out, err = run_tool.run(["osmo", *arguments], timeout, MISSING_HINT, lease_folder=lease_folder)
         if status not in (UNREACHABLE, BUSY) or lease_folder or attempt == MAX_TRIES:
             break
         time.sleep(attempt / 2)
@@ -66,7 +65,7 @@ def upload(url: str, path: Path, *, skip_if_present: bool = False) -> None:
         call("data", "upload", url, str(path), timeout=None)
 
 
-def find_workflow_id(name: str) -> str | None:
+def _find_workflow_id(name: str) -> str | None:
     """Return the id of the workflow submitted under this name. OSMO lists failed validations too; ignore those."""
     listed = call_json("workflow", "list", "-t", "json", "--name", name, "--count", "100")["workflows"]
     ids = (entry["name"] for entry in listed if entry["status"] != "FAILED_SUBMISSION")
@@ -124,7 +123,7 @@ def resolve_submissions(batch: Batch) -> list[WorkflowSubmission]:
             continue
         claims = list(batch.folder.glob(f"sent/{submission.index}-*"))
         if not any(map(lease.is_held, claims)):
-            submission.id = find_workflow_id(submission.name) if claims else None
+            submission.id = _find_workflow_id(submission.name) if claims else None
             submission.unrecorded = bool(submission.id)
             submission.needs_submit = not submission.id
             submission.tries = len(claims)
@@ -170,7 +169,7 @@ def submit_workflow(batch: Batch, submission: WorkflowSubmission) -> None:
 def _find_after_no_answer(submission: WorkflowSubmission, no_answer: SchedulerNoAnswer) -> str:
     """Return the id of a workflow whose submission got no answer, or raise `no_answer` if OSMO does not list it."""
     try:
-        workflow_id = find_workflow_id(submission.name)
+        workflow_id = _find_workflow_id(submission.name)
     except SchedulerError:
         raise no_answer from None
     if not workflow_id:

@@ -73,9 +73,8 @@ class WorkflowPlan:
 def read_options(batch: Batch) -> OsmoOptions:
     config = read_dataclass(OsmoOptions, batch.settings.raw.get("osmo") or {}, "osmo")
     if not config.bucket:
-        raise HtsweepError(
-            "the osmo backend needs a bucket", "set osmo: {image: ..., bucket: s3://...} in htsweep.yaml"
-        )
+        hint = "set osmo: {image: ..., bucket: s3://...} in htsweep.yaml"
+        raise HtsweepError("the osmo backend needs a bucket", hint)
     return config
 
 
@@ -116,9 +115,8 @@ def _split_off_services(lead: _GroupTask) -> list[_GroupTask]:
         if step["kind"] == "service":
             index = len(services)
             task = f"{lead.name}-service{index}"
-            address = step["elsewhere"] = spec.ServiceAddress(
-                host_variable=f"HTSWEEP_HOST_{index}", port=FIRST_PORT + index
-            )
+            address = spec.ServiceAddress(host_variable=f"HTSWEEP_HOST_{index}", port=FIRST_PORT + index)
+            step["elsewhere"] = address
             hosts[address["host_variable"]] = f"{{{{host:{task}}}}}"
             service_run = run.copy()
             service_run.update({"argv": step["argv"], "timeout": 0})
@@ -196,17 +194,18 @@ def render(batch: Batch) -> dict[str, str]:
     config = read_options(batch)
     image = object_storage.image_name(batch, config.image, "osmo.image")
     limit = object_storage.job_time_limit(batch, config.exec_timeout, "osmo.exec_timeout")
-    header = job_files.make_header(
-        batch, object_storage.scheduler_features(batch, limit, _secret_variables(batch, config))
-    )
+    features = object_storage.scheduler_features(batch, limit, _secret_variables(batch, config))
+    header = job_files.make_header(batch, features)
     stem = re.sub(r"[^a-z0-9]+", "-", batch.sweep.lower())[:24].strip("-") or "sweep"
     plan, files = [], {}
     for index, jobs in enumerate(_split_into_workflows(batch, config)):
         name = f"hs-{stem}-{batch.token}-w{index}"
         requests = {job: batch.jobs[job][0].command.resources for job in jobs}
-        sizes = {
-            resources: f"size{n}" if n else "default" for n, resources in enumerate(dict.fromkeys(requests.values()))
-        }
+        sizes = {request: f"size{n}" if n else "default" for n, request in enumerate(dict.fromkeys(requests.values()))}
+        groups = [
+            {"name": f"group{job}", "resource": sizes[request], "tasks": _template_tasks(batch, config, job, header)}
+            for job, request in requests.items()
+        ]
         files[f"workflow-{index}.yaml"] = batch.project.render_template(
             "workflow.yaml.j2",
             name=name,
@@ -215,15 +214,8 @@ def render(batch: Batch) -> dict[str, str]:
             queue_timeout=math.ceil(config.queue_timeout),
             platform=config.platform,
             credentials=config.credentials,
-            resources={size: resources for resources, size in sizes.items()},
-            groups=[
-                {
-                    "name": f"group{job}",
-                    "resource": sizes[requests[job]],
-                    "tasks": _template_tasks(batch, config, job, header),
-                }
-                for job in jobs
-            ],
+            resources={size: request for request, size in sizes.items()},
+            groups=groups,
         )
         plan.append(PlannedWorkflow(name, jobs))
     return files | {PLAN_FILE: records.to_json(WorkflowPlan(math.ceil(limit), plan))}
