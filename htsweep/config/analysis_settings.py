@@ -10,7 +10,11 @@ from typing import Any
 
 from htsweep.config import yaml_document
 from htsweep.config.schema import choice, key, read_dataclass, require_mapping, scalar, setting_error, text
-from htsweep.model import parameters
+from htsweep.model.parameters import format_value, is_same_name, parse_value
+
+DISPLAY_KEYS = ("labels", "colors")  # keys of htsweep.yaml that do not affect runs, so batches do not store them
+HOST_KEYS = ("host", "host_dir", "ssh")  # batches do not store these either
+PROJECT_ONLY_KEYS = (*DISPLAY_KEYS, *HOST_KEYS)
 
 
 def _check_metric_pattern(word: str) -> str:
@@ -19,9 +23,8 @@ def _check_metric_pattern(word: str) -> str:
     except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"is not a regular expression: {error}") from None
     if "value" not in groups or groups.keys() - {"value", "step"}:
-        raise ValueError(
-            r"must have the group (?P<value>...), and no other but (?P<step>...), as in 'loss=(?P<value>\S+)'"
-        )
+        example = r"'loss=(?P<value>\S+)'"
+        raise ValueError(f"must have the group (?P<value>...), and no other but (?P<step>...), as in {example}")
     return word
 
 
@@ -49,19 +52,12 @@ def read_metric(value: Any, path: str) -> Metric:
     table = value if isinstance(value, dict) else {"name": value}
     metric = read_dataclass(Metric, table, path)
     if metric.pattern and not metric.name:
-        raise setting_error(
-            value, path, "has a `pattern` but no `name`", "name what the pattern finds, as in `name: return`"
-        )
+        hint = "name what the pattern finds, as in `name: return`"
+        raise setting_error(value, path, "has a `pattern` but no `name`", hint)
     if metric.pattern and metric.step not in ("", "step", "row"):
-        raise setting_error(
-            value, path, "has both `pattern` and `step`", "mark the step in the pattern, with (?P<step>...)"
-        )
+        hint = "mark the step in the pattern, with (?P<step>...)"
+        raise setting_error(value, path, "has both `pattern` and `step`", hint)
     return replace(metric, place=yaml_document.location_prefix(value))
-
-
-DISPLAY_KEYS = ("labels", "colors")  # keys of htsweep.yaml that do not affect runs, so batches do not store them
-HOST_KEYS = ("host", "host_dir", "ssh")  # batches do not store these either
-PROJECT_ONLY_KEYS = (*DISPLAY_KEYS, *HOST_KEYS)
 
 
 @dataclass(frozen=True)
@@ -80,11 +76,11 @@ class DisplayNames:
 
     def name_label(self, name: str) -> str:
         """Return the label of a parameter or metric, or its name if it has no label."""
-        return next((label for key, label in self.names.items() if parameters.is_same_name(key, name)), name)
+        return next((label for key, label in self.names.items() if is_same_name(key, name)), name)
 
     def value_labels(self, name: str) -> dict[str, str]:
         """Return the labels of a parameter's values, in display order."""
-        return next((labels for key, labels in self.values.items() if parameters.is_same_name(key, name)), {})
+        return next((labels for key, labels in self.values.items() if is_same_name(key, name)), {})
 
     def value_label(self, name: str, value: Any) -> Any:
         """Return the label of a parameter's value, or the value itself if it has no label."""
@@ -96,19 +92,13 @@ class DisplayNames:
 
     def join_labels(self, names: Iterable[str], values: Iterable[Any]) -> str:
         """Join the labels of several parameters' values. Missing values are skipped."""
-        labels = [
-            parameters.format_value(self.value_label(name, value))
-            for name, value in zip(names, values)
-            if value is not None
-        ]
-        return ", ".join(labels) or parameters.format_value(None)
+        labels = [self.value_label(name, value) for name, value in zip(names, values) if value is not None]
+        return ", ".join(map(format_value, labels)) or format_value(None)
 
 
 def matches_value(spelling: str, value: Any) -> bool:
     """Return whether a string from the settings means this value, as "1e-3" means 0.001."""
-    return spelling == parameters.format_value(value) or (
-        not isinstance(value, str) and parameters.parse_value(spelling) == value
-    )
+    return spelling == format_value(value) or (not isinstance(value, str) and parse_value(spelling) == value)
 
 
 def read_display_names(settings: dict[str, Any]) -> DisplayNames:
@@ -130,11 +120,8 @@ def _read_value_labels(entry: Any, path: str) -> dict[str, str]:
     """Read the labels of a parameter's values. A list sets only their order."""
     if isinstance(entry, dict):
         return {value: text(label or value, f"{path}.{value}") for value, label in entry.items()}
-    for value in entry:
-        if not isinstance(value, str):
-            raise setting_error(
-                entry, path, "must list plain values", "to name them, write {value: Label, other: Other}"
-            )
+    if not all(isinstance(value, str) for value in entry):
+        raise setting_error(entry, path, "must list plain values", "to name them, write {value: Label, other: Other}")
     return {value: str(value) for value in entry}
 
 

@@ -71,6 +71,5 @@ def _raw_host_settings(project: Project) -> dict[str, Any]:
 def _warn_about_previous_host(project: Project) -> None:
     with suppress(OSError):
         name = (project.root / LAST_HOST_FILE).read_text().strip()
-        log.warning(
-            f"using only this machine, although the project has run on {name}; pass --host {name}, or --host none"
-        )
+        hint = f"pass --host {name}, or --host none"
+        log.warning(f"using only this machine, although the project has run on {name}; {hint}")

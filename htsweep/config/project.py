@@ -50,9 +50,8 @@ class Project:
     @cached_property
     def settings(self) -> Settings:
         """The settings of htsweep.yaml, without the keys that batches do not store."""
-        return read_settings(
-            {name: value for name, value in self.raw_settings().items() if name not in PROJECT_ONLY_KEYS}
-        )
+        raw = self.raw_settings()
+        return read_settings({name: value for name, value in raw.items() if name not in PROJECT_ONLY_KEYS})
 
     def raw_settings(self) -> dict[str, Any]:
         """Return the contents of htsweep.yaml, without validating any key."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
 from htsweep.config import stored_settings
+from htsweep.config.stored_settings import StoredString
 from htsweep.config.yaml_document import location_prefix, with_origin
 from htsweep.model import units
 from htsweep.model.errors import HtsweepError, suggest
@@ -46,7 +47,7 @@ def read_dataclass(cls: type[T], table: Any, path: str = "", other_keys: Iterabl
     values = {}
     for name, value in require_mapping(table, path).items():
         key_path = f"{path}.{name}" if path else name
-        if name not in readers and not isinstance(name, stored_settings.StoredString):
+        if name not in readers and not isinstance(name, StoredString):
             raise setting_error(name, key_path, "is not a known key", suggest(name.lower(), [*readers, *other_keys]))
         if name in readers and value is not None:
             values[str(name)] = readers[name](value, key_path)
@@ -80,9 +81,7 @@ def scalar(convert: Callable[[str], Any], convert_stored: Callable[[str], Any]) 
         if not isinstance(value, str):
             raise setting_error(value, path, "must be a single value", 'quote values that start with a brace: "{seed}"')
         try:
-            return (
-                convert_stored(str(value)) if isinstance(value, stored_settings.StoredString) else convert(str(value))
-            )
+            return convert_stored(str(value)) if isinstance(value, StoredString) else convert(str(value))
         except ValueError as error:
             raise setting_error(value, path, str(error)) from None
 

@@ -94,9 +94,8 @@ def switchable_section(cls: type[SearchSettings]) -> ValueReader:
         if word not in (None, "on", "true", "yes", "{}"):
             raise setting_error(value, path, "must be `on`, `off` or `key: value` pairs", "docs/tuning.md has examples")
         table = {} if word else value
-        rules = read_dataclass(cls, table, path)
-        return replace(
-            rules, place=yaml_document.location_prefix(next(iter(table), value)), score_given="score" in table
-        )
+        search = read_dataclass(cls, table, path)
+        place = yaml_document.location_prefix(next(iter(table), value))
+        return replace(search, place=place, score_given="score" in table)
 
     return read

@@ -30,9 +30,8 @@ def iter_scopes(
             scope = fields[name].metadata["scope"] or inherited
             default = getattr(section(), name)
             if dataclasses.is_dataclass(default) and isinstance(value, dict):
-                yield from (
-                    (f"{name}.{inner}", inner_scope) for inner, inner_scope in iter_scopes(value, type(default), scope)
-                )
+                for inner, inner_scope in iter_scopes(value, type(default), scope):
+                    yield f"{name}.{inner}", inner_scope
             else:
                 yield name, scope
 

@@ -33,7 +33,8 @@ from htsweep.model.constants import BACKENDS
 from htsweep.model.values import Command, Resources
 from htsweep.worker import CHECKPOINT_PATTERNS
 
-GROWTH_CEILING = 8  # the default limit, as a multiple of the request
+GROWTH_CEILING = 8  # how far a memory or disk request may grow by default, as a multiple of itself
+IMAGE_NAME = r"\w[\w./:@-]*"
 KEY_ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
 
 
@@ -61,10 +62,7 @@ def matching(pattern: str, problem: str) -> Any:
 single_line = matching(r"(.*[^\\\n])?", "must be one line")
 variable_name = matching(r"[A-Za-z_][A-Za-z0-9_]*", "must be the name of an environment variable")
 submit_keys = dict_of(single_line, matching(r"\+?[A-Za-z_][\w.]*", "is not a submit key"))
-
-
 simple_name = matching(r"\w[\w-]*", "must be a name of letters, digits, - and _")
-IMAGE_NAME = r"\w[\w./:@-]*"
 image_name = matching(IMAGE_NAME, "must be the name of an image, such as registry/name:tag")
 
 
@@ -109,9 +107,8 @@ def _check_folder_template(word: str) -> str:
 
 def _check_input(word: str) -> str:
     if "{run}" in word:
-        raise ValueError(
-            "can use {seed} and {param.NAME}, but not {run}, since inputs are staged before runs have numbers"
-        )
+        reason = "inputs are staged before runs have numbers"
+        raise ValueError(f"can use {{seed}} and {{param.NAME}}, but not {{run}}, since {reason}")
     return word
 
 

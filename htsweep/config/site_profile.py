@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from htsweep.config import backend_names, stored_settings, yaml_document
+from htsweep.config import backend_names, yaml_document
 from htsweep.config.project import Project
 from htsweep.config.schema import (
     boolean,
@@ -27,6 +27,7 @@ from htsweep.config.schema import (
     text,
 )
 from htsweep.config.settings import Settings, single_line, submit_keys
+from htsweep.config.stored_settings import StoredString
 from htsweep.model import units
 from htsweep.model.constants import BACKENDS
 from htsweep.model.errors import HtsweepError, suggest
@@ -176,14 +177,11 @@ def load(project: Project, settings: Settings) -> SiteProfile:
     name = f"condor/{settings.site}.yaml"
     path = shipped_files.find(project.root, name)
     if not path.is_file():
-        available = {
-            path.stem for root in (project.root, shipped_files.root_folder()) for path in root.glob("condor/*.yaml")
-        }
+        roots = (project.root, shipped_files.root_folder())
+        available = {file.stem for root in roots for file in root.glob("condor/*.yaml")}
         raise HtsweepError(f"there is no site profile {name}", suggest(settings.site, available))
     raw = yaml_document.load(path, name)
-    if not isinstance(
-        settings.raw.get("site"), stored_settings.StoredString
-    ):  # batches that are already queued must finish
+    if not isinstance(settings.raw.get("site"), StoredString):  # batches that are already queued must finish
         _refuse_outdated_copy(name, raw)
     own_keys = key_readers(SiteProfile)
     sections = {name: raw.pop(name) for name in list(raw) if backend_names.is_backend_section(name, own_keys)}
@@ -194,13 +192,12 @@ def load(project: Project, settings: Settings) -> SiteProfile:
 def _refuse_outdated_copy(name: str, raw: Mapping[str, Any]) -> None:
     """Refuse a copy of a built-in profile that lacks keys without which jobs would break the site's rules."""
     missing = [required for required in _REQUIRED_IN_COPIES if required not in raw]
-    if missing and (shipped_files.root_folder() / name).is_file():
-        built_in = yaml_document.load(shipped_files.root_folder() / name, name)
+    original = shipped_files.root_folder() / name
+    if missing and original.is_file():
+        built_in = yaml_document.load(original, name)
         if missing := [required for required in missing if required in built_in]:
-            raise HtsweepError(
-                f"the project's copy of {name} is out of date: it lacks {', '.join(missing)}",
-                f"delete it to use the built-in profile, or copy those keys from {shipped_files.root_folder() / name}",
-            )
+            problem = f"the project's copy of {name} is out of date: it lacks {', '.join(missing)}"
+            raise HtsweepError(problem, f"delete it to use the built-in profile, or copy those keys from {original}")
 
 
 def _expand_staging_folder(project: Project, template: str) -> str:

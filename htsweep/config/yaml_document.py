@@ -16,7 +16,7 @@ from htsweep.util.files import read_text
 MAX_VALUES = 500_000
 MAX_DEPTH = 40
 MAX_BYTES = 8 * 1024**2
-MAX_EXPANDED_CHARS = 32 * 1024**2  # characters
+MAX_EXPANDED_CHARS = 32 * 1024**2
 
 
 class YamlString(str):
@@ -51,9 +51,8 @@ def with_origin(whole: str, part: str) -> str:
 def load(path: Path, display_name: str) -> YamlDict:
     """Read a YAML file whose top level is a mapping. `display_name` names the file in errors."""
     if path.stat().st_size > MAX_BYTES:
-        raise HtsweepError(
-            f"{display_name} is over the limit of {MAX_BYTES >> 20} MB", "use a command file for long lists"
-        )
+        hint = "use a command file for long lists"
+        raise HtsweepError(f"{display_name} is over the limit of {MAX_BYTES >> 20} MB", hint)
     text = read_text(path)
     if all(line.lstrip()[:1] in ("", "#") for line in text.splitlines()):
         return YamlDict()
@@ -107,10 +106,9 @@ def parse(text: str, display_name: str) -> Any:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = mark.line + 1 if mark else 1
-        raise HtsweepError(
-            f"{display_name}:{line}: this is not valid YAML: {getattr(error, 'problem', error)}",
-            "indent with spaces, not tabs, and quote values that contain ': ' or start with {, * or !",
-        ) from None
+        problem = f"{display_name}:{line}: this is not valid YAML: {getattr(error, 'problem', error)}"
+        hint = "indent with spaces, not tabs, and quote values that contain ': ' or start with {, * or !"
+        raise HtsweepError(problem, hint) from None
 
 
 def _convert_node(node: Any, display_name: str) -> YamlString | YamlList | YamlDict | None:
@@ -156,11 +154,8 @@ def _check_entry(key: YamlString, value: object, earlier: dict[str, Any]) -> Non
 
 def parse_option_value(name: str, text: str) -> Any:
     """Parse the value of `-s name=text`: as YAML if it looks like a list or a mapping, else as one string."""
-    is_list = text.startswith("[")
-    is_table = text.startswith("{") and ": " in text
-    if is_list or is_table:
-        return parse(text, f"--set {name}")
-    return YamlString(text)
+    is_collection = text.startswith("[") or (text.startswith("{") and ": " in text)
+    return parse(text, f"--set {name}") if is_collection else YamlString(text)
 
 
 def nest_under(dotted: str, value: Any) -> dict[str, Any]:
