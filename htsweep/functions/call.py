@@ -55,12 +55,11 @@ def save_doodad_config(doodad_config: DoodadConfig) -> None:
     """
     config, folder = doodad_config, Path(doodad_config.output_directory)
     info = json.dumps(config.extra_launch_info, indent=2, default=str)
+    commits = [f"{git.directory}: {git.commit_hash} on {git.branch_name}\n" for git in config.git_infos]
     files = {
         "script_name.txt": config.script_name,
         "extra_doodad_info.txt": f"{info}\nuse_gpu={config.use_gpu}\nnum_gpu={config.num_gpu}\n",
-        "git_infos.txt": "".join(
-            f"{git.directory}: {git.commit_hash} on {git.branch_name}\n" for git in config.git_infos
-        ),
+        "git_infos.txt": "".join(commits),
     }
     for git in config.git_infos:
         name = git.directory.strip("/").replace("/", "-")[-200:]

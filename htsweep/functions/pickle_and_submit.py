@@ -74,71 +74,59 @@ class FunctionSweep:
             "env": {"PYTHONPATH": path},
         }
         if image := self.image:
-            overrides["environment"] = {
-                "container": image if "://" in image or image.endswith(".sif") else f"docker://{image}"
-            }
+            container = image if "://" in image or image.endswith(".sif") else f"docker://{image}"
+            overrides["environment"] = {"container": container}
         return yaml_document.merge(project.settings.raw, overrides)
 
 
 def _apply_backend_options(
-    name: str, raw_settings: dict[str, Any], function_sweep: FunctionSweep
+    name: str, raw_settings: dict[str, Any], sweep: FunctionSweep
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the raw settings with the launcher's options applied, and the target folder of each remote mount."""
     backend = backends.create(name)
     if (container := raw_settings.get("environment", {}).get("container")) and not backend.can_run_container(container):
         log.warning("the image is not used, because nothing here can run it; the function runs in this Python")
         raw_settings = yaml_document.merge(raw_settings, {"environment": {"container": ""}})
-    mounts = {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in function_sweep.remote_mounts}
+    mounts = {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in sweep.remote_mounts}
     if isinstance(backend, TakesLauncherOptions):
-        section = backend.convert_launcher_options(function_sweep.options, mounts)
+        section = backend.convert_launcher_options(sweep.options, mounts)
         return yaml_document.merge(raw_settings, {name: section}), {}
-    if function_sweep.options:
+    if sweep.options:
         log.warning("azure_region and azure_mode_kwargs do not apply to this backend, and are ignored")
     return raw_settings, mounts
 
 
 def submit_calls(
-    project: Project, name: str, mode: str | None, function_sweep: FunctionSweep, rerun: bool, accept_changes: bool
+    project: Project, name: str, mode: str | None, sweep: FunctionSweep, rerun: bool, accept_changes: bool
 ) -> None:
     """Submit one run for each call, and print what happened."""
     backend = choose_backend(mode, project.settings)
-    raw_settings, remote_mounts = _apply_backend_options(backend, function_sweep.raw_settings(project), function_sweep)
+    raw_settings, remote_mounts = _apply_backend_options(backend, sweep.raw_settings(project), sweep)
     settings = read_settings(raw_settings)
-    commands = function_variants.make_commands([variant for _, variant in function_sweep.calls], settings.resources)
-    files, paths, locations = _files_to_stage(
-        project, function_sweep.code_dirs, function_sweep.data_mounts, Path(cloudpickle.__file__).parent
-    )
+    commands = function_variants.make_commands([variant for _, variant in sweep.calls], settings.resources)
+    files, paths, locations = _files_to_stage(project, sweep.code_dirs, sweep.data_mounts)
     for mount_point, location in (remote_mounts | locations).items():
         if os.path.isabs(mount_point) and location != mount_point:
-            log.warning(
-                f"jobs cannot mount {mount_point}: paths below it are redirected in the variant, and nowhere else"
-            )
+            effect = "paths below it are redirected in the variant, and nowhere else"
+            log.warning(f"jobs cannot mount {mount_point}: {effect}")
     with tempfile.TemporaryDirectory() as scratch:
         plan = {"python": sys.version_info[:2], "paths": paths, "mounts": remote_mounts | locations}
         Path(scratch, "plan.json").write_text(json.dumps(plan), encoding="utf-8")
-        Path(scratch, "call.pickle").write_bytes(function_sweep.pickle_calls(commands))
-        Path(scratch, "function.py").write_text(f"# {short_hash(_describe_definition(function_sweep.function, {}))}\n")
+        Path(scratch, "call.pickle").write_bytes(sweep.pickle_calls(commands))
+        Path(scratch, "function.py").write_text(f"# {short_hash(_describe_definition(sweep.function, {}))}\n")
         files += [(str(file), f"{FOLDER}/{file.name}") for file in Path(scratch).iterdir()]
+        ordinary = Sweep(name, commands, settings, files=files)
         try:
-            sent = submit(
-                Sweep(name, commands, settings, files=files),
-                1,
-                backend=backend,
-                rerun=rerun,
-                accept_changes=accept_changes,
-                project=project,
-            )
+            sent = submit(ordinary, 1, backend=backend, rerun=rerun, accept_changes=accept_changes, project=project)
         except VersionConflict as error:
-            raise HtsweepError(
-                str(error), "pass overwrite_logs=True to run them again, or accept_changes=True if no result changes"
-            ) from None
+            hint = "pass overwrite_logs=True to run them again, or accept_changes=True if no result changes"
+            raise HtsweepError(str(error), hint) from None
     if not sent.count:
         print(f"every run of {name} is done or active; overwrite_logs=True runs them again")
     elif sent.finished:
         counts = collect(name, project=project).status.counts
-        print(
-            f"{name}: {', '.join(f'{count} {state}' for state, count in counts.items())}; see `htsweep status {name}`"
-        )
+        summary = ", ".join(f"{count} {state}" for state, count in counts.items())
+        print(f"{name}: {summary}; see `htsweep status {name}`")
     else:
         print(f"queued {plural(sent.count, 'run')}; see `htsweep status {name}`")
 
@@ -162,9 +150,7 @@ def _describe_definition(value: Any, seen: dict[int, Any]) -> object:
         return value.__module__, value.__qualname__
     seen[id(value)] = value
     if inspect.isclass(value):
-        members = {
-            name: getattr(member, "__func__", getattr(member, "fget", member)) for name, member in vars(value).items()
-        }
+        members = {name: getattr(item, "__func__", getattr(item, "fget", item)) for name, item in vars(value).items()}
         members.pop("__firstlineno__", None)
         return _describe_definition([value.__bases__, members], seen)
     return _describe_definition(_function_parts(value), seen)
@@ -181,11 +167,11 @@ def _function_parts(function: Any) -> list[object]:
 
 
 def _files_to_stage(
-    project: Project, code_dirs: list[Path], data_mounts: Mounts, *packages: Path
+    project: Project, code_dirs: list[Path], data_mounts: Mounts
 ) -> tuple[list[tuple[str, str]], list[str], dict[str, str]]:
     """Return the files to stage besides the project, the folders to import from, and each mount point's location."""
     files, paths, locations = [], [], {}
-    for package in (Path(__file__).parents[1], *packages):
+    for package in (Path(__file__).parents[1], Path(cloudpickle.__file__).parent):
         modules = [file for file in sorted(package.rglob("*.py")) if not file.is_relative_to(package / "testing")]
         files += [(str(file), f"{FOLDER}/{file.relative_to(package.parent)}") for file in modules]
     script = Path(sys.argv[0]).resolve()

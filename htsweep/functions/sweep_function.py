@@ -74,9 +74,8 @@ def sweep_function(
     from htsweep.planners.function_variants import make_variants
 
     if mode not in (None, "here_no_doodad") and not backend_names.is_backend(str(mode)):
-        raise ValueError(
-            f"unknown mode {mode!r}; choose from: here_no_doodad, {', '.join(backend_names.all_backends())}"
-        )
+        choices = ", ".join(backend_names.all_backends())
+        raise ValueError(f"unknown mode {mode!r}; choose from: here_no_doodad, {choices}")
     project = Project.find()
     code_dirs = [Path(folder).expanduser().resolve() for folder in code_dirs_to_mount or ()]
     name, infos = _sweep_name(log_path, add_date_to_logname), _read_git_infos([project.root, *code_dirs])
@@ -85,19 +84,20 @@ def sweep_function(
     variants = make_variants(params, default_params)
     calls = [(pattern.format(run_id), variant) for run_id, variant in enumerate(variants, start_run_id)]
     mounts = (non_code_dirs_to_mount or (), remote_mount_configs or ())
-    options = _backend_options(azure_region, azure_mode_kwargs)
+    options = {"region": azure_region, **(azure_mode_kwargs or {})} if azure_region or azure_mode_kwargs else {}
     if mode == "here_no_doodad":
         if any([docker_image, options, *mounts]):
             unused = "the image, mounts, azure_region and the like"
             log.warning(f"here_no_doodad runs in this process, so {unused} are not used")
-        _call_in_process(method_call, config, calls, project.results / name)
+        for folder, variant in calls:
+            run_config = config._replace(output_directory=str(project.results / name / folder))
+            save_doodad_config(run_config)
+            method_call(run_config, variant)
     elif calls:
         from htsweep.functions.pickle_and_submit import FunctionSweep, submit_calls
 
-        function_sweep = FunctionSweep(
-            method_call, config, calls, use_cloudpickle, docker_image, code_dirs, *mounts, options
-        )
-        submit_calls(project, name, mode, function_sweep, overwrite_logs, accept_changes)
+        sweep = FunctionSweep(method_call, config, calls, use_cloudpickle, docker_image, code_dirs, *mounts, options)
+        submit_calls(project, name, mode, sweep, overwrite_logs, accept_changes)
 
 
 def _sweep_name(log_path: str, dated: bool) -> str:
@@ -105,30 +105,13 @@ def _sweep_name(log_path: str, dated: bool) -> str:
     return time.strftime("%y-%m-%d_") + name if dated else name
 
 
-def _backend_options(region: str | None, others: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Return the options for the backend."""
-    return {"region": region, **(others or {})} if region or others else {}
-
-
-def _call_in_process(
-    method: SweptFunction, config: DoodadConfig, calls: list[tuple[str, dict[str, Any]]], folder: Path
-) -> None:
-    """Call the function for each variant in this process."""
-    for name, variant in calls:
-        run_config = config._replace(output_directory=str(folder / name))
-        save_doodad_config(run_config)
-        method(run_config, variant)
-
-
 def _read_git_infos(folders: list[Path]) -> list[GitInfo]:
     from htsweep.staging import git
 
+    tops = (git.query(folder, "rev-parse", "--show-toplevel") for folder in folders if folder.is_dir())
+    commands = (["diff"], ["diff", "--cached"], ["rev-parse", "HEAD"], ["branch", "--show-current"])
     infos = []
-    for top in dict.fromkeys(
-        git.query(folder, "rev-parse", "--show-toplevel") for folder in folders if folder.is_dir()
-    ):
-        if top:
-            commands = (["diff"], ["diff", "--cached"], ["rev-parse", "HEAD"], ["branch", "--show-current"])
-            diff, staged, commit, branch = (git.query(Path(top), *argv) or "" for argv in commands)
-            infos.append(GitInfo(top, diff and diff + "\n", staged and staged + "\n", commit, branch))
+    for top in dict.fromkeys(filter(None, tops)):
+        diff, staged, commit, branch = (git.query(Path(top), *argv) or "" for argv in commands)
+        infos.append(GitInfo(top, diff and diff + "\n", staged and staged + "\n", commit, branch))
     return infos
