@@ -25,7 +25,7 @@ from htsweep.util.console import log
 
 def catch_up(tracker: Tracker, ask: bool = True) -> list[SweepState]:
     """Return each sweep's state. First fetch the files of finished jobs, unless the tracker is read-only."""
-    return tracker.sweep_states(_fetch_results(tracker, tracker.observe(tracker.load_unfinished(), ask)))
+    return tracker.sweep_states(_poll_and_fetch(tracker, tracker.load_unfinished(), ask))
 
 
 def advance(tracker: Tracker, ask: bool = True) -> list[SweepState]:
@@ -71,31 +71,29 @@ def submit_batches(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpe
     return dispatch(tracker, state, parts)
 
 
-def _fetch_results(tracker: Tracker, batch_states: BatchStates) -> BatchStates:
+def _poll_and_fetch(tracker: Tracker, batches: list[Batch], ask: bool) -> BatchStates:
+    states = tracker.observe(batches, ask)
     if not tracker.write:
-        return batch_states
-    ours = [batch for batch in batch_states if not batch.copy_of]
-    return batch_states | {batch: tracker.backend(batch.backend).fetch(batch, batch_states[batch]) for batch in ours}
+        return states
+    ours = [batch for batch in states if not batch.copy_of]
+    return states | {batch: tracker.backend(batch.backend).fetch(batch, states[batch]) for batch in ours}
 
 
 def _fetch_and_submit_deferred(tracker: Tracker, ask: bool) -> list[SweepState]:
-    # first, since this frees space for more jobs
-    batch_states = _fetch_results(tracker, tracker.observe(tracker.load_unfinished(), ask))
-    deferred = [
-        batch for batch in batch_states if batch_states[batch].needs_submit and tracker.write and not batch.copy_of
-    ]
+    states = _poll_and_fetch(tracker, tracker.load_unfinished(), ask)  # first, since this frees space for more jobs
+    deferred = [batch for batch, state in states.items() if state.needs_submit and tracker.write and not batch.copy_of]
     refusals = {}
     for batch in deferred:
         backend = tracker.backend(batch.backend)
         assert isinstance(backend, DefersSubmission), "only such a backend may set needs_submit"
         try:
-            backend.submit_pending(batch, batch_states[batch])
+            backend.submit_pending(batch, states[batch])
         except SchedulerError as error:
             refusals[batch] = str(error)
-    batch_states |= _fetch_results(tracker, tracker.observe(deferred, ask))
+    states |= _poll_and_fetch(tracker, deferred, ask)
     for batch, refusal in refusals.items():
-        batch_states[batch].notes.append(refusal)
-    return tracker.sweep_states(batch_states)
+        states[batch].notes.append(refusal)
+    return tracker.sweep_states(states)
 
 
 def _advance_sources(tracker: Tracker, runs: Sequence[RunRequest], ask: bool = False) -> source_runs.SourceRuns:

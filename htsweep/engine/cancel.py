@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from htsweep.engine.advance import catch_up
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
+from htsweep.engine.tuning import driver
 from htsweep.model.errors import HtsweepError, SchedulerNoAnswer
 from htsweep.model.units import format_duration, plural
 from htsweep.model.values import ACTIVE_STATES, Key, RunRequest, State
@@ -32,34 +33,30 @@ def refuse_foreign_jobs(batches: Iterable[Batch | None]) -> None:
             raise HtsweepError(problem, "cancel the jobs in the original project")
 
 
-def cancel_search(tracker: Tracker, sweep_state: SweepState) -> SweepState:
+def cancel_search(tracker: Tracker, state: SweepState) -> SweepState:
     """Cancel the sweep's search if it is active, and return the sweep's state afterwards."""
-    if not (sweep_state.search and sweep_state.searching) or sweep_state.search.copy_of:
-        return sweep_state
-    from htsweep.engine.tuning import driver  # imported late: most sweeps have no search
-
-    driver.end_search(tracker, sweep_state.search, SearchEnd("cancelled"))
-    log.info(f"ended the search of {sweep_state.store.name}; `submit` would continue it")
+    if not (state.search and state.searching) or state.search.copy_of:
+        return state
+    driver.end_search(tracker, state.search, SearchEnd("cancelled"))
+    log.info(f"ended the search of {state.store.name}; `submit` would continue it")
     return catch_up(tracker, ask=False)[0]
 
 
 def cancel_runs(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -> list[RunStatus]:
     """Cancel active runs and wait for them to end. Return the runs that were cancelled before they finished."""
     by_batch: dict[Batch, list[RunStatus]] = {}
-    for run_status in chosen:
-        assert run_status.batch
-        by_batch.setdefault(run_status.batch, []).append(run_status)
-    cancelled = [
-        item for batch, runs in by_batch.items() for item in _cancel_in_batch(tracker, status, batch, runs, now)
-    ]
+    for item in chosen:
+        assert item.batch
+        by_batch.setdefault(item.batch, []).append(item)
+    cancelled = []
+    for batch, runs in by_batch.items():
+        cancelled += _cancel_in_batch(tracker, status, batch, runs, now)
     timeout: float = REMOVAL_TIMEOUT
     if not now and (running := [item for item in cancelled if item.state == "running"]):
         grace = max(item.batch.settings.grace for item in running if item.batch)
         timeout = grace + TRANSFER_TIMEOUT
-        log.info(
-            f"{plural(len(running), 'running run')} may take {format_duration(grace)} to save; "
-            "Ctrl-C ends only the wait"
-        )
+        note = f"{plural(len(running), 'running run')} may take {format_duration(grace)} to save"
+        log.info(f"{note}; Ctrl-C ends only the wait")
     states = _wait_for_end(tracker, _runs_to_wait_for(status, cancelled), timeout)
     if late := sum(state in ACTIVE_STATES for state in states.values()):
         log.info(f"{plural(late, 'run')} will end a little later, as `htsweep status` will show")
@@ -68,22 +65,20 @@ def cancel_runs(tracker: Tracker, status: Status, chosen: list[RunStatus], now: 
     return [item for item in cancelled if states.get(item.run.key) != "done"]
 
 
-def cancel_active(
-    tracker: Tracker, sweep_state: SweepState, runs: Iterable[RunRequest], now: bool = False
-) -> SweepState:
+def cancel_active(tracker: Tracker, state: SweepState, runs: Iterable[RunRequest], now: bool = False) -> SweepState:
     """Cancel the active runs among some that will be replaced or deleted, and return the state afterwards."""
     keys = {(command.key, seed) for command, seed in runs}
-    active = [item for key, item in sweep_state.runs.items() if item.state in ACTIVE_STATES and key in keys]
+    active = [item for key, item in state.runs.items() if item.state in ACTIVE_STATES and key in keys]
     if not (active and tracker.write):
-        return sweep_state
+        return state
     refuse_foreign_jobs(item.batch for item in active)
     log.info(f"cancelling {plural(len(active), 'active run')}")
-    cancel_runs(tracker, submitted_status(sweep_state), active, now)
+    cancel_runs(tracker, submitted_status(state), active, now)
     (after,) = catch_up(tracker)
     if late := [item for item in active if after.runs[item.run.key].state in ACTIVE_STATES]:
-        problem = f"{plural(len(late), 'run')} of {sweep_state.store.name} did not end yet, so the command stopped"
+        problem = f"{plural(len(late), 'run')} of {state.store.name} did not end yet, so the command stopped"
         raise HtsweepError(problem, "run the same command again once `htsweep status` shows them as cancelled")
-    after.notes += [note for note in sweep_state.notes if note not in after.notes]
+    after.notes += [note for note in state.notes if note not in after.notes]
     return after
 
 
@@ -95,10 +90,8 @@ def _cancel_in_batch(
     if batch.settings.nodes > 1 and not tracker.backend(batch.backend).shares_filesystem:
         log.warning("a multi-node run may return only its last progress report")
     cancelled = [item for item in runs if item.seen.state == "queued" or item.job in ending]
-    if len(cancelled) < len(runs):
-        log.warning(
-            f"{plural(len(runs) - len(cancelled), 'run')} may continue, in a packed job that has already started"
-        )
+    if kept := len(runs) - len(cancelled):
+        log.warning(f"{plural(kept, 'run')} may continue, in a packed job that has already started")
     return cancelled
 
 
@@ -122,9 +115,8 @@ def _remove_jobs(tracker: Tracker, status: Status, batch: Batch, numbers: set[in
 def _runs_to_wait_for(status: Status, cancelled: list[RunStatus]) -> list[RunStatus]:
     """Return the cancelled runs, except those in a packed job that is still busy with another run."""
     numbers = {item.run.number for item in cancelled}
-    busy = {
-        (item.batch, item.job) for item in status.runs if item.state == "running" and item.run.number not in numbers
-    }
+    running = [item for item in status.runs if item.state == "running"]
+    busy = {(item.batch, item.job) for item in running if item.run.number not in numbers}
     return [item for item in cancelled if (item.batch, item.job) not in busy]
 
 

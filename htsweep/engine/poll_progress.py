@@ -21,31 +21,29 @@ TIME_TO_REPORT = 3  # seconds after a job's start before it is polled
 JobKey = tuple[Batch, int]
 
 
-def poll_silent_jobs(tracker: Tracker, sweep_state: SweepState) -> SweepState:
+def poll_silent_jobs(tracker: Tracker, state: SweepState) -> SweepState:
     """Poll the jobs that have not reported, and return the sweep's new state, with a note if polling was needed."""
-    silent = _find_silent_jobs(tracker, sweep_state)
+    silent = _find_silent_jobs(tracker, state)
     if not (silent and tracker.write):
-        return sweep_state
+        return state
     due = sorted((job for job in silent if _is_due(*job)), key=lambda job: _last_polled(*job))[:MAX_JOBS]
     refusals = _poll_jobs(tracker, due) if due else []
-    polled = [
-        job
-        for job, since in silent.items()
-        if (report := progress_reports.read_current(*job, since)) and report.was_polled
-    ]
+    reports = {job: progress_reports.read_current(*job, since) for job, since in silent.items()}
+    polled = [job for job, report in reports.items() if report and report.was_polled]
     if polled:
-        notes, (sweep_state,) = sweep_state.notes, catch_up(tracker, ask=False)  # a packed job may have advanced
+        notes = state.notes
+        (state,) = catch_up(tracker, ask=False)  # a packed job may have advanced
         tool = _fetcher(tracker, polled[0][0]).progress_tool
         note = f"{plural(len(polled), 'job')} cannot report, as Chirp is off or unreachable on the machine"
-        sweep_state.notes = [*notes, f"{note}; polling with {tool} instead, up to {MAX_JOBS} jobs at a time"]
+        state.notes = [*notes, f"{note}; polling with {tool} instead, up to {MAX_JOBS} jobs at a time"]
     elif refusal := next((text for text in refusals if "ENABLE_PEEK_JOB" in text), ""):
-        sweep_state.notes.append(f"this pool does not let running jobs report progress or be polled: {refusal}")
-    return sweep_state
+        state.notes.append(f"this pool does not let running jobs report progress or be polled: {refusal}")
+    return state
 
 
-def _find_silent_jobs(tracker: Tracker, sweep_state: SweepState) -> dict[JobKey, float]:
+def _find_silent_jobs(tracker: Tracker, state: SweepState) -> dict[JobKey, float]:
     """Return the running jobs that should have uploaded a report but have not, each with its start time."""
-    running = {(item.batch, item.job): item.seen.since for item in sweep_state.runs.values() if item.state == "running"}
+    running = {(item.batch, item.job): item.seen.since for item in state.runs.values() if item.state == "running"}
     silent, now = {}, time.time()
     for (batch, job), since in running.items():
         if not (batch and batch.settings.live_interval and now - since > TIME_TO_REPORT):

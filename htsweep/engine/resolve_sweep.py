@@ -20,7 +20,7 @@ from htsweep.sweeps import loader
 from htsweep.sweeps.sweep import validate_sweep_name
 from htsweep.util.console import log
 
-# a project or its folder; None means the project around the current folder
+# A project or its folder. None means the project around the current folder.
 ProjectLike = Union[Project, str, "os.PathLike[str]", None]
 
 
@@ -29,16 +29,15 @@ class SweepTarget:
     """A sweep that the user named: its results folder, its file, and the options to read that file with."""
 
     store: Store
-    file: str  # the sweep's file, for `catalog.locate`; it may not exist
+    file: str  # the sweep's file, for `loader.find_sweep_file`; it may not exist
     overrides: Mapping[str, str] = field(default_factory=dict)
     selected_runs: tuple[Run, ...] | None = None  # set if the user named only some of the runs
 
     def require_submitted(self) -> Store:
         """Return the sweep's folder. Raise if the sweep was never submitted, or was submitted from another file."""
         if not self.store.records.is_dir():
-            raise HtsweepError(
-                f"{self.store.name} has not been submitted", "`htsweep status` lists the sweeps that have"
-            )
+            hint = "`htsweep status` lists the sweeps that have"
+            raise HtsweepError(f"{self.store.name} has not been submitted", hint)
         if os.path.isabs(self.file) and os.path.isfile(self.file) and not self._was_submitted_from(Path(self.file)):
             path = self.store.project.display_path(Path(self.file))
             problem = f"{path} is not the file that {self.store.name} was submitted from"
@@ -62,40 +61,37 @@ def resolve(project: ProjectLike, reference: str, overrides: Mapping[str, object
     options = {name: str(value) for name, value in (overrides or {}).items()}
     store = _find_submitted(project, reference)
     if store and (overrides is None or not loader.find_sweep_file(project, reference)):
-        return _target_from_last_request(store, options) if overrides is not None else SweepTarget(store, reference)
+        return _last_submitted_target(store, options) if overrides is not None else SweepTarget(store, reference)
     path = loader.find_sweep_file(project, reference)
     if not path:
         raise _no_such_sweep(project, reference)
     if path.suffix.lower() in (".gz", ".tgz", ".zip"):
-        raise HtsweepError(
-            f"{reference} is an archive, not a sweep's file", "table, plot, compare and report take a bundle"
-        )
-    options = _options(project, path, options)
+        hint = "table, plot, compare and report take a bundle"
+        raise HtsweepError(f"{reference} is an archive, not a sweep's file", hint)
+    options = _normalize_options(project, path, options)
     name = options.get("name") or loader.read_sweep_name(project, path)
     if "name" in options:
-        _warn_of_namesake(project, name, path)
+        _warn_if_name_taken(project, name, path)
     elif store and store.name != name:
-        log.warning(
-            f"{project.display_path(path)} is the sweep {name}; for the sweep {store.name}, say results/{store.name}"
-        )
+        hint = f"for the sweep {store.name}, say results/{store.name}"
+        log.warning(f"{project.display_path(path)} is the sweep {name}; {hint}")
     return SweepTarget(Store.for_sweep(project, name), str(path), options)
 
 
-def _options(project: Project, path: Path, overrides: Mapping[str, str]) -> dict[str, str]:
+def _normalize_options(project: Project, path: Path, overrides: Mapping[str, str]) -> dict[str, str]:
     options = loader.normalize_overrides(project, path, overrides)
     return options | {"name": validate_sweep_name(options["name"], "name")} if "name" in options else options
 
 
-def _warn_of_namesake(project: Project, name: str, path: Path) -> None:
+def _warn_if_name_taken(project: Project, name: str, path: Path) -> None:
     other = loader.find_sweep_file(project, name)
     if not other or other == path:
         return
+    shown = project.display_path(other)
     if loader.read_sweep_name(project, other) == name:
-        log.warning(
-            f"{project.display_path(other)} is the sweep {name} too, so results/{name} will hold the runs of both"
-        )
+        log.warning(f"{shown} is the sweep {name} too, so results/{name} will hold the runs of both")
     else:
-        log.warning(f"`submit {name}` will take {project.display_path(other)}; for this sweep, say results/{name}")
+        log.warning(f"`submit {name}` will take {shown}; for this sweep, say results/{name}")
 
 
 def canonical_name(project: Project, reference: str) -> str:
@@ -123,7 +119,7 @@ def _find_submitted(project: Project, reference: str) -> Store | None:
     return store if name and store.records.is_dir() else None
 
 
-def _target_from_last_request(store: Store, options: dict[str, str]) -> SweepTarget:
+def _last_submitted_target(store: Store, options: dict[str, str]) -> SweepTarget:
     """Return the target for the file that a sweep was last submitted from.
 
     A sweep that was named with `-s name=` also keeps all the other options of that submission.
@@ -133,13 +129,13 @@ def _target_from_last_request(store: Store, options: dict[str, str]) -> SweepTar
     if not path:
         problem = f"{store.name} was not made from a file that is still there: {request.file}"
         raise HtsweepError(problem, "restore that file, or run the script that launched the sweep")
-    options = _options(store.project, path, options)
+    options = _normalize_options(store.project, path, options)
     overrides = request.overrides | options if "name" in request.overrides else options
     if loader.read_sweep_name(store.project, path) != store.name:  # the name in the file has changed since
         overrides = {"name": store.name} | overrides
-    return SweepTarget(
-        Store.for_sweep(store.project, options["name"]) if "name" in options else store, str(path), overrides
-    )
+    if "name" in options:
+        store = Store.for_sweep(store.project, options["name"])
+    return SweepTarget(store, str(path), overrides)
 
 
 def _no_such_sweep(project: Project, name: str) -> HtsweepError:

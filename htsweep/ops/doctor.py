@@ -35,11 +35,7 @@ sys.exit("these requirements are not installed there: " + ", ".join(missing) if 
 
 
 def doctor(
-    sweep: str | None = None,
-    *,
-    backend: str | None = None,
-    probe: bool = False,
-    project: ProjectLike = None,
+    sweep: str | None = None, *, backend: str | None = None, probe: bool = False, project: ProjectLike = None
 ) -> Iterator[CheckResult]:
     """Yield the result of each check. `probe` also submits one small job and waits for it."""
     try:
@@ -66,9 +62,8 @@ def _run_checks(project: Project, sweep_name: str | None, backend: str | None, p
     settings = combined.settings
     combined = replace(combined, commands=combined.commands or [Command(("python",), settings.resources)])
     if not (backend or settings.backend) and (available := backends.installed_alternative()):
-        yield CheckResult(
-            "warning", f"runs stay on this machine, though {available} is installed", f"set `backend: {available}`"
-        )
+        problem = f"runs stay on this machine, though {available} is installed"
+        yield CheckResult("warning", problem, f"set `backend: {available}`")
     backend = backend or settings.backend or backends.default_name()
     yield from _check_submission(project, combined, backend)
     if probe:
@@ -91,12 +86,8 @@ def _check_submission(project: Project, sweep: Sweep, backend: str) -> Iterator[
     shown = [file for file in staged.files if file.role not in ("job", "worker", "secrets")]
     parts = [f"{file.role} ({units.format_size(file.size / units.GB)})" for file in shown]
     yield CheckResult("ok", "jobs get " + ", ".join([*parts, *filter(None, [staged.image]), *staged.urls]))
-    has_no_packages = staged.python and not staged.file("packages")
-    if (
-        has_no_packages
-        and not scheduler.shares_filesystem
-        and recipes.find_sources(project.root, sweep.settings.environment)
-    ):
+    lacks_packages = staged.python and not staged.file("packages") and not scheduler.shares_filesystem
+    if lacks_packages and recipes.find_sources(project.root, sweep.settings.environment):
         problem = f"no environment is set up, so jobs need {staged.python} or their packages to be on the workers"
         yield CheckResult("warning", problem, "run `htsweep env build`")
     spec = BatchSpec(runs, staged, sweep.settings, backend)
@@ -106,22 +97,16 @@ def _check_submission(project: Project, sweep: Sweep, backend: str) -> Iterator[
 def _run_probe_job(project: Project, settings: Settings, backend: str, example: Command) -> CheckResult:
     """Run a small job with the resources of `example`, which checks that the requirements are installed."""
     settings = utility_jobs.job_settings(settings)
-    requirement_files = [
-        name for name in recipes.find_sources(project.root, settings.environment)[:1] if name.endswith(".txt")
-    ]
-    requirements = read_text(project.root / requirement_files[0]) if requirement_files else ""
+    sources = recipes.find_sources(project.root, settings.environment)
+    requirements = read_text(project.root / sources[0]) if sources and sources[0].endswith(".txt") else ""
     packages = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", requirements, re.M)  # lines with no marker or URL
-    staged = payload.stage_payload(
-        stage_payload.staging_area(project, settings, backend),
-        settings,
-        payload.list_code_within_limit(project, settings),
-    )
+    area = stage_payload.staging_area(project, settings, backend)
+    staged = payload.stage_payload(area, settings, payload.list_code_within_limit(project, settings))
     spec = BatchSpec([(Command(("python", "-c", _PROBE, *packages), example.resources), 0)], staged, settings, backend)
     status, run_status = utility_jobs.run_job(utility_jobs.job_store(project, "probe"), spec, "the probe job")
     if run_status.state == "done":
-        return CheckResult(
-            "ok", "the probe ran: " + failures.read_log_tail(status.store.log_path(run_status.run.number, "out"))[-1]
-        )
+        output = failures.read_log_tail(status.store.log_path(run_status.run.number, "out"))
+        return CheckResult("ok", f"the probe ran: {output[-1]}")
     log = failures.find_best_log(status, run_status)
     last_line = f": {failures.read_log_tail(log)[-1]}" if log and run_status.failure == "crash" else ""
     fix = "run `htsweep env build`, or look around with `htsweep shell`"

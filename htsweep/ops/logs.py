@@ -14,9 +14,8 @@ from htsweep.backends.capabilities import TAIL_BYTES, TailsLogs
 from htsweep.engine import poll_progress
 from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
-from htsweep.engine.state import tracker
 from htsweep.engine.state.status import Status
-from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.state.tracker import NOT_RETURNED_YET, Tracker
 from htsweep.engine.submit import load_sweep
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.model.values import ACTIVE_STATES
@@ -26,8 +25,8 @@ from htsweep.store.sweep_folder import Store
 from htsweep.worker.logs import clean_tail, read_tail
 
 STREAM_NAMES = {"out": "stdout", "err": "stderr"}
-FOLLOW_POLL_SECONDS = 2  # seconds between two polls of a scheduler
-MAX_TAIL_BYTES = 1024**2  # bytes that are read from the end of a log
+FOLLOW_POLL_SECONDS = 2  # between two polls of a scheduler
+MAX_TAIL_BYTES = 1024**2  # read from the end of a log
 
 
 def select_runs(
@@ -38,7 +37,7 @@ def select_runs(
     status = load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, catch_up(tracker)[0]))
     if run is not None:
         return status, status.select([run], where)
-    return status, [run_status for run_status in status.select(where=where) if run_status.state == "failed"]
+    return status, [item for item in status.select(where=where) if item.state == "failed"]
 
 
 def logs(status: Status, run_status: RunStatus) -> Iterator[tuple[str, Path | str]]:
@@ -48,9 +47,9 @@ def logs(status: Status, run_status: RunStatus) -> Iterator[tuple[str, Path | st
         return
     if run_status.state == "running":
         tails = _read_running_tails(store, run_status, backends.create(batch.backend))
-        yield from (
-            (f"the end of {STREAM_NAMES.get(stream, stream)} so far", tail) for stream, tail in tails.items() if tail
-        )
+        for stream, tail in tails.items():
+            if tail:
+                yield f"the end of {STREAM_NAMES.get(stream, stream)} so far", tail
         return
     job_logs = [job_files.job_log_path(batch, run_status.job, stream) for stream in STREAM_NAMES]
     for path in (*_log_files(store, run_status).values(), *job_logs):
@@ -93,10 +92,8 @@ def _read_tails(tracker: Tracker, run_status: RunStatus) -> dict[str, str]:
     """Return the end of each of a run's logs. For a running run, only complete lines are returned."""
     store = tracker.stores[0]
     if run_status.state not in ACTIVE_STATES:
-        return {
-            stream: read_tail(str(store.log_path(run_status.run.number, stream)), (), MAX_TAIL_BYTES)
-            for stream in STREAM_NAMES
-        }
+        number = run_status.run.number
+        return {stream: read_tail(str(store.log_path(number, stream)), (), MAX_TAIL_BYTES) for stream in STREAM_NAMES}
     if run_status.state == "running" and run_status.batch:
         with suppress(SchedulerError):  # as when the job is just starting or ending
             tails = _read_running_tails(store, run_status, tracker.backend(run_status.batch.backend))
@@ -115,13 +112,11 @@ def _read_running_tails(store: Store, run_status: RunStatus, backend: Backend) -
         message = "the run's secrets cannot be read here, so they cannot be masked in its log"
         raise HtsweepError(message, "read the log where the run was submitted, or after the run has ended")
     if backend.shares_filesystem:
-        return {
-            stream: read_tail(str(path), secrets, MAX_TAIL_BYTES)
-            for stream, path in _log_files(store, run_status).items()
-        }
+        files = _log_files(store, run_status)
+        return {stream: read_tail(str(path), secrets, MAX_TAIL_BYTES) for stream, path in files.items()}
     if not isinstance(backend, TailsLogs):
         return {}
-    if run_status.detail == tracker.NOT_RETURNED_YET:  # the job's streams now belong to its next run
+    if run_status.detail == NOT_RETURNED_YET:  # the job's streams now belong to its next run
         return {}
     try:
         tails = {stream: (backend.tail(batch, run_status.job, stream) or "").encode() for stream in STREAM_NAMES}

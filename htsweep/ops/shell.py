@@ -29,11 +29,7 @@ from htsweep.util.console import log
 
 
 def shell(
-    sweep: str | None = None,
-    run: int | None = None,
-    *,
-    backend: str | None = None,
-    project: ProjectLike = None,
+    sweep: str | None = None, run: int | None = None, *, backend: str | None = None, project: ProjectLike = None
 ) -> StagedFile | None:
     """Open the shell, and return the environment that the user saved in it, if any.
 
@@ -51,17 +47,12 @@ def shell(
         job_payload = stage_payload.reuse_payload(earlier_batch, settings, backend_name)
     else:
         run_inputs = payload.per_run_inputs(project, settings, [(target_run.command, target_run.seed)] if sweep else [])
-        job_payload = payload.stage_payload(
-            area, settings, payload.list_code_within_limit(project, settings), per_run_names=run_inputs
-        )
+        code = payload.list_code_within_limit(project, settings)
+        job_payload = payload.stage_payload(area, settings, code, per_run_names=run_inputs)
     store = utility_jobs.job_store(project, f"shell-{os.urandom(4).hex()}")
-    requests, numbers = (
-        [(_limit_gpus(target_run.command, area.site), target_run.seed)],
-        {target_run.key: target_run.number},
-    )
-    spec = BatchSpec(
-        requests, _with_install_tools(area, job_payload, settings), settings, backend_name, numbers=numbers
-    )
+    requests = [(_limit_gpus(target_run.command, area.site), target_run.seed)]
+    job_payload = _with_install_tools(area, job_payload, settings)
+    spec = BatchSpec(requests, job_payload, settings, backend_name, numbers={target_run.key: target_run.number})
     batch = new_batch(spec, SweepState(store))
     files = scheduler.render_shell(batch)
     store.claim(batch)
@@ -92,13 +83,10 @@ def _stage_saved_packages(area: StagingArea, batch: Batch, tarball: Path) -> Sta
 def _choose_run(project: Project, sweep: str | None, run: int | None) -> tuple[Run, Settings, Batch | None]:
     """Return the run, its settings, and the batch whose code to use (None for the current code)."""
     if not sweep:
-        return (
-            Run(0, Command(("python",), project.settings.resources), 0),
-            utility_jobs.job_settings(project.settings),
-            None,
-        )
+        command = Command(("python",), project.settings.resources)
+        return Run(0, command, 0), utility_jobs.job_settings(project.settings), None
     status = load_sweep.full_status(catch_up(Tracker([resolve(project, sweep).store]))[0])
-    run_status = min(status.select(None if run is None else [run]), key=lambda run_status: run_status.state != "failed")
+    run_status = min(status.select(None if run is None else [run]), key=lambda item: item.state != "failed")
     if run is not None and run_status.batch:
         return run_status.run, run_status.batch.settings, run_status.batch
     return run_status.run, project.settings if status.load_error else status.settings, None

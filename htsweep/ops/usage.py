@@ -15,7 +15,7 @@ from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.model.units import plural
 from htsweep.model.values import ACTIVE_STATES, Run
-from htsweep.staging import generated_files
+from htsweep.staging.generated_files import format_provenance
 from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.store.sweep_folder import Store
@@ -40,9 +40,7 @@ def usage(sweeps: Sequence[str] = (), *, no_provenance: bool = False, project: P
     """Return a table with a row for each kind of hardware, for these sweeps or all. Every ended attempt counts."""
     stores = {store.name: store for store in (resolve(project, sweep).require_submitted() for sweep in sweeps)}
     states = catch_up(Tracker(stores.values() or Store.all_sweeps(Project.find(project))), ask=False)
-    attempts = [
-        attempt for state in states for batch in state.batches for attempt in _read_attempts(state.store, batch)
-    ]
+    attempts = [item for state in states for batch in state.batches for item in _read_attempts(state.store, batch)]
     cpus = {attempt.machine: attempt.cpu_model for attempt in attempts if attempt.cpu_model}
     gpus = {attempt.machine: attempt.gpu_model for attempt in attempts if attempt.gpu_model}
     groups: dict[tuple[str, str | None], list[AttemptUsage]] = {}
@@ -54,35 +52,25 @@ def usage(sweeps: Sequence[str] = (), *, no_provenance: bool = False, project: P
         rows.append(["total", None, *_sum_attempts(attempts)])
     title = ", ".join(stores) or "all sweeps"
     caption = f"{title}: the time of every attempt, times the cores and GPUs that it asked for"
-    table = Table(
-        caption,
-        ["cpu", "gpu"],
-        ["attempts", "failed", "cpu_hours", "gpu_hours"],
-        rows,
-        _uncounted_notes(states, attempts),
-    )
-    table.provenance = (
-        "" if no_provenance else generated_files.format_provenance(Project.find(project), ["usage", *stores], {}, ())
-    )
+    columns = ["attempts", "failed", "cpu_hours", "gpu_hours"]
+    table = Table(caption, ["cpu", "gpu"], columns, rows, _uncounted_notes(states, attempts))
+    table.provenance = "" if no_provenance else format_provenance(Project.find(project), ["usage", *stores], {}, ())
     return table
 
 
 def _sum_attempts(attempts: list[AttemptUsage]) -> list[float]:
-    hours = (
-        float(sum(attempt.cpu_hours for attempt in attempts)),
-        float(sum(attempt.gpu_hours for attempt in attempts)),
-    )
-    return [len(attempts), sum(attempt.has_failed for attempt in attempts), *hours]
+    cpu_hours = float(sum(attempt.cpu_hours for attempt in attempts))
+    gpu_hours = float(sum(attempt.gpu_hours for attempt in attempts))
+    return [len(attempts), sum(attempt.has_failed for attempt in attempts), cpu_hours, gpu_hours]
 
 
 def _uncounted_notes(states: list[SweepState], attempts: list[AttemptUsage]) -> list[str]:
-    runs = [run_status for state in states for run_status in state.runs.values()]
+    runs = [run for state in states for run in state.runs.values()]
     notes = []
-    if active := sum(run_status.state in ACTIVE_STATES for run_status in runs):
+    if active := sum(run.state in ACTIVE_STATES for run in runs):
         notes.append(f"not counted yet: {plural(active, 'active run')}")
-    if (
-        lost := sum(run_status.attempts for run_status in runs if run_status.state not in ACTIVE_STATES) - len(attempts)
-    ) > 0:
+    lost = sum(run.attempts for run in runs if run.state not in ACTIVE_STATES) - len(attempts)
+    if lost > 0:
         notes.append(f"not counted: {plural(lost, 'attempt')} with no recorded time")
     return notes
 
@@ -92,18 +80,15 @@ def _read_attempts(store: Store, batch: Batch) -> Iterator[AttemptUsage]:
     runs = {run.number: run for run in batch.runs}
     paths = [*batch.folder.glob("outcomes/*.json"), *store.folder.glob(f"attempts/run_*/batch_{batch.number}-*/*.json")]
     readable = filter(None, (records.read_if_valid(path, FullOutcome) for path in paths))
-    own_outcomes = sorted(
-        (outcome for outcome in readable if outcome["run"] in runs), key=lambda outcome: outcome["ended"]
-    )
+    own_outcomes = sorted((item for item in readable if item["run"] in runs), key=lambda item: item["ended"])
     # An attempt that was stopped and continued has two outcomes. The later one wins.
     outcomes = {(outcome["run"], outcome["started"]): outcome for outcome in own_outcomes}
     spans: dict[int, list[tuple[float, float]]] = {}
     for (number, started), outcome in outcomes.items():
         spans.setdefault(number, []).append((started, outcome["ended"]))
         hardware = outcome["machine"], outcome.get("cpu_model", ""), outcome.get("gpu_model", "")
-        yield AttemptUsage(
-            *hardware, bool(outcome["failure"]), *_resource_hours(batch, runs[number], outcome["seconds"])
-        )
+        hours = _resource_hours(batch, runs[number], outcome["seconds"])
+        yield AttemptUsage(*hardware, bool(outcome["failure"]), *hours)
     backend = backends.create(batch.backend)
     if batch.waits or not isinstance(backend, LogsJobStarts):
         return

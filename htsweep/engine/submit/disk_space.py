@@ -91,18 +91,14 @@ def why_not_collect(state: SweepState, settings: Settings) -> str:
         return ""
     shared = large_outputs.shared_bytes(done)
     needed = sum(_run_size(status, shared).merged for status in new) + (0 if ledger.entries else shared)
-    space, pending = (
-        min(_free_spaces(state.store.project, settings)),
-        _estimate_size(state, _active_runs(state)) or OutputSize(0, 0),
-    )
+    space = min(_free_spaces(state.store.project, settings))
+    pending = _estimate_size(state, _active_runs(state)) or OutputSize(0, 0)
     if needed + pending.returned <= space.free:
         return ""
-    problem = (
-        f"{plural(len(new), 'run')} not collected: that would take about {format_bytes(round(needed))}, and {space}"
-    )
-    return (
-        f"{problem}. Tables and plots work without collecting; `htsweep collect {state.store.name}` unpacks them anyway"
-    )
+    size = format_bytes(round(needed))
+    problem = f"{plural(len(new), 'run')} not collected: that would take about {size}, and {space}"
+    hint = f"Tables and plots work without collecting; `htsweep collect {state.store.name}` unpacks them anyway"
+    return f"{problem}. {hint}"
 
 
 def hold_or_release_jobs(tracker: Tracker, state: SweepState) -> None:
@@ -152,9 +148,7 @@ def _shortage_note(state: SweepState) -> str:
 def _hold(backend: HoldsJobs, state: SweepState, batch: Batch, runs: list[RunStatus]) -> None:
     if queued := [status for status in runs if status.state == "queued"]:
         backend.hold(batch, {status.job for status in queued})
-        state.runs.update(
-            (status.run.key, status._replace(state="held", detail=HELD_FOR_DISK_SPACE)) for status in queued
-        )
+        state.runs.update((item.run.key, item._replace(state="held", detail=HELD_FOR_DISK_SPACE)) for item in queued)
 
 
 def _release(backend: HoldsJobs, state: SweepState, batch: Batch, runs: list[RunStatus]) -> None:
@@ -168,18 +162,12 @@ def _done_runs(state: SweepState) -> list[RunStatus]:
 
 
 def _active_runs(state: SweepState) -> list[tuple[Command, Settings]]:
-    return [
-        (status.run.command, status.batch.settings)
-        for status in state.runs.values()
-        if status.state in ACTIVE_STATES and status.batch
-    ]
+    active = (status for status in state.runs.values() if status.state in ACTIVE_STATES)
+    return [(status.run.command, status.batch.settings) for status in active if status.batch]
 
 
 def _estimate_size(state: SweepState, pending: Iterable[tuple[Command, Settings]]) -> OutputSize | None:
-    """Estimate the total size of pending runs from the done runs of each configuration, or else of the whole sweep.
-
-    Returns None if no run is done.
-    """
+    """Estimate the pending runs' size from the done runs, if any: those of the same configuration, or else all."""
     if not (done := _done_runs(state)):
         return None
     typical: dict[tuple[str, ...] | None, tuple[dict[Key, OutputSize], OutputSize]] = {}
