@@ -28,9 +28,8 @@ class VersionConflict(HtsweepError):
     def __init__(self, message: str, choices: Sequence[tuple[str, object, str]], extra_hint: str = "") -> None:
         flags = [f"--{key.replace('_', '-')}{'' if value is True else f' {value}'}" for key, value, _ in choices]
         lines = [f"  {flag:{max(map(len, flags))}}  {effect}" for flag, (_, _, effect) in zip(flags, choices)]
-        super().__init__(
-            message, "\n".join(["nothing was submitted; add one of these:", *lines, *filter(None, [extra_hint])])
-        )
+        lines += [extra_hint] if extra_hint else []
+        super().__init__(message, "\n".join(["nothing was submitted; add one of these:", *lines]))
         self.choices, self.flags, self.extra_hint = choices, flags, extra_hint
 
 

@@ -12,6 +12,7 @@ from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.values import Command
 
 Params = dict[str, Any]
+Arguments = dict[str, tuple[str, ...]]  # the words of each parameter, as typed
 NormalForm = tuple[tuple[str, ...], tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, int], ...]]
 PER_RUN = frozenset({"seed", "run-id", "run_id"})  # these identify a run, not a configuration
 _NO_DEFAULTS: Mapping[str, str] = MappingProxyType({})
@@ -49,10 +50,10 @@ def find_arguments_start(argv: Sequence[str]) -> int:
     return index + 1
 
 
-def parse_arguments(argv: Sequence[str]) -> dict[str, tuple[str, ...]]:
+def parse_arguments(argv: Sequence[str]) -> Arguments:
     """Return each parameter's arguments as typed. Arguments that belong to no flag are listed under "program"."""
     start = find_arguments_start(argv)
-    arguments: dict[str, tuple[str, ...]] = {"program": tuple(argv[start - 1 : start])}
+    arguments: Arguments = {"program": tuple(argv[start - 1 : start])}
     current = "program"
     for word in argv[start:]:
         needs_value = current != "program" and not arguments[current]
@@ -72,7 +73,7 @@ def parse_arguments(argv: Sequence[str]) -> dict[str, tuple[str, ...]]:
     return arguments
 
 
-def _expand_pairs(arguments: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+def _expand_pairs(arguments: Arguments) -> Arguments:
     """Add a parameter for each key:value, as in `--hyperparams lr:0.001`. A name in use gets the flag as prefix."""
     extended = dict(arguments)
     for flag, values in arguments.items():
@@ -127,25 +128,21 @@ def _find_default(name: str, defaults: Mapping[str, str]) -> tuple[str, ...] | N
 def _is_default(name: str, values: tuple[str, ...], defaults: Mapping[str, str]) -> bool:
     default = _find_default(name, defaults) if defaults else None
     if default is None:
-        return (
-            not values and bool(defaults) and _find_default(_negated_switch(name), defaults) in (("false",), ("False",))
-        )
+        may_be_negation = bool(defaults) and not values
+        return may_be_negation and _find_default(_negated_switch(name), defaults) in (("false",), ("False",))
     value, default_value = _parse_words(values), _parse_words(default)
     return value == default_value and isinstance(value, bool) == isinstance(default_value, bool)
 
 
-def _add_defaults(
-    by_command: dict[Command, dict[str, tuple[str, ...]]], defaults: Mapping[str, str]
-) -> dict[Command, dict[str, tuple[str, ...]]]:
+def _add_defaults(by_command: dict[Command, Arguments], defaults: Mapping[str, str]) -> dict[Command, Arguments]:
     """Add the defaults that each command leaves out, and spell each default in one way."""
     names = {normalize_name(name): name for arguments in by_command.values() for name in arguments}
     default_arguments = {names.get(normalize_name(key), key): _find_default(key, defaults) or () for key in defaults}
     result = {}
     for command, arguments in by_command.items():
         changed = {name: values for name, values in arguments.items() if not _is_default(name, values, defaults)}
-        result[command] = arguments | {
-            name: values for name, values in default_arguments.items() if name not in changed
-        }
+        added = {name: values for name, values in default_arguments.items() if name not in changed}
+        result[command] = arguments | added
     return result
 
 
@@ -165,7 +162,7 @@ def configuration_key(command: Command, defaults: Mapping[str, str], repeats: Se
     return [*sorted(kept.items()), *(run_input.sweep for run_input in command.inputs)]
 
 
-def parse_command(command: Command) -> dict[str, tuple[str, ...]]:
+def parse_command(command: Command) -> Arguments:
     """Return a command's parameters as typed, with its identifying labels and the parameters of its inputs.
 
     An input's parameter is called train.NAME if the command has a different value for NAME.
@@ -218,11 +215,9 @@ def parse_configurations(
     """Return the typed parameters of each command. "program" is included only if it differs between them."""
     by_command = {command: parse_command(command) for command in dict.fromkeys(commands)}
     bare_flags = {name for arguments in by_command.values() for name, spelling in arguments.items() if not spelling}
-    if negated := {
-        name: plain
-        for name in bare_flags
-        if (plain := _negated_switch(name)) in bare_flags or _find_default(plain, defaults)
-    }:
+    negated = {name: _negated_switch(name) for name in bare_flags}
+    negated = {name: plain for name, plain in negated.items() if plain in bare_flags or _find_default(plain, defaults)}
+    if negated:
         by_command = {command: _replace_negations(arguments, negated) for command, arguments in by_command.items()}
     by_command = _add_defaults(by_command, defaults) if defaults else by_command
     spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
@@ -230,13 +225,21 @@ def parse_configurations(
         for name, spelling in arguments.items():
             spellings[name].add(spelling)
     as_text = {"program", *(name for command in by_command for name in identifying_labels(command))}
-    values = {
-        name: _parse_spellings(name, seen, as_text)
-        for name, seen in spellings.items()
-        if _is_configuration_parameter(name, seen)
-    }
+    names = [name for name, seen in spellings.items() if _is_in_configuration(name, seen)]
+    values = {name: _parse_spellings(name, spellings[name], as_text) for name in names}
     switches = [name for name in values if spellings[name] == {()}]
     return {command: _build_row(arguments, values, switches) for command, arguments in by_command.items()}
+
+
+def _is_in_configuration(name: str, spellings: Collection[tuple[str, ...]]) -> bool:
+    return len(spellings) > 1 if name in ("program", "train.program") else name not in PER_RUN
+
+
+def _build_row(arguments: Arguments, values: Mapping[str, Mapping[Any, Any]], switches: list[str]) -> Params:
+    row = {name: values[name][spelling] for name, spelling in arguments.items() if name in values}
+    for name in switches:
+        row.setdefault(name, False)
+    return row
 
 
 def _negated_switch(name: str) -> str:
@@ -244,15 +247,14 @@ def _negated_switch(name: str) -> str:
     return name[2:].lstrip("-_") if name.startswith("no") else ""
 
 
-def _replace_negations(arguments: dict[str, tuple[str, ...]], negated: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+def _replace_negations(arguments: Arguments, negated: Mapping[str, str]) -> Arguments:
     return {negated.get(name, name): ("false",) if name in negated else values for name, values in arguments.items()}
 
 
 def omits_switch(command: Command, switch: str) -> bool:
     """Return whether a command has neither the flag of a switch nor its negation."""
-    return not any(
-        is_same_name(switch, spelling) for name in parse_command(command) for spelling in (name, _negated_switch(name))
-    )
+    spellings = (spelling for name in parse_command(command) for spelling in (name, _negated_switch(name)))
+    return not any(is_same_name(switch, spelling) for spelling in spellings)
 
 
 def find_repeats(
@@ -271,25 +273,7 @@ def find_repeats(
     else:
         candidates = [name for typed_name in setting for name in free if is_same_name(name, typed_name)]
     others = [name for name in names if name not in candidates]
-    return [
-        name
-        for name in candidates
-        if _count_distinct(list(rows), [*others, name]) > _count_distinct(list(rows), others)
-    ]
-
-
-def _is_configuration_parameter(name: str, spellings: Collection[tuple[str, ...]]) -> bool:
-    """Return whether a parameter is part of a configuration."""
-    return len(spellings) > 1 if name in ("program", "train.program") else name not in PER_RUN
-
-
-def _build_row(
-    arguments: Mapping[str, tuple[str, ...]], values: Mapping[str, Mapping[Any, Any]], switches: list[str]
-) -> Params:
-    row = {name: values[name][spelling] for name, spelling in arguments.items() if name in values}
-    for name in switches:
-        row.setdefault(name, False)
-    return row
+    return [name for name in candidates if _count_distinct(rows, [*others, name]) > _count_distinct(rows, others)]
 
 
 def find_differing(rows: list[Params]) -> list[str]:
@@ -316,7 +300,7 @@ def _may_be_redundant(name: str, rows: list[Params]) -> bool:
     return any(key in row for key in re.findall(r"([^\s,:]+):", format_value(row[name])))
 
 
-def _count_distinct(rows: list[Params], names: list[str]) -> int:
+def _count_distinct(rows: Sequence[Params], names: list[str]) -> int:
     return len({tuple([row.get(name) for name in names]) for row in rows})
 
 
@@ -365,6 +349,5 @@ def parse_filters(filters: Iterable[str], known: Iterable[str]) -> dict[str, set
 
 
 def matches_filters(params: Mapping[str, Any], wanted: Mapping[str, set[Any]]) -> bool:
-    return all(
-        params.get(name) in values or format_value(params.get(name)) in values for name, values in wanted.items()
-    )
+    pairs = ((params.get(name), values) for name, values in wanted.items())
+    return all(value in values or format_value(value) in values for value, values in pairs)

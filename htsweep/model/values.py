@@ -112,22 +112,14 @@ class Command:
         return (self.known_as or self.argv, *labels, *(f"{source.role}={source.name}" for source in self.inputs))
 
 
+RunRequest = tuple[Command, int]  # a run that has no number yet: its command and its seed
+
+
 class TuningInfo(NamedTuple):
     """What analysis needs to know about a sweep's tuning. Both fields are empty if the sweep was not tuned."""
 
     roles: dict[int, str]  # the role of each run's seed, by run number
     tuned: list[str]  # the hyperparameters whose values tuning chose
-
-
-def unique_commands(commands: Iterable[Command]) -> list[Command]:
-    """Return each command object once, in order.
-
-    All seeds of a command share one object, so comparing by identity is enough, and far faster than hashing.
-    """
-    return list({id(command): command for command in commands}.values())
-
-
-RunRequest = tuple[Command, int]  # a run that has no number yet: its command and its seed
 
 
 class Run(NamedTuple):
@@ -156,12 +148,18 @@ class JobState(NamedTuple):
     culprit: Optional[int] = None  # the run that was running when a packed job exceeded a limit
 
 
+def unique_commands(commands: Iterable[Command]) -> list[Command]:
+    """Return each command object once, in order.
+
+    All seeds of a command share one object, so comparing by identity is enough, and far faster than hashing.
+    """
+    return list({id(command): command for command in commands}.values())
+
+
 def check_run_count(run_count: int, subject: str) -> None:
-    """Raise an error if there are more than `MAX_RUNS` runs."""
     if run_count > MAX_RUNS:
-        raise HtsweepError(
-            f"{subject} makes {run_count:,} runs; the limit is {MAX_RUNS:,}", "split it into several sweeps"
-        )
+        problem = f"{subject} makes {run_count:,} runs; the limit is {MAX_RUNS:,}"
+        raise HtsweepError(problem, "split it into several sweeps")
 
 
 def as_string_list(*values: Any) -> list[str]:

@@ -18,16 +18,9 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 ALWAYS_EXCLUDED = (
-    "/harvest.json",
-    "/results",
-    "/staging",
-    ".git",
-    "__pycache__",
-    ".DS_Store",
-    "/htsweep.yaml",
-    "/nohup.out",
+    "/harvest.json", "/results", "/staging", ".git", "__pycache__", ".DS_Store", "/htsweep.yaml", "/nohup.out",
     f"/{HOST_COPY_FOLDER}",
-)
+)  # fmt: skip
 LARGE_FILE = 25 * 1024**2
 _SHRINK_HINT = "list what jobs do not need in .gitignore, or under `exclude` in htsweep.yaml"
 GIT_EXCLUDE = ".git/info/exclude"
@@ -41,6 +34,7 @@ class _IgnoreFile(NamedTuple):
 
 
 _IgnoreRules = list[_IgnoreFile]  # outermost first
+_Entries = Iterator[tuple[str, str]]  # (path, name in the snapshot)
 
 
 def _is_environment(folder: str) -> bool:
@@ -80,13 +74,11 @@ class _CodeWalker:
         self.environments: set[str] = set()
         self.ignored = git.ignored_paths(root)  # includes the user's global ignore rules
 
-    def __iter__(self) -> Iterator[tuple[str, str]]:
+    def __iter__(self) -> _Entries:
         rules = _read_ignore_file(str(self.root), "", GIT_EXCLUDE)
         return self._visit(str(self.root), "", rules, (self.real_root,))
 
-    def _visit(
-        self, folder: str, prefix: str, rules: _IgnoreRules, ancestors: tuple[str, ...]
-    ) -> Iterator[tuple[str, str]]:
+    def _visit(self, folder: str, prefix: str, rules: _IgnoreRules, ancestors: tuple[str, ...]) -> _Entries:
         """Yield the entries below a folder. `ancestors` are the real paths that led here, to detect link cycles."""
         rules = rules + _read_ignore_file(folder, prefix)
         if prefix and os.path.lexists(f"{folder}/.git"):
@@ -126,7 +118,7 @@ class _CodeWalker:
         return not (is_skipped or self.excluded.match_file(name)) and (self.root / name).is_file()
 
 
-def list_files(root: Path, exclude: Sequence[str], skipped: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+def list_files(root: Path, exclude: Sequence[str], skipped: Collection[str] = ()) -> _Entries:
     """Return the snapshot's (path, name) entries: files that git tracks or does not ignore.
 
     Untracked files that seem to hold credentials are left out, with a warning.
@@ -136,9 +128,7 @@ def list_files(root: Path, exclude: Sequence[str], skipped: Collection[str] = ()
     walk = _CodeWalker(root, GitIgnoreSpec.from_lines([*ALWAYS_EXCLUDED, *exclude]), skipped)
     paths = {name: path for path, name in walk}
     tracked = {prefix + name for prefix in walk.repositories for name in git.tracked_files(root / prefix)}
-    paths |= {
-        name: os.path.realpath(root / name) for name in tracked if name not in paths and walk.accepts_tracked(name)
-    }
+    paths |= {name: os.path.realpath(root / name) for name in tracked - paths.keys() if walk.accepts_tracked(name)}
     credential_files = [name for name in sorted(paths.keys() - tracked) if _is_credential_file(paths[name], name)]
     if credential_files:
         hint = "list what they need under `inputs`, and the rest in .gitignore or under `exclude`"
@@ -173,9 +163,8 @@ def explain_exclusion(root: Path, name: str, exclude: Sequence[str]) -> str:
 def require_within_limit(entries: Sequence[tuple[str, str]], limit_gb: float) -> str:
     """Raise an error if the snapshot is too large. Otherwise describe its largest files, if any are large."""
     sizes = sorted(((os.lstat(path).st_size, name) for path, name in entries), reverse=True)
-    largest = ", ".join(
-        f"{name} ({units.format_size(size / units.GB)})" for size, name in sizes[:3] if size > LARGE_FILE
-    )
+    large = [(name, size / units.GB) for size, name in sizes[:3] if size > LARGE_FILE]
+    largest = ", ".join(f"{name} ({units.format_size(gb)})" for name, gb in large)
     total = sum(size for size, _ in sizes) / units.GB
     if total > limit_gb:
         message = f"the code snapshot would hold {units.format_size(total)}, over max_snapshot"

@@ -29,6 +29,12 @@ from htsweep.util.console import log
 from htsweep.util.files import state_folder, write_text
 from htsweep.worker.logs import MIN_SECRET_LENGTH
 
+USER_PACKAGES = "staging/packages.tar.gz"
+_INSTALLER_VARIABLES = (
+    "PIP_", "UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_HTTP_", "UV_NATIVE_TLS",
+    "UV_SYSTEM_CERTS", "UV_TORCH_BACKEND", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+)  # fmt: skip
+
 
 @dataclass
 class BuildRecord:
@@ -52,13 +58,13 @@ class BuildRecord:
         return not any(file.find_problem(project) for file in self.files)
 
 
-def build_record_path(project: Project, role: str) -> Path:
-    """Return the path of the record of the selected build. Archives and packages share one record."""
+def _selected_build_path(project: Project, role: str) -> Path:
+    """Return the record of the build that new batches use. Archives and packages share one record."""
     return project.staging / ("container.json" if role == "container" else "packages.json")
 
 
 def read_last_build(project: Project, role: str) -> BuildRecord | None:
-    return records.read(build_record_path(project, role), BuildRecord)
+    return records.read(_selected_build_path(project, role), BuildRecord)
 
 
 def find_usable_build(project: Project, environment: EnvironmentSettings, role: str) -> BuildRecord | None:
@@ -70,11 +76,10 @@ def find_usable_build(project: Project, environment: EnvironmentSettings, role: 
 
 def select_build(project: Project, record: BuildRecord) -> None:
     """Make this build the one that new batches use."""
-    records.write(build_record_path(project, record.file.role), record)
+    records.write(_selected_build_path(project, record.file.role), record)
 
 
 def record_build(project: Project, environment: EnvironmentSettings, recipe: Recipe, file: StagedFile) -> BuildRecord:
-    """Record the file that a recipe has produced."""
     record = BuildRecord(recipes.build_base(environment), recipe.digest, file, recipe.source)
     records.write(project.staging / "builds" / f"{recipe.digest}.json", record)
     return record
@@ -89,11 +94,15 @@ def find_build(project: Project, recipe: Recipe) -> BuildRecord | None:
     return None
 
 
-USER_PACKAGES = "staging/packages.tar.gz"
-_INSTALLER_VARIABLES = (
-    "PIP_", "UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_HTTP_", "UV_NATIVE_TLS",
-    "UV_SYSTEM_CERTS", "UV_TORCH_BACKEND", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
-)  # fmt: skip
+def stage_files(area: StagingArea, settings: Settings, revision: Revision) -> list[StagedFile]:
+    """Stage and return the container, archive and packages that jobs get."""
+    return _stage_base(area, settings.environment, revision) + _stage_packages(area, settings, revision)
+
+
+def image_url(area: StagingArea, settings: Settings) -> str:
+    """Return the container's URL, pinned to a digest if possible, or an empty string if the container has no URL."""
+    container = settings.environment.container
+    return pin_image(area.project, container, area.runs_here) if "://" in container else ""
 
 
 def _current_recipe(folder: Path, environment: EnvironmentSettings, record: BuildRecord) -> Recipe | None:
@@ -121,28 +130,13 @@ def _matching_build_files(
     return record.files
 
 
-def stage_files(area: StagingArea, settings: Settings, revision: Revision) -> list[StagedFile]:
-    """Stage and return the container, archive and packages that jobs get."""
-    return _stage_archive_and_container(area, settings.environment, revision) + _stage_packages(
-        area, settings, revision
-    )
-
-
-def image_url(area: StagingArea, settings: Settings) -> str:
-    """Return the container's URL, pinned to a digest if possible, or an empty string if the container has no URL."""
-    container = settings.environment.container
-    return pin_image(area.project, container, area.runs_here) if "://" in container else ""
-
-
-def _stage_archive_and_container(
-    area: StagingArea, environment: EnvironmentSettings, revision: Revision
-) -> list[StagedFile]:
+def _stage_base(area: StagingArea, environment: EnvironmentSettings, revision: Revision) -> list[StagedFile]:
+    """Stage the archive and the container, on top of which packages are installed."""
     project = area.project
     staged = []
     if environment.archive:
-        staged.append(
-            area.stage_environment("archive", require_existing(project.root, "archive", environment.archive), "")
-        )
+        archive = require_existing(project.root, "archive", environment.archive)
+        staged.append(area.stage_environment("archive", archive, ""))
     if "://" in environment.container:
         return staged
     if environment.container:
@@ -164,7 +158,7 @@ def _active_packages(project: Project, environment: EnvironmentSettings) -> Buil
     record = find_usable_build(project, environment, "packages")
     if not user_packages.exists():
         return record
-    if record and user_packages.stat().st_mtime <= build_record_path(project, "packages").stat().st_mtime:
+    if record and user_packages.stat().st_mtime <= _selected_build_path(project, "packages").stat().st_mtime:
         return record
     return user_packages
 
@@ -188,7 +182,7 @@ def recipe_for_revision(area: StagingArea, settings: Settings, revision: Revisio
     # Without micromamba, assume that the user's own Python satisfies the current lock file, but no other.
     if _matches_working_tree(project, revision, lock) and not find_micromamba():
         return None
-    return recipes.read_recipe(revision.folder, environment, lock, True)
+    return recipes.read_recipe(revision.folder, environment, lock, own_python=True)
 
 
 def _matches_working_tree(project: Project, revision: Revision, name: str) -> bool:
@@ -196,7 +190,7 @@ def _matches_working_tree(project: Project, revision: Revision, name: str) -> bo
     return current.is_file() and at_revision.is_file() and filecmp.cmp(current, at_revision, shallow=False)
 
 
-def _warn_about_changed_dependencies(area: StagingArea, settings: Settings, revision: Revision) -> None:
+def _warn_if_dependencies_differ(area: StagingArea, settings: Settings, revision: Revision) -> None:
     environment = settings.environment
     if not revision.checkout_root or environment.packages or recipes.build_base(environment) or area.has_image:
         return
@@ -215,12 +209,11 @@ def _stage_packages(area: StagingArea, settings: Settings, revision: Revision) -
         return []
     active = _active_packages(area.project, settings.environment)
     if not isinstance(active, BuildRecord):
-        _warn_about_changed_dependencies(area, settings, revision)
+        _warn_if_dependencies_differ(area, settings, revision)
         return [area.stage_environment("packages", active, "packages")] if active else []
     if revision.checkout_root and active.recipe:
-        log.warning(
-            f"{settings.commit} has no {active.source or 'requirements.txt'}, so it gets the current environment"
-        )
+        source = active.source or "requirements.txt"
+        log.warning(f"{settings.commit} has no {source}, so it gets the current environment")
     return _matching_build_files(area.project, settings.environment, active, revision.folder)
 
 

@@ -132,10 +132,9 @@ def load_index(project: Project, folder: Path, file: StagedFile, may_write: bool
 def copy_indexes(project: Project, folder: Path, files: Iterable[StagedFile]) -> None:
     """Copy the indexes of these archives to a sweep's records. Each index gets the mode of its archive."""
     for file in files:
-        if (
-            not index_path(folder, file.name).exists()
-            and (index := load_index(project, folder, file, True)) is not None
-        ):
+        if index_path(folder, file.name).exists():
+            continue
+        if (index := load_index(project, folder, file, may_write=True)) is not None:
             write_index(folder, file.name, index, (project.root / file.path).stat().st_mode & 0o666)
 
 

@@ -23,7 +23,7 @@ from htsweep.util import whoami
 
 PROVENANCE_MARK = "htsweep provenance: "
 _UNESCAPED = " =,:;/'@+*[]"  # these need no escape in a PDF string, in XML or in a comment
-_PROVENANCE_PATTERN = re.compile(PROVENANCE_MARK.encode() + rb"([\w.~%" + re.escape(_UNESCAPED).encode() + rb"-]+?) \|")
+_PROVENANCE = re.compile(PROVENANCE_MARK.encode() + rb"([\w.~%" + re.escape(_UNESCAPED).encode() + rb"-]+?) \|")
 
 
 def record_file(project: Project, path: Path, provenance: str = "") -> None:
@@ -91,9 +91,7 @@ def read_provenance(project: Project, path: Path) -> list[str]:
     """
     with path.open("rb") as stream, suppress(ValueError):  # mmap refuses an empty file
         recorded = _provenance_by_hash(project).get(hash_stream(stream), "").encode()
-        match = _PROVENANCE_PATTERN.search(recorded) or _PROVENANCE_PATTERN.search(
-            mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
-        )
+        match = _PROVENANCE.search(recorded) or _PROVENANCE.search(mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ))
         if match:
             return list(map(unquote, match[1].decode().split(";; ")))
     return []

@@ -24,6 +24,16 @@ from htsweep.util.console import log
 UPLOADED_STATE_FILE = f"{HOST_COPY_FOLDER}/git.json"
 
 
+@dataclass(frozen=True)
+class Revision:
+    """A project's files at one commit, or its working tree."""
+
+    folder: Path  # the folder with the project's files
+    commit: str | None
+    dirty: bool = False  # whether the files differ from the commit
+    checkout_root: Path | None = None  # for a temporary checkout: its root, `checkout/`, alone in a scratch folder
+
+
 @dataclass
 class UploadedGitState:
     """The git state of the user's own project, as recorded in its copy on a host."""
@@ -68,16 +78,6 @@ def uploaded_checkout_path(root: Path, commit: str) -> Path:
     return root / HOST_COPY_FOLDER / "commits" / commit
 
 
-@dataclass(frozen=True)
-class Revision:
-    """A project's files at one commit, or its working tree."""
-
-    folder: Path  # the folder with the project's files
-    commit: str | None
-    dirty: bool = False  # whether the files differ from the commit
-    checkout_root: Path | None = None  # for a temporary checkout: its root, `checkout/`, alone in a scratch folder
-
-
 def _run_git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(["git", "--no-optional-locks", *arguments], cwd=folder, capture_output=True)
 
@@ -88,6 +88,14 @@ def query(folder: Path, *arguments: str) -> str | None:
         return None
     result = _run_git(folder, *arguments)
     return None if result.returncode else os.fsdecode(result.stdout).rstrip("\n")
+
+
+def _run_or_fail(folder: Path, *arguments: str) -> str:
+    result = _run_git(folder, *arguments)
+    if result.returncode:
+        reason = " ".join(result.stderr.decode(errors="replace").split())
+        raise HtsweepError(f"git could not make a checkout: {reason}", "`git fetch --recurse-submodules` may fix this")
+    return os.fsdecode(result.stdout).rstrip("\n")
 
 
 def tracked_files(folder: Path) -> list[str]:
@@ -143,9 +151,8 @@ def open_revision(root: Path, name: str) -> Iterator[Revision]:
         top = Path(scratch, "checkout").resolve()
         folder = top / _export_commit(root, commit, top)
         if not folder.is_dir():
-            raise HtsweepError(
-                f"the revision {name!r} has no {root.name}/", "`git log --oneline .` lists the commits that have it"
-            )
+            hint = "`git log --oneline .` lists the commits that have it"
+            raise HtsweepError(f"the revision {name!r} has no {root.name}/", hint)
         yield Revision(folder, commit, checkout_root=top)
 
 
@@ -158,14 +165,6 @@ def _export_commit(root: Path, commit: str, checkout_root: Path) -> str:
     return _run_or_fail(root, "rev-parse", "--show-prefix")
 
 
-def _run_or_fail(folder: Path, *arguments: str) -> str:
-    result = _run_git(folder, *arguments)
-    if result.returncode:
-        reason = " ".join(result.stderr.decode(errors="replace").split())
-        raise HtsweepError(f"git could not make a checkout: {reason}", "`git fetch --recurse-submodules` may fix this")
-    return os.fsdecode(result.stdout).rstrip("\n")
-
-
 def _check_out(source: Path, commit: str, target: Path) -> None:
     """Create a repository with only this commit and its submodules. History and remotes can hold secrets."""
     target.mkdir(exist_ok=True)
@@ -174,12 +173,10 @@ def _check_out(source: Path, commit: str, target: Path) -> None:
     _run_or_fail(target, "config", "submodule.active", ".")
     _run_or_fail(target, "-c", "protocol.version=2", "fetch", "-q", "--depth=1", "--no-tags", str(source), commit)
     (target / ".git/FETCH_HEAD").unlink()
-    _run_or_fail(
-        target, "-c", f"lfs.storage={lfs_storage}", "-c", "core.logAllRefUpdates=false", "checkout", "-q", commit
-    )
-    for submodule_commit, path in re.findall(
-        r"(?:^|\0)160000 (\w+) 0\t([^\0]+)", _run_or_fail(target, "ls-files", "-zs")
-    ):
+    options = ["-c", f"lfs.storage={lfs_storage}", "-c", "core.logAllRefUpdates=false"]
+    _run_or_fail(target, *options, "checkout", "-q", commit)
+    index = _run_or_fail(target, "ls-files", "-zs")
+    for submodule_commit, path in re.findall(r"(?:^|\0)160000 (\w+) 0\t([^\0]+)", index):
         if (source / path / ".git").exists():
             _check_out(source / path, submodule_commit, target / path)
         else:

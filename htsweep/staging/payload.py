@@ -8,6 +8,7 @@ import stat
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 from htsweep.config.project import Project
@@ -100,9 +101,8 @@ def _project_paths(root: Path, names: Iterable[object]) -> set[str]:
 def separately_staged_paths(project: Project, settings: Settings) -> set[str]:
     """Return the inputs and environments inside the project. They are staged separately from the snapshot."""
     root, env = project.root, settings.environment
-    per_run_paths = (
-        path for pattern in input_placeholders.per_run_patterns(settings.inputs) for path in _glob_input(root, pattern)
-    )
+    patterns = input_placeholders.per_run_patterns(settings.inputs)
+    per_run_paths = [path for pattern in patterns for path in _glob_input(root, pattern)]
     return _project_paths(root, [*settings.inputs, *per_run_paths, env.packages, env.archive, env.container])
 
 
@@ -113,11 +113,11 @@ def list_code(
 
     Sweep files are left out, so that editing one does not change the code's version.
     """
-    skipped = separately_staged_paths(project, settings) | _project_paths(
-        project.root, [*loader.list_sweep_files(project).values(), sweep]
-    )
-    entries = list(code_snapshot.list_files(folder or project.root, settings.exclude, skipped))
-    unwanted = git.host_files_to_skip(folder or project.root, (name for _, name in entries))
+    folder = folder or project.root
+    sweep_files = _project_paths(project.root, [*loader.list_sweep_files(project).values(), sweep])
+    skipped = separately_staged_paths(project, settings) | sweep_files
+    entries = list(code_snapshot.list_files(folder, settings.exclude, skipped))
+    unwanted = git.host_files_to_skip(folder, (name for _, name in entries))
     return [(path, name) for path, name in entries if name not in unwanted]
 
 
@@ -140,27 +140,23 @@ def _refuse_secrets(entries: FileEntries, secrets: Mapping[str, str]) -> None:
         content = Path(path).read_bytes()
         for secret, value in secrets.items():
             if os.fsencode(value) in content:
-                raise HtsweepError(
-                    f"{name} holds the secret {secret}", "remove it there, or list the file in .gitignore"
-                )
+                hint = "remove it there, or list the file in .gitignore"
+                raise HtsweepError(f"{name} holds the secret {secret}", hint)
 
 
 def _input_urls(names: Iterable[str]) -> tuple[str, ...]:
     urls = tuple(name for name in names if "://" in name)
     if len({url.rpartition("/")[2] for url in urls}) < len(urls):
-        raise HtsweepError(
-            "two URLs under `inputs` end in the same name, so one would overwrite the other", "rename one"
-        )
+        problem = "two URLs under `inputs` end in the same name, so one would overwrite the other"
+        raise HtsweepError(problem, "rename one")
     return urls
 
 
 def stage_inputs_separately(area: StagingArea, names: Sequence[str]) -> dict[str, StagedFile]:
     """Stage each input as its own tarball, after checking that all of them exist."""
     entries = {name: list_inputs(area.project.root, [name]) for name in names if "://" not in name}
-    with_progress = progress_bar(entries, description="staging inputs", unit="input") if entries else ()
-    return {
-        name: area.stage_tarball("inputs", sorted(entries[name], key=lambda entry: entry[1])) for name in with_progress
-    }
+    progress = progress_bar(entries, description="staging inputs", unit="input") if entries else ()
+    return {name: area.stage_tarball("inputs", sorted(entries[name], key=itemgetter(1))) for name in progress}
 
 
 def stage_environment_only(area: StagingArea, settings: Settings, revision: git.Revision) -> Payload:
@@ -199,9 +195,8 @@ def find_leftovers(entries: FileEntries, settings: Settings, revision: git.Revis
     newest = []
     for path, name in entries:
         is_code = name in tracked or name.endswith(_SOURCE_SUFFIXES) or file_patterns.is_cache(name)
-        if (is_code and not name.endswith(_CHECKPOINT_SUFFIXES)) or file_patterns.match_patterns(
-            settings.version_ignore, name
-        ):
+        may_be_leftover = not is_code or name.endswith(_CHECKPOINT_SUFFIXES)
+        if not may_be_leftover or file_patterns.match_patterns(settings.version_ignore, name):
             continue
         status = os.lstat(path)
         if stat.S_ISREG(status.st_mode) and status.st_size:
@@ -228,10 +223,9 @@ def stage_payload(
     revision = revision or git.working_tree(root)
     _refuse_secrets(entries, environment.secret_values(settings.secrets))
     shared = input_placeholders.shared_inputs(settings.inputs)
-    input_files = sorted([*list_inputs(root, shared), *extra_inputs], key=lambda entry: entry[1])
+    input_files = sorted([*list_inputs(root, shared), *extra_inputs], key=itemgetter(1))
     base = stage_environment_only(area, settings, revision)
-    files = list(base.files)
-    files += [*stage_launchers(area), area.stage_tarball("code", entries)]
+    files = [*base.files, *stage_launchers(area), area.stage_tarball("code", entries)]
     files += [area.stage_tarball("inputs", input_files)] if input_files else []
     files += stage_secrets(area, settings, extra_secrets)
     urls = _input_urls(shared)
@@ -241,22 +235,18 @@ def stage_payload(
             f"jobs import these editable packages as they are when each job starts: {', '.join(editable)}; "
             "to freeze one, move it into the project or install it without -e"
         )
-    dirty = revision.dirty or bool(
-        revision.commit and git.files_not_uploaded(revision.folder, (name for _, name in entries))
-    )
-    payload = replace(
+    code_names = (name for _, name in entries)
+    dirty = revision.dirty or bool(revision.commit and git.files_not_uploaded(revision.folder, code_names))
+    per_run_files = stage_inputs_separately(area, per_run_names)
+    area.save_hashes()
+    members = import_paths.workspace_folders(revision.folder, names) if base.has_container or area.has_image else []
+    return replace(
         base,
         files=tuple(files),
         commit=revision.commit,
         dirty=dirty,
         urls=urls,
-        own=stage_inputs_separately(area, per_run_names),
-    )
-    area.save_hashes()
-    members = import_paths.workspace_folders(revision.folder, names) if payload.has_container or area.has_image else []
-    private = any(credentials.holds_credentials(*entry) for entry in (*entries, *input_files))
-    return replace(
-        payload,
-        private=private,
+        own=per_run_files,
+        private=any(credentials.holds_credentials(*entry) for entry in (*entries, *input_files)),
         imports=tuple(dict.fromkeys([*import_paths.pythonpath_folders(root, names), *members])),
     )

@@ -36,7 +36,7 @@ from htsweep.worker import PLATFORM_FILE, filesystem, tarball
 
 FileEntries = Sequence[tuple[str, str]]  # (path, name in the archive)
 _MAIN = "import os, worker.job\nos._exit(worker.job.main())\n"  # all files are written, so skip Python's teardown
-_NOT_PRECOMPILED = ("worker/progress/", "worker/metrics/")  # not precompiled: only long runs import these
+_NOT_PRECOMPILED = ("worker/progress/", "worker/metrics/")  # only long runs import these
 FAST_GZIP_ABOVE = 64 * 1024**2
 
 
@@ -63,7 +63,7 @@ def _staged_file_mode(role: str, entries: FileEntries, target: Path) -> int:
 
 
 class ArchiveInfo(NamedTuple):
-    """The fields of `Staged` other than the file's role, path and size."""
+    """The fields of `StagedFile` other than the file's role, path and size."""
 
     unpacked: int = 0
     arch: str = ""
@@ -83,9 +83,8 @@ def _inspect_tarball(path: Path, display_path: Path) -> ArchiveInfo:
                 pass
             size = stream.tell()
     except read_errors as error:
-        raise HtsweepError(
-            f"{display_path} is not a complete .tar.gz: {error}", "pack it again, with tar -czf"
-        ) from None
+        problem = f"{display_path} is not a complete .tar.gz: {error}"
+        raise HtsweepError(problem, "pack it again, with tar -czf") from None
     arch, system = (re.sub(r"\W", "", str(platform_info.get(name, ""))) for name in ("pool_arch", "pool_system"))
     return ArchiveInfo(size, arch, int(system) if system.isdigit() else 0)
 
@@ -112,10 +111,8 @@ class StagingArea:
 
     def _stage(self, role: str, suffix: str, entries: FileEntries, write: Callable[[Path], ArchiveInfo]) -> StagedFile:
         """Stage the file that `write` creates, or reuse the earlier one if the entries have not changed."""
-        stats = [os.lstat(path) for path, _ in entries]
-        stamps = [
-            (name, st.st_mode, st.st_size, st.st_mtime_ns, st.st_ctime_ns) for (_, name), st in zip(entries, stats)
-        ]
+        names, stats = [name for _, name in entries], [os.lstat(path) for path, _ in entries]
+        stamps = [(name, st.st_mode, st.st_size, st.st_mtime_ns, st.st_ctime_ns) for name, st in zip(names, stats)]
         fingerprint = hashlib.sha256(repr((stamps, self.site.transfer, self.site.staging)).encode()).hexdigest()
         cache_path = self.project.staging / "cache" / f"{role}-{fingerprint[:32]}.json"
         cached = records.read_cache(cache_path, StagedFile)
@@ -125,9 +122,8 @@ class StagingArea:
         draft_folder = self.project.staging
         with suppress(HtsweepError):  # a large draft could exceed the home folder's quota
             draft_folder = self._folder_for(role, sum(status.st_size for status in stats))
-        with temporary_path(
-            (self.scratch or draft_folder) / role, _staged_file_mode(role, entries, draft_folder / role)
-        ) as draft:
+        mode = _staged_file_mode(role, entries, draft_folder / role)
+        with temporary_path((self.scratch or draft_folder) / role, mode) as draft:
             contents = write(draft)
             size = draft.stat().st_size
             with draft.open("rb") as stream:

@@ -71,9 +71,7 @@ class Payload:
     leftovers: tuple[str, ...] = ()  # files in the snapshot that a manual test run may have written
     packages: dict[str, str] = field(default_factory=dict, compare=False)  # of `python`, if no packages are staged
     private: bool = False  # whether a command or a staged file holds credentials, or the sweep's file is private
-    own: dict[str, StagedFile] = field(
-        default_factory=dict, compare=False
-    )  # inputs of some runs only, by path as typed
+    own: dict[str, StagedFile] = field(default_factory=dict, compare=False)  # per-run inputs, by path as typed
 
     @property
     def disk_bytes(self) -> int:
@@ -222,10 +220,9 @@ class Batch(_BatchFields):
 
     def matches_version(self, prefix: object) -> bool:
         """Return whether a text is a prefix, of at least 4 characters, of the version ID or the commit."""
-        is_long_enough = isinstance(prefix, str) and len(prefix) >= 4
-        return is_long_enough and any(
-            name.startswith(str(prefix)) for name in (self.version_id, self.payload.commit or "")
-        )
+        if not isinstance(prefix, str) or len(prefix) < 4:
+            return False
+        return self.version_id.startswith(prefix) or (self.payload.commit or "").startswith(prefix)
 
     @cached_property
     def folder(self) -> Path:
@@ -261,12 +258,11 @@ class Batch(_BatchFields):
         return original if self._is_recorded_in(original) else ""
 
     def _is_recorded_in(self, folder: str) -> bool:
-        """Return whether a sweep folder has the records of this batch."""
-        records = f"{folder}/records/{self.folder.name}"
+        batch_folder = f"{folder}/records/{self.folder.name}"
         try:
             if self.first_format > 2:
-                return exists(f"{records}/{self.token}")
-            return (read_json(f"{records}/manifest.json") or {}).get("token") == self.token
+                return exists(f"{batch_folder}/{self.token}")
+            return (read_json(f"{batch_folder}/manifest.json") or {}).get("token") == self.token
         except PermissionError:  # the folder belongs to another user
             return True
 
@@ -296,7 +292,8 @@ class Batch(_BatchFields):
     def input_tarball(self, source: Input) -> Path:
         """Return the path of the tarball that holds an input run's files."""
         folder, name = self.project.results / source.sweep, tarball_name(source.run)
-        return folder / REPACKED_FOLDER / name if (folder / REPACKED_FOLDER / name).exists() else folder / name
+        repacked = folder / REPACKED_FOLDER / name
+        return repacked if repacked.exists() else folder / name
 
     def resume_link(self, run: int) -> Path:
         """Return the path of the link to the tarball that a run resumes from.

@@ -35,7 +35,7 @@ def total_bytes(top: str | Path) -> int:
 def delete_folder(store: Store, top: Path, keep_link: str = "") -> None:
     """Delete a folder of results, and the sweep's own tarballs in the site's staging area that it links to.
 
-    A tarball is kept if the link `spared` points to it too.
+    A tarball is kept if the link `keep_link` points to it too.
     """
     for path, _ in list(list_files(top)):
         if os.path.islink(path) and os.path.realpath(path) != os.path.realpath(keep_link):

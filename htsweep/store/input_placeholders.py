@@ -20,7 +20,6 @@ def shared_inputs(inputs: Iterable[str]) -> list[str]:
 
 
 def per_run_patterns(inputs: Iterable[str]) -> list[str]:
-    """Return the entries with placeholders."""
     return list(filter(PLACEHOLDER.search, inputs))
 
 
@@ -38,11 +37,7 @@ def fill_for_run(inputs: Iterable[str], command: Command, seed: int) -> tuple[st
 
 def find_matching(inputs: Iterable[str], name: str) -> str | None:
     """Return the entry with placeholders that could match a project file or a folder above it, if there is one."""
-    return next(
-        (
-            pattern
-            for pattern in per_run_patterns(inputs)
-            if match_patterns(["./" + PLACEHOLDER.sub("*", pattern)], name)
-        ),
-        None,
-    )
+    for pattern in per_run_patterns(inputs):
+        if match_patterns(["./" + PLACEHOLDER.sub("*", pattern)], name):
+            return pattern
+    return None

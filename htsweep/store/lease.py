@@ -12,6 +12,7 @@ from htsweep.store import records
 from htsweep.util.files import write_text
 from htsweep.util.whoami import host as host
 
+_FILE = "owner.json"
 EXPIRY_SECONDS = 900  # seconds without renewal after which a lease expires, if its processes are on another host
 
 
@@ -37,24 +38,19 @@ def _start_time(pid: int) -> str | None:
 
 def acquire(folder: Path, *helper_pids: int) -> None:
     """Take the lease on a folder, for this process and for the helper processes with the given IDs."""
-    pids = (os.getpid(), *helper_pids)
-    write_text(
-        folder / "owner.json",
-        records.to_json(LeaseHolder(host(), [(pid, _start_time(pid)) for pid in pids])),
-        durable=False,
-    )
+    holder = LeaseHolder(host(), [(pid, _start_time(pid)) for pid in (os.getpid(), *helper_pids)])
+    write_text(folder / _FILE, records.to_json(holder), durable=False)
 
 
 def renew(folder: Path) -> None:
-    os.utime(folder / "owner.json")
+    os.utime(folder / _FILE)
 
 
 def release(folder: Path) -> None:
-    (folder / "owner.json").unlink(missing_ok=True)
+    (folder / _FILE).unlink(missing_ok=True)
 
 
 def wait_for_release(folder: Path, timeout: float = 10) -> None:
-    """Wait until nobody holds the lease, or until the time is up."""
     deadline = time.monotonic() + timeout
     while is_held(folder) and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -62,7 +58,7 @@ def wait_for_release(folder: Path, timeout: float = 10) -> None:
 
 def is_held(folder: Path) -> bool:
     """Return whether a process that is still running holds the lease."""
-    path = folder / "owner.json"
+    path = folder / _FILE
     try:
         renewed = path.stat().st_mtime
     except FileNotFoundError:

@@ -117,7 +117,6 @@ class MergeLedger:
         records.write(self.store.records / "pruned.json", self._pruned)
 
     def unpruned_files(self, run: int) -> list[MergedFile]:
-        """Return the merged files of a run that were not pruned."""
         entry = self.entries[run]
         pruned = self.pruned(run, entry.batch)
         return [file for file in entry.files if file.name not in pruned]
@@ -126,7 +125,6 @@ class MergeLedger:
         return f"{self.store.merged}/{file.path}"
 
     def missing_files(self, run: int) -> list[MergedFile]:
-        """Return the files of a run that should be in merged/ but are not."""
         return [file for file in self.unpruned_files(run) if not exists(self.full_path(file))]
 
     def entry(self, run: int, batch: int) -> MergedRun | None:
@@ -154,11 +152,13 @@ class MergeLedger:
 
     def write_times(self, run: int) -> dict[str, float]:
         """Return when a run wrote each file. A deleted file without a recorded time counts as the newest."""
-        known = {file.name: file.time for file in self.entries[run].files if file.time is not None}
-        unknown = {file.name: self.full_path(file) for file in self.entries[run].files if file.time is None}
-        return known | {
-            name: os.path.getmtime(path) if os.path.exists(path) else math.inf for name, path in unknown.items()
-        }
+        files = self.entries[run].files
+        times = {file.name: file.time for file in files if file.time is not None}
+        for file in files:
+            if file.time is None:
+                path = self.full_path(file)
+                times[file.name] = os.path.getmtime(path) if os.path.exists(path) else math.inf
+        return times
 
     def repack(self, run: int) -> Path:
         """Rebuild a run's tarball from merged/ for jobs that need it as input, and return its path.

@@ -33,17 +33,15 @@ class Merger:
         tarball = self.ledger.store.tarball(run)
         files, copies, dangling = unpack(tarball, scratch)
         self.omissions += [(run, f"the link {name} points to no file in the tarball") for name in dangling]
-        placed, previous_files = [], None
+        placed, last_run = [], None
         for name, source in files.items():
             stat = os.stat(source)
-            written = stat.st_mtime
             if stat.st_size >= LARGE_OUTPUT_BYTES:
-                previous_files = self._index_last_run() if previous_files is None else previous_files
-                _link_if_identical(
-                    source, previous_files.get((posixpath.basename(name), stat.st_size, stat.st_mode), ())
-                )
+                if last_run is None:
+                    last_run = self._index_last_run()
+                _link_if_identical(source, last_run.get((posixpath.basename(name), stat.st_size, stat.st_mode), ()))
             if path := self._place(run, posixpath.join(folder, name), source, os.rename):
-                placed.append(MergedFile(name, path, name in copies, written))
+                placed.append(MergedFile(name, path, name in copies, stat.st_mtime))
         self.ledger.put(run, MergedRun(batch, os.path.getsize(tarball), folder, placed))
 
     def _index_last_run(self) -> dict[tuple[str, int, int], list[str]]:
@@ -83,22 +81,15 @@ class Merger:
 
     def remove_old_attempts(self, runs: Iterable[int]) -> None:
         """Remove earlier attempts from merged/. Their files move to attempts/, unless the tarball is there."""
-        store, batches = self.ledger.store, {batch.number: batch for batch in self.ledger.store.batches()}
+        store = self.ledger.store
+        batches = {batch.number: batch for batch in store.batches()}
         for run in runs:
             entry = self.ledger.entries[run]
             attempt_folder = store.folder / store.attempt_folder(batches.get(entry.batch), run)
             tarball = attempt_folder / tarball_name(run)
             if not (tarball.is_file() and tarball.stat().st_size == entry.size):
                 for name, source in self.ledger.existing_files(run).items():
-                    targets = (f"{attempt_folder}/results/{path}" for path in _candidate_paths(run, name))
-                    target = next(
-                        candidate
-                        for candidate in targets
-                        if not os.path.lexists(candidate) or _have_same_bytes(source, candidate)
-                    )
-                    if not os.path.lexists(target):
-                        os.makedirs(os.path.dirname(target), exist_ok=True)
-                        _link_or_copy(source, target)
+                    _keep_copy(source, (f"{attempt_folder}/results/{path}" for path in _candidate_paths(run, name)))
             self.ledger.drop(run)
             self._remove(entry.files)
         self.ledger.save()
@@ -165,6 +156,14 @@ def _try_transfer(source: str, target: str, transfer: Callable[[str, str], None]
             raise
         return False
     return True
+
+
+def _keep_copy(source: str, targets: Iterable[str]) -> None:
+    """Copy a file to the first free path among `targets`, unless a path before that has the same bytes."""
+    target = next(path for path in targets if not os.path.lexists(path) or _have_same_bytes(source, path))
+    if not os.path.lexists(target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        _link_or_copy(source, target)
 
 
 def _link_if_identical(source: str, candidates: Iterable[str]) -> None:

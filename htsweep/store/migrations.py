@@ -22,6 +22,11 @@ _FORMER_PARAMETER_NAMES = (
 )  # fmt: skip
 OLD_SEED_ARGS = ("--seed", "{seed}", "--run-id", "{run}")  # the default up to format 3
 _METRICS_OF_FORMAT_1 = r"(?i)tfevents|\.(npz|csv|tsv|json|jsonl|ndjson)$"
+OUTPUT_SUFFIXES = (".png", ".pdf", ".svg", ".tex", ".csv", ".json", ".md", ".html")
+_OUTPUT = re.compile(
+    rb"Software.Matplotlib|/Creator \(Matplotlib|<dc:title>Matplotlib|% Needs the booktabs package\.|^\{\"caption\": "
+    rb"|^[^\n]*,([^,\n]+),\1_low,\1_high|,state,last_step,score|\nread: [^\n]* is better|htsweep \d\.\d\.\d, \d{4}-"
+)
 
 
 def upgrade(kind: str, record: Json, path: str | Path) -> Json:
@@ -45,18 +50,13 @@ def _jobs_of_format_1(record: Json) -> list[list[int]]:
     by_resources: dict[tuple[float, ...], list[int]] = {}
     for number, index, _ in runs:
         by_resources.setdefault(tuple(commands[index]["resources"].values()), []).append(number)
-    return [
-        numbers[start : start + size] for numbers in by_resources.values() for start in range(0, len(numbers), size)
-    ]
+    return [group[start : start + size] for group in by_resources.values() for start in range(0, len(group), size)]
 
 
 def _manifest_to_format_3(record: Json, _: Path) -> Json:
     commands = [_with_labels(command) for command in record["commands"]]
-    return record | {
-        "commands": commands,
-        "waits": record.get("purpose") == "wait",
-        "request": record["request"] or None,
-    }
+    waits = record.get("purpose") == "wait"
+    return record | {"commands": commands, "waits": waits, "request": record["request"] or None}
 
 
 def _with_labels(command: Json) -> Json:
@@ -86,7 +86,10 @@ def _with_defaults_of_format_3(record: Json) -> Json:
     payload = record.get("payload", {"files": []})
     snapshots = (file["path"].rpartition("code-")[2] for file in payload["files"] if file["role"] == "code")
     old_id = payload.get("same_as") or next(snapshots, "").partition(".")[0]
-    return record | {"settings": _with_seed_args(record["settings"]), "payload": payload | {"old_id": old_id}}
+    settings = record["settings"]
+    if settings.get("seed_args") is None:
+        settings = settings | {"seed_args": list(OLD_SEED_ARGS)}
+    return record | {"settings": settings, "payload": payload | {"old_id": old_id}}
 
 
 def _qualify_override(name: str, manifest: Json) -> str:
@@ -97,21 +100,13 @@ def _qualify_override(name: str, manifest: Json) -> str:
     setting = name.partition(".")[0]
     if setting not in _FORMER_PARAMETER_NAMES:
         return name
-    flags = {
-        word.partition("=")[0].lstrip("-")
-        for command in manifest["commands"]
-        for word in command["argv"]
-        if "=" in word or word[:1] == "-"
-    }
+    words = (word for command in manifest["commands"] for word in command["argv"])
+    flags = {word.partition("=")[0].lstrip("-") for word in words if "=" in word or word[:1] == "-"}
     return f"sweep_params.{name}" if setting not in manifest["settings"] or name in flags else name
 
 
 def _search_to_format_4(record: Json, _: Path) -> Json:
     return record | {"variants": list(map(_with_defaults_of_format_3, record["variants"]))}
-
-
-def _with_seed_args(settings: Json) -> Json:
-    return settings if settings.get("seed_args") is not None else settings | {"seed_args": list(OLD_SEED_ARGS)}
 
 
 def _merged_to_format_2(record: Json, path: Path) -> Json:
@@ -168,13 +163,6 @@ _MIGRATIONS: dict[str, list[tuple[int, Callable[[Json, Path], Json]]]] = {
 }
 
 
-OUTPUT_SUFFIXES = (".png", ".pdf", ".svg", ".tex", ".csv", ".json", ".md", ".html")
-_OUTPUT = re.compile(
-    rb"Software.Matplotlib|/Creator \(Matplotlib|<dc:title>Matplotlib|% Needs the booktabs package\.|^\{\"caption\": "
-    rb"|^[^\n]*,([^,\n]+),\1_low,\1_high|,state,last_step,score|\nread: [^\n]* is better|htsweep \d\.\d\.\d, \d{4}-"
-)
-
-
 def is_unrecorded_output(data: bytes) -> bool:
     """Return whether a file is a figure, table or report that htsweep wrote up to format 3, unrecorded."""
     return bool(_OUTPUT.search(data[:4096]) or _OUTPUT.search(data[-4096:]))
@@ -190,10 +178,7 @@ def without_copies(files: dict[str, str]) -> dict[str, str]:
     for name, path in files.items():
         stat = os.stat(path)
         original = first.setdefault((stat.st_size, stat.st_mtime_ns), path)
-        if (
-            original == path
-            or not re.search(_METRICS_OF_FORMAT_1, name)
-            or not filecmp.cmp(original, path, shallow=False)
-        ):
+        may_be_copy = original != path and re.search(_METRICS_OF_FORMAT_1, name)
+        if not (may_be_copy and filecmp.cmp(original, path, shallow=False)):
             originals[name] = path
     return originals

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -43,38 +45,32 @@ def _read(file: str) -> ReceivedReport | None:
     try:
         with open(file, "rb", buffering=0) as stream:
             first, _, rest = stream.read(MAX_REPORT_BYTES).partition(b"\n")
-            return ReceivedReport(
-                _SUMMARY.decode(first), rest, os.fstat(stream.fileno()).st_mtime, file.endswith(POLLED_SUFFIX)
-            )
+            arrived = os.fstat(stream.fileno()).st_mtime
+        return ReceivedReport(_SUMMARY.decode(first), rest, arrived, file.endswith(POLLED_SUFFIX))
     except (OSError, msgspec.DecodeError):
         return None
 
 
+def _read_reports(batch: Batch, job: int) -> Iterator[ReceivedReport]:
+    """Yield the report that the job uploaded, then the one that was polled, if they exist."""
+    return filter(None, (_read(report_path(batch, job) + suffix) for suffix in ("", POLLED_SUFFIX)))
+
+
 def read_current(batch: Batch, job: int, since: float) -> ReceivedReport | None:
     """Return the report of a job that has been running since `since`. Reports of earlier starts are ignored."""
-    file = report_path(batch, job)
-    reports = (_read(file + suffix) for suffix in ("", POLLED_SUFFIX))
-    return next((report for report in reports if report and report.arrived >= since - 1), None)
+    return next((report for report in _read_reports(batch, job) if report.arrived >= since - 1), None)
 
 
 def read_last(batch: Batch, job: int, run: int, outcome: Outcome | None) -> ReceivedReport | None:
     """Return the last report of a run that has ended, unless the run's outcome was returned after it."""
-    reports = [report for suffix in ("", POLLED_SUFFIX) if (report := _read(report_path(batch, job) + suffix))]
-    later = [
-        candidate
-        for candidate in reports
-        if candidate.summary["run"] == run and candidate.summary["began"] > _end_time(outcome)
-    ]
+    reports = [report for report in _read_reports(batch, job) if report.summary["run"] == run]
+    later = [report for report in reports if report.summary["began"] > (outcome["ended"] if outcome else 0)]
     return max(later, key=lambda report: report.arrived, default=None)
-
-
-def _end_time(outcome: Outcome | None) -> float:
-    return outcome["ended"] if outcome else 0
 
 
 def save_polled(batch: Batch, job: int, report: bytes) -> None:
     """Store a polled report. An empty one keeps the previous report, and only records the time of the poll."""
-    file = batch.results / (progress_report_name(batch.number, job) + POLLED_SUFFIX)
+    file = Path(report_path(batch, job) + POLLED_SUFFIX)
     with suppress(OSError), temporary_path(file) as draft:
         if report:
             draft.write_bytes(report)
@@ -86,7 +82,8 @@ def save_polled(batch: Batch, job: int, report: bytes) -> None:
 def save_log_tails(batch: Batch, report: ReceivedReport) -> None:
     """Append the log ends in a killed run's last report to the run's log files, once."""
     for stream, tail in report.details()["logs"].items():
-        log, text = batch.results / log_name(report.summary["run"], stream), f"{KILLED_LOG_HEADER}\n{tail}".encode()
+        log = batch.results / log_name(report.summary["run"], stream)
+        text = f"{KILLED_LOG_HEADER}\n{tail}".encode()
         with suppress(OSError):
             if tail and stream in ("out", "err") and not (log.exists() and log.read_bytes().endswith(text)):
                 log.parent.mkdir(exist_ok=True)
@@ -96,10 +93,8 @@ def save_log_tails(batch: Batch, report: ReceivedReport) -> None:
 
 def read_ended_runs(batch: Batch, job: int) -> list[int] | None:
     """Return the exit statuses of the runs that a packed job has finished, or None if it does not report them."""
-    with (
-        suppress(OSError, msgspec.DecodeError),
-        open(f"{batch.results}/{job_statuses_name(batch.number, job)}", "rb") as file,
-    ):
+    path = f"{batch.results}/{job_statuses_name(batch.number, job)}"
+    with suppress(OSError, msgspec.DecodeError), open(path, "rb") as file:
         return msgspec.json.decode(file.read(), type=list[int])
     return None
 

@@ -15,7 +15,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple, cast
 
-SMALL_FILE_BYTES = 16384  # bytes, which cannot unpack to more than 17 MB
+SMALL_FILE_BYTES = 16384  # so little cannot unpack to more than 17 MB
+MAX_HOPS = 40  # as many links in a row as Linux follows
+
+
+class UnreadableTarball(Exception):
+    """A tarball is damaged or unsafe, and must not count as a result."""
+
+
+class UnpackedTarball(NamedTuple):
+    files: dict[str, str]  # by name in the tarball: the path of the unpacked file
+    copies: set[str]  # the names that were links
+    dangling: list[str]  # links that lead to nothing in the tarball, or in a circle
 
 
 def open_gzip(path: str) -> IO[bytes]:
@@ -24,7 +35,7 @@ def open_gzip(path: str) -> IO[bytes]:
     return cast("IO[bytes]", igzip.open(path, "rb"))
 
 
-def read_if_small(path: str) -> bytes | None:
+def _read_if_small(path: str) -> bytes | None:
     """Return the decompressed and checked content of a small file, or None if the file is larger."""
     from isal import igzip
 
@@ -50,25 +61,12 @@ def is_intact_gzip(path: str) -> bool:
         return False
 
 
-MAX_HOPS = 40  # as many links in a row as Linux follows
-
-
-class UnreadableTarball(Exception):
-    """A tarball is damaged or unsafe, and must not count as a result."""
-
-
-class UnpackedTarball(NamedTuple):
-    files: dict[str, str]  # by name in the tarball: the path of the unpacked file
-    copies: set[str]  # the names that were links
-    dangling: list[str]  # links that lead to nothing in the tarball, or in a circle
-
-
 @contextmanager
 def open_tarball(tarball: str) -> Iterator[tarfile.TarFile]:
     """Open a tarball for one pass through its members. The checksum is verified at the end."""
     errors: tuple[type[Exception], ...] = (tarfile.TarError, *gzip_errors())
     try:
-        if (content := read_if_small(tarball)) is not None:  # for a small file, a stream costs more than the data
+        if (content := _read_if_small(tarball)) is not None:  # for a small file, a stream costs more than the data
             yield tarfile.TarFile(fileobj=io.BytesIO(content))
             return
         with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
@@ -90,7 +88,6 @@ def member_path(name: str) -> str:
 
 
 def write_times(tarball: str) -> dict[str, float]:
-    """Return the time at which each file in a tarball was written."""
     with open_tarball(tarball) as archive:
         return {member_path(member.name): member.mtime for member in archive if member.isfile()}
 
@@ -101,7 +98,8 @@ def unpack(tarball: str, scratch: str) -> UnpackedTarball:
     A link becomes a copy of its file or folder, because in merged/ it could end up pointing to another run's file.
     """
     files: dict[str, str] = {}
-    links, mode = {}, os.stat(tarball).st_mode & 0o066
+    links = {}
+    mode = os.stat(tarball).st_mode & 0o066
     with open_tarball(tarball) as archive:
         for index, member in enumerate(archive):
             name, path = member_path(member.name), f"{scratch}/{index}"

@@ -85,15 +85,11 @@ class Store:
         stores = (cls(project, folder) for folder in project.results.glob("*"))
         return [store for store in stores if os.path.exists(store.renaming_file)]
 
-    def moved_away_error(self) -> HtsweepError:
-        """Return the error for a sweep that another command has removed or renamed."""
-        problem = f"{self.name} was removed or renamed by another command while this one ran"
-        return HtsweepError(problem, "`htsweep status` lists the current sweeps")
-
     def require_present(self) -> None:
         """Raise an error if the batches that were already read are no longer on disk."""
         if self._batches and not next(iter(self._batches.values())).folder.is_dir():
-            raise self.moved_away_error()
+            problem = f"{self.name} was removed or renamed by another command while this one ran"
+            raise HtsweepError(problem, "`htsweep status` lists the current sweeps")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -116,9 +112,8 @@ class Store:
         match = STAGED_RESULT.fullmatch(os.path.basename(os.readlink(path))) if os.path.islink(path) else None
         if not match:
             return False
-        return not any(
-            match[1] == batch.token and batch.owns_staged_results for batch in self._batches.values() or self.batches()
-        )
+        batches = self._batches.values() or self.batches()
+        return not any(match[1] == batch.token and batch.owns_staged_results for batch in batches)
 
     def tarball(self, run: int) -> str:
         return self._prefix + outbox.tarball_name(run)
@@ -213,9 +208,8 @@ class Store:
                 target = self.attempt_folder(earlier.get(number), number)
                 moves += [(name, f"{target}/{os.path.basename(name)}") for name in present[number]]
         if any(run.number in present and run.number not in earlier for run in batch.runs):
-            log.warning(
-                f"{self.project.display_path(self.folder)} has results from no known batch; moving them to attempts/"
-            )
+            folder = self.project.display_path(self.folder)
+            log.warning(f"{folder} has results from no known batch; moving them to attempts/")
         if moves:
             records.write(batch.folder / "moved.json", MovedFiles(moves))
         for name, target in moves:

@@ -22,6 +22,7 @@ HEAD_BYTES = 65536
 MAX_VERIFIED_BYTES = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
 MISSING = "its tarball is missing"
 FROM_EARLIER_START = "its tarball is from an earlier start, which did not finish"
+FileStamp = tuple[int, int]  # a file's size and time
 
 
 def _read_stamp(start: bytes) -> str | None:
@@ -66,9 +67,8 @@ def find_damage(path: str, stamp: str, trusted: bool) -> str:
 
 def can_resume_from(path: str, stamp: str) -> bool:
     """Return whether a run can resume from this tarball, whether or not the run finished."""
-    return exists(path) and not all(
-        find_damage(path, accepted, trusted=False) for accepted in (stamp, stamp + UNFINISHED_SUFFIX)
-    )
+    stamps = (stamp, stamp + UNFINISHED_SUFFIX)
+    return exists(path) and any(not find_damage(path, accepted, trusted=False) for accepted in stamps)
 
 
 def rewrite_without(path: str, names: Container[str]) -> None:
@@ -90,16 +90,11 @@ def rewrite_without(path: str, names: Container[str]) -> None:
 
 def delete_tarball(store: Store, path: str | Path) -> None:
     """Delete a tarball. If it links to a file that this sweep owns in the site's staging area, delete that too."""
-    if (
-        os.path.islink(path)
-        and STAGED_RESULT.fullmatch(Path(path).resolve().name)
-        and not store.is_foreign_staged_result(path)
-    ):
-        Path(path).resolve().unlink(missing_ok=True)
+    if os.path.islink(path):
+        target = Path(path).resolve()
+        if STAGED_RESULT.fullmatch(target.name) and not store.is_foreign_staged_result(path):
+            target.unlink(missing_ok=True)
     Path(path).unlink(missing_ok=True)
-
-
-FileStamp = tuple[int, int]  # a file's size and time
 
 
 class TarballCheck(NamedTuple):
@@ -127,7 +122,7 @@ class TarballCheckCache:
         self.checks = {run: check for run, check in cached.items() if "[Errno" not in check.problem}
         self.changed = False
 
-    def file_stamp(self, run: int) -> FileStamp | None:
+    def _file_stamp(self, run: int) -> FileStamp | None:
         try:
             stat = os.stat(self.store.tarball(run))
         except FileNotFoundError:
@@ -136,7 +131,7 @@ class TarballCheckCache:
 
     def find_problem(self, run: int, recorded_size: int, batch: Batch) -> str:
         """Return what is wrong with a run's tarball, or "". An unchanged tarball is not opened again."""
-        stamp = self.file_stamp(run)
+        stamp = self._file_stamp(run)
         if stamp is None:
             return MISSING
         cached = self.checks.get(run)
@@ -149,7 +144,7 @@ class TarballCheckCache:
 
     def mark_bad(self, run: int, batch: Batch, problem: str) -> None:
         """Record damage that was found while the tarball was unpacked."""
-        self._record(run, TarballCheck(self.file_stamp(run), batch.number, problem))
+        self._record(run, TarballCheck(self._file_stamp(run), batch.number, problem))
 
     def _record(self, run: int, check: TarballCheck) -> None:
         self.checks[run], self.changed = check, True

@@ -23,14 +23,7 @@ RESOURCE_COLUMNS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "gpus": ("gpus", units.parse_count),
     "cpus": ("cpus", units.parse_positive),
 }
-_COLUMN_ALIASES = {
-    "mem": "memory",
-    "ram": "memory",
-    "gpu": "gpus",
-    "cpu": "cpus",
-    "cmd": "command",
-    "commands": "command",
-}
+_ALIASES = {"mem": "memory", "ram": "memory", "gpu": "gpus", "cpu": "cpus", "cmd": "command", "commands": "command"}
 _COMMENT_COLUMNS = ("note", "notes", "comment", "comments", "remark", "remarks", "description", "name")
 _SIZE = r'"?\s*[-+]?[\d.,]*\d\.?(?:e[-+]?\d+)? ?(?:[kmgt]i?b?)?\s*"?'
 _STARTS_WITH_SIZE = re.compile(rf"{_SIZE}[,;\t| ]", re.I)
@@ -40,12 +33,19 @@ _BAD_SIZES = re.compile(
     re.I,
 )
 _CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_CELL_ERROR = re.compile(r'"?#(N/A|[A-Z/0]+[!?])"?[,;\t]')  # a spreadsheet's text for a broken formula
+MAX_LINE = 2 * 1024**2  # more than Linux allows for a command
+HYDRA_DIRECTIVE = "# style: hydra"
+_FORMAT_HINT = "lines are all bare commands, or all memory, disk and command (1,6,python*train.py); start others with #"
 
 Cells = tuple[tuple[str, str], ...]  # (column name, cell)
+NumberedLine = tuple[int, str]  # (line number, text)
 
 
 @dataclass(frozen=True)
-class ColumnLayout:
+class _Layout:
+    """The columns of a command file."""
+
     columns: tuple[str, ...]  # an empty name is an empty column left by a spreadsheet
     separator: str
     has_header: bool
@@ -58,7 +58,7 @@ class ColumnLayout:
     def split_cells(self, line: str) -> dict[str, str]:
         if self.columns[self._used_columns - 1] == "command":
             return self._split_with_command_last(line)
-        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+        cells = next(csv.parser([line], delimiter=self.separator, skipinitialspace=True))
         if any(cells[len(self.columns) :]):
             raise ValueError("the line has more cells than the header; make the command the last column")
         return dict(zip(self.columns, cells))
@@ -72,12 +72,12 @@ class ColumnLayout:
         return {name: _unquote(cell.strip(" \t")) for name, cell in zip(self.columns, cells)}
 
 
-def has_columns(line: str) -> bool:
+def _has_columns(line: str) -> bool:
     """Return whether a line starts with a size, and so has resource columns."""
     return bool(_STARTS_WITH_SIZE.match(line.lstrip(" \t,;")))
 
 
-def parse_header(line: str) -> ColumnLayout | None:
+def _parse_header(line: str) -> _Layout | None:
     """Return the layout that a header line declares, or None if the line is not a header."""
     if _STARTS_WITH_SIZE.match(line):
         return None
@@ -86,13 +86,13 @@ def parse_header(line: str) -> ColumnLayout | None:
         names = tuple(map(_column_name, line.split(separator)))
         if "command" in names and (separator in line or one_word):
             _check_column_names(names)
-            return ColumnLayout(names, separator, has_header=True)
+            return _Layout(names, separator, has_header=True)
     return None
 
 
 def _column_name(cell: str) -> str:
     name = re.sub(r"^request_|[\s_]*[(\[]?gb[)\]]?$", "", cell.strip(' "').lower())
-    return _COLUMN_ALIASES.get(name, name)
+    return _ALIASES.get(name, name)
 
 
 def _check_column_names(names: tuple[str, ...]) -> None:
@@ -103,29 +103,22 @@ def _check_column_names(names: tuple[str, ...]) -> None:
             raise ValueError(f"the header names {name!r} twice")
 
 
-def infer_layout(lines: Sequence[str]) -> ColumnLayout | None:
+def _infer_layout(lines: Sequence[str]) -> _Layout | None:
     """Return the layout memory, disk, command if any line starts with a size, or None for bare commands."""
-    sized = next(filter(has_columns, lines), None)
+    sized = next(filter(_has_columns, lines), None)
     if sized is None:
         return None
-    separator = _detect_separator(sized)
+    separator = next((mark for mark in ";\t|" if re.match(rf"\s*{_SIZE}[{mark}]", sized, re.I)), ",")
     columns = ["memory", "disk", "command"]
     if all(line.endswith(separator) for line in lines):
         columns.append("")  # a spreadsheet's empty last column
-    return ColumnLayout(tuple(columns), separator, has_header=False)
+    return _Layout(tuple(columns), separator, has_header=False)
 
 
-def _detect_separator(line: str) -> str:
-    for separator in ";\t|":
-        if re.match(rf"\s*{_SIZE}[{separator}]", line, re.I):
-            return separator
-    return ","
-
-
-class CommandLineParser:
+class _LineParser:
     """Parses the lines of one command file. `layout` is None if the lines are bare commands."""
 
-    def __init__(self, layout: ColumnLayout | None, defaults: Resources) -> None:
+    def __init__(self, layout: _Layout | None, defaults: Resources) -> None:
         self.layout = layout
         self.defaults = defaults
         self._resources_cache: dict[Cells, Resources] = {}  # large files repeat a few sizes
@@ -138,7 +131,7 @@ class CommandLineParser:
             text = _unquote(line.strip(" \t"))
             _refuse_more_columns(text)
             return Command(command_line.split(text), self.defaults)
-        if not layout.has_header and not has_columns(line):
+        if not layout.has_header and not _has_columns(line):
             _refuse_bad_size(line)
             raise ValueError("this line has no resource columns, but other lines have")
         cells = layout.split_cells(line)
@@ -147,11 +140,10 @@ class CommandLineParser:
         resources = self._parse_resources(cells, layout)
         return Command(command_line.split(text), resources)
 
-    def _parse_resources(self, cells: dict[str, str], layout: ColumnLayout) -> Resources:
+    def _parse_resources(self, cells: dict[str, str], layout: _Layout) -> Resources:
         """Return the resources in a line's cells. An empty cell means the default only under a header."""
-        sizes = tuple(
-            (name, cell) for name, cell in cells.items() if name in RESOURCE_COLUMNS and (cell or not layout.has_header)
-        )
+        required = not layout.has_header
+        sizes = tuple((name, cell) for name, cell in cells.items() if name in RESOURCE_COLUMNS and (cell or required))
         resources = self._resources_cache.get(sizes)
         if resources is None:
             amounts = {RESOURCE_COLUMNS[name][0]: _parse_amount(name, cell, layout.separator) for name, cell in sizes}
@@ -176,7 +168,7 @@ def _refuse_bad_size(line: str) -> None:
 
 
 def _refuse_more_columns(command: str) -> None:
-    if command[:1].isdigit() and has_columns(command):
+    if command[:1].isdigit() and _has_columns(command):
         raise ValueError("there are more columns than expected; name them all in a header line")
 
 
@@ -186,18 +178,13 @@ def _unquote(cell: str) -> str:
     return match[1].replace('""', '"') if match else cell
 
 
-NumberedLine = tuple[int, str]  # (line number, text)
-
-_CELL_ERROR = re.compile(r'"?#(N/A|[A-Z/0]+[!?])"?[,;\t]')  # a spreadsheet's text for a broken formula
-MAX_LINE = 2 * 1024**2  # more than Linux allows for a command
-HYDRA_DIRECTIVE = "# style: hydra"
-_FORMAT_HINT = "lines are all bare commands, or all memory, disk and command (1,6,python*train.py); start others with #"
+def _line_error(path: str | Path, number: int, problem: object) -> HtsweepError:
+    return HtsweepError(f"{path}:{number}: {problem}", _FORMAT_HINT)
 
 
 def _line_too_long_error(path: str | Path, number: int) -> HtsweepError:
-    return HtsweepError(
-        f"{path}:{number}: the line is over the limit of {MAX_LINE >> 20} MB", "pass long values in a file"
-    )
+    problem = f"{path}:{number}: the line is over the limit of {MAX_LINE >> 20} MB"
+    return HtsweepError(problem, "pass long values in a file")
 
 
 def _check_file_size(path: str | Path) -> None:
@@ -244,32 +231,28 @@ def _looks_like_command(line: str) -> bool:
 
 def _is_title(line: str, others: list[NumberedLine]) -> bool:
     """Return whether a line looks like a title: not like a command, and no other line starts with its first word."""
-    if not others or has_columns(line) or _looks_like_command(line):
+    if not others or _has_columns(line) or _looks_like_command(line):
         return False
     first = line.split()[:1]
     return all(other.split()[:1] != first for _, other in others)
 
 
-def _line_error(path: str | Path, number: int, problem: object) -> HtsweepError:
-    return HtsweepError(f"{path}:{number}: {problem}", _FORMAT_HINT)
-
-
-def _detect_layout(path: str | Path, lines: list[NumberedLine]) -> tuple[ColumnLayout | None, list[NumberedLine]]:
+def _detect_layout(path: str | Path, lines: list[NumberedLine]) -> tuple[_Layout | None, list[NumberedLine]]:
     """Return the file's column layout, if it has one, and the lines that hold commands."""
     for index, (number, line) in enumerate(lines[:10]):
         try:
-            layout = parse_header(line)
+            layout = _parse_header(line)
         except ValueError as error:
             raise _line_error(path, number, error) from None
         if layout:
             below = lines[index + 1 :]  # lines above a header are a title
             return layout, [other for other in below if other[1] != line]
-        if has_columns(line) or _looks_like_command(line):
+        if _has_columns(line) or _looks_like_command(line):
             break
     number, line = lines[0]
     if _is_title(line, lines[1:]):
         raise _line_error(path, number, f"{line.strip()[:40]!r} looks like a title, not a command")
-    return infer_layout([line for _, line in lines]), lines
+    return _infer_layout([line for _, line in lines]), lines
 
 
 def read_numbered_commands(path: str | Path, defaults: Resources | None = None) -> list[tuple[int, Command]]:
@@ -284,11 +267,11 @@ def read_numbered_commands(path: str | Path, defaults: Resources | None = None) 
     layout, lines = _detect_layout(path, lines)
     if not lines:
         raise HtsweepError(f"{path} holds a header but no commands", _FORMAT_HINT)
-    reader = CommandLineParser(layout, defaults or Resources())
+    parser = _LineParser(layout, defaults or Resources())
     commands = []
     for number, line in lines:
         try:
-            commands.append((number, reader.parse(line)))
+            commands.append((number, parser.parse(line)))
         except ValueError as error:
             raise _line_error(path, number, error) from None
     return commands
@@ -351,7 +334,7 @@ def format_commands(commands: Iterable[Command], hydra: bool = False, first_seed
             text = command_line.join(command_line.add_implied_program(command.argv))
         except ValueError as error:
             raise HtsweepError(f"cannot write {command.argv}: {error}") from None
-        lines.append(",".join([*cells, "\\" + text if has_columns(text) else text]))
+        lines.append(",".join([*cells, "\\" + text if _has_columns(text) else text]))
     return "".join(line + "\n" for line in lines)
 
 

@@ -12,7 +12,8 @@ from typing import Any, Union
 
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
-from htsweep.model import command_line, parameters
+from htsweep.model import parameters
+from htsweep.model.command_line import add_implied_program, split
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command, Resources, check_run_count
 from htsweep.sweeps.command_file import RESOURCE_COLUMNS, write_commands
@@ -61,9 +62,8 @@ class Grid:
 
         def has(point: Point, name: str) -> bool:
             excluded = values[name]
-            return name in point and (
-                point[name] == excluded or (isinstance(excluded, list) and point[name] in excluded)
-            )
+            alternatives = excluded if isinstance(excluded, list) else []
+            return name in point and (point[name] == excluded or point[name] in alternatives)
 
         for name in values:
             if self.points and not any(has(point, name) for point in self):
@@ -114,9 +114,7 @@ class Grid:
         if unknown := sorted(set(resources) - set(RESOURCE_COLUMNS)):
             raise HtsweepError(f"{unknown[0]!r} is not a resource", f"choose from: {', '.join(RESOURCE_COLUMNS)}")
         try:
-            argv = (
-                command_line.split(program) if isinstance(program, str) else command_line.add_implied_program(program)
-            )
+            argv = split(program) if isinstance(program, str) else add_implied_program(program)
         except ValueError as error:
             raise HtsweepError(f"{program!r}: {error}") from None
         if false_flag is not None:

@@ -10,8 +10,8 @@ from typing import Any
 
 from htsweep.config import backend_names, yaml_document
 from htsweep.config.project import Project
-from htsweep.config.schema import key_readers, warn_about_typos
-from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings, read_settings
+from htsweep.config.schema import warn_about_typos
+from htsweep.config.settings import KEY_ALIASES, Settings, read_settings
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.values import Command
 from htsweep.store import harvest
@@ -26,6 +26,11 @@ SWEEP_FILE_PATTERNS = (
     "commands/{}.txt",
     *(f"{folder}/{{}}{end}" for folder in ("experiments", "commands", "sweeps") for end in YAML_SUFFIXES),
 )
+ANALYSIS_KEYS = ("metric", "select_by", "repeats", "false_flag", "defaults", "version_ignore")
+
+
+def _is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in YAML_SUFFIXES
 
 
 def _scan_top_level_key(path: Path, key_pattern: str) -> str | None:
@@ -37,7 +42,7 @@ def _scan_top_level_key(path: Path, key_pattern: str) -> str | None:
 
 def read_sweep_name(project: Project, path: Path) -> str:
     """Return the name of the sweep in a file. It is also the name of the sweep's results folder."""
-    if path.suffix.lower() not in YAML_SUFFIXES:
+    if not _is_yaml(path):
         return path.stem
     try:
         return yaml_sweep.read_name(project, path)
@@ -48,21 +53,19 @@ def read_sweep_name(project: Project, path: Path) -> str:
 def list_sweep_files(project: Project) -> dict[str, Path]:
     """Return the project's sweep files, by sweep name."""
     paths = (path for pattern in reversed(SWEEP_FILE_PATTERNS) for path in project.root.glob(pattern.format("*")))
-    sweeps = (
-        path
-        for path in paths
-        if path.suffix not in YAML_SUFFIXES or _scan_top_level_key(path, "command|template") is not None
-    )
-    return dict(sorted({read_sweep_name(project, path): path for path in sweeps}.items()))
+    files = {}
+    for path in paths:
+        if not _is_yaml(path) or _scan_top_level_key(path, "command|template") is not None:
+            files[read_sweep_name(project, path)] = path
+    return dict(sorted(files.items()))
 
 
 def find_sweep_file(project: Project, name: str) -> Path | None:
     """Return the file for a sweep's name or path, or None."""
     candidates = [project.root / pattern.format(name) for pattern in SWEEP_FILE_PATTERNS]
     if len(existing := [path for path in candidates if path.is_file()]) > 1:
-        raise HtsweepError(
-            f"{name!r} could be {' or '.join(map(project.display_path, existing))}", "give the file's path"
-        )
+        paths = " or ".join(map(project.display_path, existing))
+        raise HtsweepError(f"{name!r} could be {paths}", "give the file's path")
     if Path(name).suffix:
         candidates += [Path(name), *(project.root / folder / name for folder in ("", "commands", "experiments"))]
     return next((path.absolute() for path in candidates if path.is_file()), None) or list_sweep_files(project).get(name)
@@ -80,18 +83,17 @@ def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None 
     if path is None:
         raise HtsweepError(f"there is no file for the sweep {name!r}", suggest(name, list_sweep_files(project)))
     overrides = {KEY_ALIASES.get(key, key): value for key, value in (overrides or {}).items()}
-    if path.suffix.lower() in YAML_SUFFIXES:
+    if _is_yaml(path):
         sweep = yaml_sweep.read(project, path, overrides, harvest.read(project).lookup)
     else:
         sweep = _load_command_file(project, path, overrides)
-    return replace(
-        sweep, commands=[with_resource_overrides(command, sweep.settings, overrides) for command in sweep.commands]
-    )
+    commands = [with_resource_overrides(command, sweep.settings, overrides) for command in sweep.commands]
+    return replace(sweep, commands=commands)
 
 
 def normalize_overrides(project: Project, path: Path | None, overrides: Mapping[str, str]) -> dict[str, str]:
     """Check newly typed `-s` options, and return them in their stored form, in which a bare name is a setting."""
-    if overrides and path and path.suffix.lower() in YAML_SUFFIXES:
+    if overrides and path and _is_yaml(path):
         yaml_sweep.refuse_ambiguous_options(project, path, overrides)
     return {_strip_settings_prefix(name): text for name, text in overrides.items()}
 
@@ -100,11 +102,7 @@ def _strip_settings_prefix(name: str) -> str:
     bare = name.removeprefix("settings.")
     if bare == name or backend_names.is_plugin_option(bare):
         return bare
-    return (
-        bare
-        if bare.partition(".")[0] in (*SETTING_KEYS, *key_readers(yaml_sweep.SweepDescription), *KEY_ALIASES)
-        else name
-    )
+    return bare if bare.partition(".")[0] in (*yaml_sweep.KNOWN_KEYS, *KEY_ALIASES) else name
 
 
 def _load_command_file(project: Project, path: Path, overrides: Mapping[str, str]) -> Sweep:
@@ -125,13 +123,9 @@ def overrides_to_document(overrides: Mapping[str, str]) -> dict[str, Any]:
     """Convert options such as `-s recovery.releases=5` to a nested mapping."""
     merged: dict[str, Any] = {}
     for name, text in overrides.items():
-        merged = yaml_document.merge(
-            merged, yaml_document.nest_under(name, yaml_document.parse_option_value(name, text))
-        )
+        value = yaml_document.parse_option_value(name, text)
+        merged = yaml_document.merge(merged, yaml_document.nest_under(name, value))
     return merged
-
-
-ANALYSIS_KEYS = ("metric", "select_by", "repeats", "false_flag", "defaults", "version_ignore")
 
 
 def load_analysis_settings(project: Project, batches: Sequence[Batch] = ()) -> Settings:
@@ -163,7 +157,7 @@ def _raw_sweep_settings(project: Project, batches: Sequence[Batch]) -> dict[str,
     """Return the raw settings in the sweep's file, or None if the file is gone."""
     request = last_request(list(batches))
     path = find_sweep_file(project, request.file) if request else None
-    if not path or path.suffix.lower() not in YAML_SUFFIXES:
+    if not path or not _is_yaml(path):
         return {} if path else None
     return yaml_sweep.read_raw(project, path)
 

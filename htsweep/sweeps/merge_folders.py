@@ -13,7 +13,7 @@ from htsweep.model.values import Command, Run
 from htsweep.util.console import log
 
 _PLACEHOLDER = re.compile(r"\{(seed|run|param\.([^{}]+))\}")
-MAX_NAME_BYTES = 240  # bytes; file systems allow 255
+MAX_NAME_BYTES = 240  # file systems allow 255
 
 
 def usable_template(template: str, commands: Iterable[Command]) -> str:
@@ -37,9 +37,8 @@ def run_folder(template: str, run: Run) -> str:
 
     Runs with different identifying labels always get different folders. A slash in a value creates no subfolder.
     """
-    label_folders = [
-        value for name, value in identifying_labels(run.command).items() if f"{{param.{name}}}" not in template
-    ]
+    labels = identifying_labels(run.command)
+    label_folders = [value for name, value in labels.items() if f"{{param.{name}}}" not in template]
     if not template:
         return "/".join(label_folders)
     parameters = parse_command(run.command)

@@ -96,7 +96,6 @@ class Exclusion:
         return self.when is None or self.when(point) is True
 
     def matches_parameter(self, point: Point, name: str) -> bool:
-        """Return whether the point has one of the excluded values of this parameter."""
         return any(_values_equal(point.get(name), value) for value in self.values[name])
 
 

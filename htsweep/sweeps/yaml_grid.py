@@ -100,9 +100,8 @@ def _read_axes(table: Any, path: str) -> dict[str, list[Any]]:
 def _check_axis(name: str, value: Any, path: str) -> None:
     last_part = name.rpartition(".")[2].replace("-", "_")
     if "." in name and last_part in (*DISTRIBUTIONS, "values"):
-        raise setting_error(
-            value, path, "is not how values are given", "write `name: [a, b]`, or sample under random.params"
-        )
+        hint = "write `name: [a, b]`, or sample under random.params"
+        raise setting_error(value, path, "is not how values are given", hint)
     if name == "max_parallel":
         raise setting_error(value, path, "is a setting, not a parameter", "move it to the top level")
     if _is_unquoted_string(value) and ", " in value:
@@ -129,13 +128,12 @@ def _read_ranges(table: Any, path: str) -> dict[str, ParameterRange]:
         if kind == "choice":
             ranges[name] = ParameterRange(options=tuple(_read_axes({name: argument}, key_path)[name]))
         else:
-            ranges[name] = _read_numeric_range(
-                argument, key_path, logarithmic="log" in kind, whole=kind.startswith("int")
-            )
+            ranges[name] = _read_numeric_range(kind, argument, key_path)
     return ranges
 
 
-def _read_numeric_range(value: Any, path: str, logarithmic: bool, whole: bool) -> ParameterRange:
+def _read_numeric_range(kind: str, value: Any, path: str) -> ParameterRange:
+    logarithmic, whole = "log" in kind, kind.startswith("int")
     bounds = [parameters.parse_value(bound) for bound in list_of(text)(value, path)]
     two_numbers = len(bounds) == 2 and all(type(bound) in (int, float) for bound in bounds)
     rising = two_numbers and bounds[0] < bounds[1]
@@ -216,10 +214,8 @@ class GridSpec:
     def base_points(self) -> list[BasePoint]:
         """Return each point of the grid before sampling, with the ranges to sample from."""
         random = self.random or RandomSearch()
-        return [
-            BasePoint(self.base_params | point, random.params, random.samples, random.seed)
-            for point in self._fixed_points()
-        ]
+        points = (self.base_params | point for point in self._fixed_points())
+        return [BasePoint(point, random.params, random.samples, random.seed) for point in points]
 
     def _fixed_points(self) -> Grid:
         """Return the grid of `sweep_params` and `paired`, without the random parameters."""

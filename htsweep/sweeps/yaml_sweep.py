@@ -91,13 +91,13 @@ class SweepDescription(GridSpec):
     """Parameters that Jinja templates compute from the others."""
 
 
+KNOWN_KEYS = (*key_readers(SweepDescription), *SETTING_KEYS)
+
+
 def list_presets(project: Project) -> dict[str, Path]:
     """Return the presets in templates/, by name. The project's presets override the built-in ones."""
-    return {
-        path.stem: path
-        for root in (shipped_files.root_folder(), project.root)
-        for path in sorted(root.glob("templates/*.yaml"))
-    }
+    roots = (shipped_files.root_folder(), project.root)
+    return {path.stem: path for root in roots for path in sorted(root.glob("templates/*.yaml"))}
 
 
 def _normalize_keys(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,16 +109,16 @@ def _normalize_keys(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _apply_override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     """Apply one `-s` option. If it names no key, it sets a parameter: a list is swept, and a value is fixed."""
-    if name.partition(".")[0] in (*key_readers(SweepDescription), *SETTING_KEYS):
+    if name.partition(".")[0] in KNOWN_KEYS:
         return yaml_document.merge(table, yaml_document.nest_under(name, value))
     fixed = _flat_parameters(table, "base_params")
     swept = _flat_parameters(table, "sweep_params")
-    parameters = [*fixed, *swept]
-    if name not in parameters and backend_names.is_plugin_option(name):
+    known = [*fixed, *swept]
+    if name not in known and backend_names.is_plugin_option(name):
         return yaml_document.merge(table, yaml_document.nest_under(name, value))
-    if name == "samples" and name not in parameters and table.get("random"):
+    if name == "samples" and name not in known and table.get("random"):
         return _apply_override(table, "random.samples", value)
-    name = _resolve_parameter_name(name, parameters)
+    name = _resolve_parameter_name(name, known)
     if name in swept and isinstance(value, str) and "," in value:
         log.warning(f"--set {name} gives one value with commas in it; '{name}=[{value}]' would sweep them")
     if name in swept or isinstance(value, list):
@@ -130,7 +130,7 @@ def _apply_override(table: dict[str, Any], name: str, value: Any) -> dict[str, A
 
 def refuse_ambiguous_options(project: Project, path: Path, options: Mapping[str, str]) -> None:
     """Refuse a name that `-s` could take for a setting or for a parameter. Resources mean the same either way."""
-    names = [name for name in options if name.partition(".")[0] in (*key_readers(SweepDescription), *SETTING_KEYS)]
+    names = [name for name in options if name.partition(".")[0] in KNOWN_KEYS]
     names = [name for name in names if name not in (*RESOURCE_COLUMNS, "nodes")]
     if not names:
         return
@@ -167,12 +167,12 @@ def _flat_parameters(table: Mapping[str, Any], part: str) -> dict[str, Any]:
     return {name: value for name, value, _ in yaml_grid.flatten(table.get(part) or {}, part, ("gymnasium",))}
 
 
-def _resolve_parameter_name(name: str, parameters: list[str]) -> str:
+def _resolve_parameter_name(name: str, known: list[str]) -> str:
     """Return the file's spelling of a parameter. An unknown name is a new one, unless it looks like a typo."""
-    for other in parameters:
+    for other in known:
         if other.replace("_", "-") == name.replace("_", "-"):
             return other
-    if similar := closest_match(name, [*parameters, *SETTING_KEYS], 0.85):
+    if similar := closest_match(name, [*known, *SETTING_KEYS], 0.85):
         hint = f"did you mean {similar!r}? For a new flag, write base_params.{name}"
         raise HtsweepError(f"--set {name}: the sweep has no such key", hint)
     return name
@@ -184,9 +184,8 @@ def _with_preset(project: Project, table: dict[str, Any]) -> dict[str, Any]:
     available = list_presets(project)
     name = re.sub(r"^templates/|\.ya?ml$", "", text(template, "template"))
     if name not in available:
-        raise setting_error(
-            template, "template", f"names {name!r}, which is not under templates/", suggest(name, available)
-        )
+        problem = f"names {name!r}, which is not under templates/"
+        raise setting_error(template, "template", problem, suggest(name, available))
     return yaml_document.merge(_normalize_keys(yaml_document.load(available[name], f"templates/{name}.yaml")), table)
 
 
@@ -242,8 +241,7 @@ def _merge_layers(project: Project, file_keys: dict[str, Any], overrides: Mappin
 
 
 def _refuse_unknown_keys(table: Mapping[str, Any]) -> None:
-    known = [*key_readers(SweepDescription), *SETTING_KEYS]
-    for name in table.keys() - set(known):
+    for name in table.keys() - set(KNOWN_KEYS):
         if backend_names.is_backend(name):
             continue
         if name in ("seed", "seeds"):
@@ -251,7 +249,7 @@ def _refuse_unknown_keys(table: Mapping[str, Any]) -> None:
         elif name in PROJECT_ONLY_KEYS:
             hint = "write it in htsweep.yaml, where it applies to every sweep"
         else:
-            hint = suggest(name.lower(), known)
+            hint = suggest(name.lower(), KNOWN_KEYS)
         raise setting_error(name, name, "is not a known key", hint)
 
 
@@ -262,9 +260,7 @@ def _split_keys(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     """
     sweep_keys = {name: value for name, value in table.items() if name in key_readers(SweepDescription)}
     setting_keys = {name: value for name, value in table.items() if name not in sweep_keys}
-    excluded = table.get("exclude")
-    if not isinstance(excluded, list):
-        excluded = [excluded]
+    excluded = _as_list(table.get("exclude"))
     sweep_keys["exclude"] = [item for item in excluded if item is not None and not isinstance(item, str)]
     if patterns := [item for item in excluded if isinstance(item, str)]:
         setting_keys["exclude"] = patterns
@@ -279,9 +275,8 @@ def _check_description(description: SweepDescription, display_name: str) -> None
     if description.type and description.type != implied_type:
         raise HtsweepError(f"{display_name}: `type: eval` and `sources` go together", "give both, or neither")
     if len({source.resume for source in description.sources}) > 1:
-        raise HtsweepError(
-            f"{display_name}: only some of its `sources` have `resume`", "give it to all, or make two sweeps"
-        )
+        hint = "give it to all, or make two sweeps"
+        raise HtsweepError(f"{display_name}: only some of its `sources` have `resume`", hint)
 
 
 def _listed_seeds(description: SweepDescription) -> list[int]:

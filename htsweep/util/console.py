@@ -44,15 +44,6 @@ def progress_bar(items: Iterable[T], *, description: str, unit: str = "run", del
     tqdm.monitor_interval = 0  # no thread
     if sys.stderr.isatty():
         return tqdm(items, desc=description, unit=unit, delay=delay, leave=False, dynamic_ncols=True)
-    line_format = "{desc}: {n_fmt} of {total_fmt} after {elapsed}{postfix}"
+    line = "{desc}: {n_fmt} of {total_fmt} after {elapsed}{postfix}"
     writer: Any = _LogWriter()
-    return tqdm(
-        items,
-        desc=description,
-        file=writer,
-        delay=30,
-        mininterval=30,
-        miniters=1,
-        leave=False,
-        bar_format=line_format,
-    )
+    return tqdm(items, description, file=writer, delay=30, mininterval=30, miniters=1, leave=False, bar_format=line)

@@ -52,8 +52,10 @@ _NAMED = re.compile(
     re.I | re.X,
 )
 # Text with none of these has no credential, so the slow patterns are skipped.
-_TRIGGER_WORDS = ("token", "secret", "pass", "pwd", "key", "://", "hf_", "sk-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_",
-          "github_pat", "glpat", "akia", "asia", "aiza", "xox", "wandb", "bearer", "curl", "auth")  # fmt: skip
+_TRIGGER_WORDS = (
+    "token", "secret", "pass", "pwd", "key", "://", "hf_", "sk-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat",
+    "glpat", "akia", "asia", "aiza", "xox", "wandb", "bearer", "curl", "auth",
+)  # fmt: skip
 _SECRET_NAME = re.compile(
     r"(passw(or)?d|passphrase|(api|access|secret|private|account|wandb|license)_?key|(client|api|app)_?secret"
     r"|(hf|hub|huggingface|api|auth|access|refresh|bearer|github|gh|gitlab|wandb|slack|neptune|session)_?token)$"
@@ -137,7 +139,7 @@ def _is_path(value: str) -> bool:
 class Credential(NamedTuple):
     """A credential in a text, and its offset."""
 
-    description: str  # a description for messages, which must not show the value
+    description: str  # for messages, which must not show the value
     value: str
     start: int
 
@@ -145,15 +147,14 @@ class Credential(NamedTuple):
 def find(text: str, quoted_only: bool = False) -> Iterator[Credential]:
     """Yield the credentials in a text. Use `quoted_only` for source code, where unquoted values are expressions."""
     lowered = text.lower()
-    if not any(sign in lowered for sign in _TRIGGER_WORDS):
+    if not any(word in lowered for word in _TRIGGER_WORDS):
         return
     for match in _NAMED.finditer(text):
         if _is_literal(match, quoted_only) and is_credential(match["name"], match["value"]):
             yield Credential(f"the value of {match['flag'] or ''}{match['name']}", match["value"], match.start("value"))
     for description, pattern in _UNNAMED.items():
-        yield from (
-            Credential(description, match["value"], match.start("value")) for match in re.finditer(pattern, text)
-        )
+        for match in re.finditer(pattern, text):
+            yield Credential(description, match["value"], match.start("value"))
 
 
 def _is_literal(match: re.Match[str], quoted_only: bool) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from htsweep.model.constants import RECORDS_FOLDER
 from htsweep.model.errors import HtsweepError
 
-FORMAT = 4
+FORMAT = 4  # the version of the stored records
 MAX_TEXT = 512 * 1024**2
 
 
@@ -109,7 +109,6 @@ def state_folder() -> Path:
 
 
 def damaged_file_error(path: str | Path, detail: str = "") -> HtsweepError:
-    """Return the error for a damaged stored file."""
     problem = f"{path} is damaged: {detail}" if detail else f"{path} is damaged"
     return HtsweepError(problem, "restore it from a backup; htsweep does not guess")
 

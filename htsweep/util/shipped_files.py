@@ -11,7 +11,6 @@ FOLDERS = ("condor", "templates")
 
 
 def root_folder() -> Path:
-    """Return the folder that holds the shipped files."""
     package = Path(__file__).resolve().parents[1]
     return package / "project" if (package / "project").is_dir() else package.parent
 

@@ -28,9 +28,7 @@ def _query(*argv: str) -> str | None:
 
 def first_working(programs: tuple[str, ...]) -> str | None:
     """Return the first program that works. docker is often installed without a daemon that the user can reach."""
-    return next(
-        (program for program in programs if shutil.which(program) and _query(program, "info") is not None), None
-    )
+    return next((name for name in programs if shutil.which(name) and _query(name, "info") is not None), None)
 
 
 def local_image_id(name: ImageName) -> str | None:

@@ -62,11 +62,8 @@ def render_for_user_image(image: str, revision: Revision) -> str:
 
 def _path_in_checkout(path: Path, revision: Revision) -> str:
     """Return a path relative to the checkout, or an empty string if a Dockerfile would have to quote it."""
-    name = (
-        path.relative_to(revision.checkout_root).as_posix()
-        if revision.checkout_root and path.is_relative_to(revision.checkout_root)
-        else ""
-    )
+    root = revision.checkout_root
+    name = path.relative_to(root).as_posix() if root and path.is_relative_to(root) else ""
     return name if re.fullmatch(r"[\w./+-]+", name) else ""
 
 
@@ -78,21 +75,15 @@ def render_for_recipe(base: str, revision: Revision, recipe: Recipe, has_microma
     steps = recipe.steps
     assert steps, "an image has a Python of its own"
     if not (folder := _path_in_checkout(revision.folder, revision)):
-        raise HtsweepError(
-            f"a Dockerfile cannot name the folder {revision.folder.name}",
-            "use only letters, digits, ., _, + and - in its name",
-        )
+        hint = "use only letters, digits, ., _, + and - in its name"
+        raise HtsweepError(f"a Dockerfile cannot name the folder {revision.folder.name}", hint)
     names = [_path_in_checkout(file, revision) for file in steps.files]
+    checkout = _checkout_instructions(revision)
     if steps.is_self_contained and all(names):
         copies = [f"COPY checkout/{name} {PROJECT}/{name}" for name in names]
-        installing = [
-            *copies,
-            *_run_instruction(steps.dependencies),
-            *_checkout_instructions(revision),
-            *_run_instruction(steps.project),
-        ]
+        installing = [*copies, *_run_instruction(steps.dependencies), *checkout, *_run_instruction(steps.project)]
     else:
-        installing = [*_checkout_instructions(revision), *_run_instruction(steps.dependencies + steps.project)]
+        installing = [*checkout, *_run_instruction(steps.dependencies + steps.project)]
     micromamba = "micromamba" if has_micromamba else f"--from={MICROMAMBA_IMAGE} /bin/micromamba"
     lines = [
         f"FROM {base}",

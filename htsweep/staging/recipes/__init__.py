@@ -92,26 +92,23 @@ def read_recipe(folder: Path, environment: EnvironmentSettings, source: str, own
     path = require_existing(folder, "definition" if source == environment.definition else "requirements", source)
     if source == environment.definition:
         return _recipe_without_steps("container", source, pip.with_referenced_files(folder, path), environment)
-    steps_function = _steps_function(path)
-    if steps_function in (pip.make_steps, conda.make_steps) and (environment.extras or environment.groups):
+    make_steps = _choose_make_steps(path)
+    if make_steps in (pip.make_steps, conda.make_steps) and (environment.extras or environment.groups):
         message = f"`extras` and `groups` are for pyproject.toml and its lock, but the environment comes from {source}"
         raise HtsweepError(message, "remove them, or set `environment.requirements: pyproject.toml`")
-    if steps_function is pip.make_steps and (
-        _takes_only_packages(environment) or not (own_python or environment.python)
-    ):
+    gets_python = (own_python or environment.python) and not _takes_only_packages(environment)
+    if make_steps is pip.make_steps and not gets_python:
         return _recipe_without_steps("packages", source, pip.files_read_by_install(folder, path), environment)
     if _takes_only_packages(environment):
         raise HtsweepError(f"{source} brings its own Python", "remove `archive` and `python` under `environment`")
-    steps = steps_function(folder, path, environment)
-    steps_json = json.dumps(
-        [steps.python, steps.dependencies, steps.project, *steps.hashed_parts.values()], default=str, sort_keys=True
-    )
+    steps = make_steps(folder, path, environment)
+    hashed = [steps.python, steps.dependencies, steps.project, *steps.hashed_parts.values()]
+    steps_json = json.dumps(hashed, default=str, sort_keys=True)
     contents = [file.read_bytes().replace(b"\r\n", b"\n") for file in steps.files if file not in steps.hashed_parts]
     return Recipe("archive", source, _digest(environment, [steps_json.encode(), *contents]), tuple(steps.files), steps)
 
 
-def _steps_function(path: Path) -> Callable[[Path, Path, EnvironmentSettings], InstallSteps]:
-    """Return the function that makes the install steps for this kind of file."""
+def _choose_make_steps(path: Path) -> Callable[[Path, Path, EnvironmentSettings], InstallSteps]:
     from htsweep.staging.recipes import conda, pip, poetry, pyproject, uv
 
     has_poetry_section = path.suffix == ".toml" and pyproject.get_table(pyproject.load(path), "tool", "poetry")
@@ -123,7 +120,6 @@ def _steps_function(path: Path) -> Callable[[Path, Path, EnvironmentSettings], I
 
 
 def _recipe_without_steps(role: str, source: str, files: list[Path], environment: EnvironmentSettings) -> Recipe:
-    """Return a recipe that has no install steps, and whose digest covers only its files."""
     return Recipe(role, source, _digest(environment, map(Path.read_bytes, files)), tuple(files))
 
 

@@ -38,12 +38,10 @@ def packaging_files(folder: Path) -> list[Path]:
 
 def package_contents(package: Path) -> list[Path]:
     """Return the files of a folder or wheel that is installed as a copy."""
-    paths = (
-        [Path(path) for path, _ in code_snapshot.list_files(package, ("/build", "*.egg-info"))]
-        if package.is_dir()
-        else [package]
-    )
-    return list(filter(Path.is_file, paths))
+    if not package.is_dir():
+        return [package] if package.is_file() else []
+    entries = code_snapshot.list_files(package, ("/build", "*.egg-info"))
+    return [Path(path) for path, _ in entries if Path(path).is_file()]
 
 
 def files_read_by_install(folder: Path, first: Path) -> list[Path]:

@@ -29,9 +29,8 @@ def make_steps(folder: Path, path: Path, environment: EnvironmentSettings) -> In
     options = [f"--extras={name}" for name in environment.extras]
     if environment.groups is not None:
         options.append(f"--only={','.join(['main', *environment.groups])}")
-    requires = _standard_range(
-        f"{standard.get('requires-python', '')} {get_table(poetry, 'dependencies').get('python', '')}"
-    )
+    poetry_python = get_table(poetry, "dependencies").get("python", "")
+    requires = _standard_range(f"{standard.get('requires-python', '')} {poetry_python}")
     install = f"{_POETRY} --directory {quote_path(folder, path.parent)} install --no-interaction"
     return InstallSteps(
         python=[conda_forge_command(python_version.python_spec(folder, environment, requires), "pip")],

@@ -50,9 +50,8 @@ def get_table(table: TomlTable, *names: str) -> TomlTable:
 
 def is_project(project: TomlTable) -> bool:
     """Return whether a pyproject.toml describes a project. Many hold only the settings of tools."""
-    return bool(
-        project.keys() & {"project", "build-system", "dependency-groups"} or get_table(project, "tool", "poetry")
-    )
+    standard_tables = project.keys() & {"project", "build-system", "dependency-groups"}
+    return bool(standard_tables or get_table(project, "tool", "poetry"))
 
 
 def dependency_groups(project: TomlTable) -> dict[str, list[Any]]:

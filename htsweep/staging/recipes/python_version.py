@@ -16,13 +16,12 @@ DEFAULT_MINOR = 11  # the minor version used if the project does not choose one
 SUPPORTED_MINORS = range(7, 30)  # the worker needs 3.7
 
 
-def parse_python_range(text: str) -> SpecifierSet:
+def _parse_range(text: str) -> SpecifierSet:
     try:
         return SpecifierSet(text)
     except InvalidSpecifier:
-        raise HtsweepError(
-            f"requires-python is {text!r}, which is not a version range", 'write it like ">=3.10"'
-        ) from None
+        problem = f"requires-python is {text!r}, which is not a version range"
+        raise HtsweepError(problem, 'write it like ">=3.10"') from None
 
 
 def _allows(allowed: SpecifierSet, version: str) -> bool:
@@ -30,8 +29,9 @@ def _allows(allowed: SpecifierSet, version: str) -> bool:
     return int(version.split(".")[1]) in SUPPORTED_MINORS and any(patch in allowed for patch in patches)
 
 
-def allowed_minors(allowed: SpecifierSet) -> list[int]:
+def allowed_minors(requires: str) -> list[int]:
     """Return the supported minor versions of Python 3 that a range allows."""
+    allowed = _parse_range(requires)
     return [minor for minor in SUPPORTED_MINORS if _allows(allowed, f"3.{minor}")]
 
 
@@ -44,12 +44,11 @@ def _pinned_version(folder: Path) -> str:
 
 def python_spec(folder: Path, environment: EnvironmentSettings, requires: str = "") -> str:
     """Return micromamba's spec for Python: the set or pinned version, or else the allowed one nearest the default."""
-    allowed = parse_python_range(requires)
-    version, origin = (
-        (environment.python, "environment.python") if environment.python else (_pinned_version(folder), PIN_FILE)
-    )
+    allowed = _parse_range(requires)
+    version = environment.python or _pinned_version(folder)
+    origin = "environment.python" if environment.python else PIN_FILE
     if not version:
-        nearest = min(allowed_minors(allowed), key=lambda minor: abs(minor - DEFAULT_MINOR), default=DEFAULT_MINOR)
+        nearest = min(allowed_minors(requires), key=lambda minor: abs(minor - DEFAULT_MINOR), default=DEFAULT_MINOR)
         version, origin = f"3.{nearest}", "the default"
     if not _allows(allowed, version):
         needs = f"the project requires {requires}" if requires else "jobs need 3.7 or later"

@@ -21,7 +21,7 @@ from packaging.utils import canonicalize_name
 
 from htsweep.config.settings import EnvironmentSettings
 from htsweep.model.errors import HtsweepError
-from htsweep.staging.recipes import pip, pyproject, python_version
+from htsweep.staging.recipes import pip, pyproject
 from htsweep.staging.recipes.install_steps import (
     PYPROJECT,
     PYTHON,
@@ -30,18 +30,75 @@ from htsweep.staging.recipes.install_steps import (
     conda_forge_command,
     quote_path,
 )
-from htsweep.staging.recipes.pyproject import TomlTable, dependency_groups, get_table, load
+from htsweep.staging.recipes.pyproject import TomlTable, get_table
+from htsweep.staging.recipes.python_version import allowed_minors, python_spec
 from htsweep.util.files import read_text
 
 _LOCATION_KEYS = {"git", "url", "path", "directory", "editable", "virtual"}  # such requirements have no version range
+_UV = 'UV_PROJECT_ENVIRONMENT="$HTSWEEP_PREFIX" "$HTSWEEP_PREFIX/bin/uv" --no-cache'
+_FLAGS = f"--python {PYTHON} --compile-bytecode"
+# A snapshot has no .git, from which some projects take their version.
+_PRETEND_VERSION = 'SETUPTOOLS_SCM_PRETEND_VERSION="${SETUPTOOLS_SCM_PRETEND_VERSION:-0}"'
 
 
-class LocalProject(NamedTuple):
+class _LocalProject(NamedTuple):
     """The project itself, or another project that is installed from a local folder."""
 
     path: Path
     project: TomlTable
     locked: TomlTable
+
+
+def make_steps(folder: Path, path: Path, environment: EnvironmentSettings) -> InstallSteps:
+    project = pyproject.load_beside(path)
+    standard = get_table(project, "project")
+    if standard and "optional-dependencies" not in standard.get("dynamic", ()):
+        pyproject.require_declared("extra", environment.extras, get_table(standard, "optional-dependencies"))
+    pyproject.require_declared("group", environment.groups or (), pyproject.dependency_groups(project))
+    options = [f"--extra={name}" for name in environment.extras]
+    options += [f"--group={name}" for name in environment.groups or ()]
+    if path.name == UV_LOCK:
+        if environment.groups is not None:
+            options.insert(0, "--no-default-groups")
+        return _steps_from_lock(folder, path, environment, options)
+    install = f"{_PRETEND_VERSION} {_UV} --directory {quote_path(folder, path.parent)} pip install {_FLAGS}"
+    is_package = "build-system" in project or path.with_name("setup.py").is_file()
+    requires = standard.get("requires-python") or _read_python_requires(path.parent)
+    return InstallSteps(
+        python=[conda_forge_command(python_spec(folder, environment, requires), "pip", "uv")],
+        dependencies=[f"{install} --requirement {shlex.join([path.name, *options])}"],
+        files=pip.packaging_files(path.parent),
+        project=[f"{install} --no-deps --editable ."] if is_package else [],
+        hashed_parts={path.with_name(PYPROJECT): pyproject.install_relevant_parts(project)},
+        is_self_contained=False,
+    )
+
+
+def _read_python_requires(folder: Path) -> str:
+    text = "\n".join(read_text(file) for name in ("setup.py", "setup.cfg") if (file := folder / name).is_file())
+    match = re.search(r"""^[^#\n]*python_requires *= *["']?((?:[<>~]=? *\d[\d.]*[, ]*)+)""", text, re.M)
+    return match[1].rstrip("., ") if match else ""
+
+
+def _steps_from_lock(folder: Path, path: Path, environment: EnvironmentSettings, options: list[str]) -> InstallSteps:
+    locked = pyproject.load(path)
+    _require_current_lock(path, locked)
+    members = _local_projects(path, locked)
+    # Local folders and wheels are installed as copies, and the lock file has no hash of their contents.
+    copied = [location for location, _ in _local_packages(path, locked, "directory", "path")]
+    files = [file for package in copied for file in pip.package_contents(package)]
+    # --inexact stops uv from uninstalling pip and itself.
+    sync = f"{_UV} --directory {quote_path(folder, path.parent)} sync --frozen --inexact {_FLAGS} {shlex.join(options)}"
+    python = python_spec(folder, environment, locked.get("requires-python", ""))
+    hashed_parts = {member.path: pyproject.install_relevant_parts(member.project) for member in members}
+    return InstallSteps(
+        python=[conda_forge_command(python, "pip", "uv")],
+        dependencies=[f"{sync} --no-install-workspace"],
+        files=list(dict.fromkeys([path, path.with_name(PYPROJECT), *(member.path for member in members), *files])),
+        project=[f"{_PRETEND_VERSION} {sync}"],
+        hashed_parts={path.with_name(PYPROJECT): [], **hashed_parts},
+        is_self_contained=len(members) == 1 and not copied,
+    )
 
 
 def _local_packages(path: Path, locked: TomlTable, *kinds: str) -> Iterator[tuple[Path, TomlTable]]:
@@ -51,57 +108,44 @@ def _local_packages(path: Path, locked: TomlTable, *kinds: str) -> Iterator[tupl
         yield from (((path.parent / source[kind]).resolve(), package) for kind in kinds if kind in source)
 
 
-def local_projects(path: Path, locked: TomlTable, *other_kinds: str) -> list[LocalProject]:
+def _local_projects(path: Path, locked: TomlTable, *other_kinds: str) -> list[_LocalProject]:
     """Return the editable and virtual projects in a lock file, and those with a source of the `other_kinds`."""
-    candidates = [
-        (folder / PYPROJECT, package)
-        for folder, package in _local_packages(path, locked, "editable", "virtual", *other_kinds)
-    ]
-    return [LocalProject(file, load(file), package) for file, package in candidates if file.is_file()]
+    packages = _local_packages(path, locked, "editable", "virtual", *other_kinds)
+    candidates = [(folder / PYPROJECT, package) for folder, package in packages]
+    return [_LocalProject(file, pyproject.load(file), package) for file, package in candidates if file.is_file()]
 
 
-def copied_packages(path: Path, locked: TomlTable) -> list[Path]:
-    """Return the local folders and wheels that are installed as copies. The lock file has no hash of their contents."""
-    return [location for location, _ in _local_packages(path, locked, "directory", "path")]
-
-
-def require_current_lock(path: Path, locked: TomlTable) -> None:
-    projects = local_projects(path, locked, "directory")
+def _require_current_lock(path: Path, locked: TomlTable) -> None:
+    projects = _local_projects(path, locked, "directory")
     differences = [
         f"{os.path.relpath(member.path, path.parent.resolve())} {difference}"
         for member in projects
         for difference in _lock_differences(member)
     ]
-    declared = get_table(load(path.with_name(PYPROJECT)), "project")
+    declared = get_table(pyproject.load(path.with_name(PYPROJECT)), "project")
     if declared and path.with_name(PYPROJECT).resolve() not in [member.path for member in projects]:
         differences.append("it is not the lock of this project")
     if "requires-python" in declared and len(projects) == 1:
-        declared_minors = python_version.allowed_minors(python_version.parse_python_range(declared["requires-python"]))
-        locked_minors = python_version.allowed_minors(
-            python_version.parse_python_range(locked.get("requires-python", ""))
-        )
-        if declared_minors != locked_minors:
-            differences.append(f"it is not for Python {declared['requires-python']}")
+        requires = declared["requires-python"]
+        if allowed_minors(requires) != allowed_minors(locked.get("requires-python", "")):
+            differences.append(f"it is not for Python {requires}")
     if differences:
         raise HtsweepError(f"{UV_LOCK} is out of date: {differences[0]}", "run `uv lock`, and commit what it writes")
 
 
-def _lock_differences(member: LocalProject) -> Iterator[str]:
+def _lock_differences(member: _LocalProject) -> Iterator[str]:
     """Yield each way in which a project's requirements differ from those in the lock file."""
     project, recorded = get_table(member.project, "project"), get_table(member.locked, "metadata")
-    sources: TomlTable = {
-        canonicalize_name(name): source for name, source in get_table(member.project, "tool", "uv", "sources").items()
-    }
+    listed = get_table(member.project, "tool", "uv", "sources")
+    sources: TomlTable = {canonicalize_name(name): source for name, source in listed.items()}
     if project and not {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ())):
         declared = {"": project.get("dependencies", ()), **get_table(project, "optional-dependencies")}
         entries = [(extra, entry) for entry in recorded.get("requires-dist", ()) for extra in _entry_extras(entry)]
         yield from _compare_requirements(declared, entries, sources, member.locked["name"])
-    entries = [
-        (group, entry)
-        for group, group_entries in get_table(recorded, "requires-dev").items()
-        for entry in group_entries
-    ]
-    yield from _compare_requirements(dependency_groups(member.project), entries, sources, member.locked["name"])
+    entries = [(group, entry) for group, items in get_table(recorded, "requires-dev").items() for entry in items]
+    yield from _compare_requirements(
+        pyproject.dependency_groups(member.project), entries, sources, member.locked["name"]
+    )
 
 
 def _entry_extras(entry: TomlTable) -> list[str]:
@@ -121,16 +165,12 @@ def _compare_requirements(
             name = canonicalize_name(requirement.name)
             names.add(name)
             # A source that depends on an extra gives a plain dependency that extra's marker.
-            candidates = [
-                locked
-                for locked_part, locked in entries
-                if locked["name"] == name and canonicalize_name(part) in (locked_part, "")
-            ]
+            parts = (canonicalize_name(part), "")
+            candidates = [entry for entry_part, entry in entries if entry["name"] == name and entry_part in parts]
             if not (part or name in sources):
-                candidates = [locked for locked in candidates if _entry_extras(locked) == [""]]
-            if name != project_name and not any(
-                _entry_matches(requirement, entry, sources.get(name)) for entry in candidates
-            ):
+                candidates = [entry for entry in candidates if _entry_extras(entry) == [""]]
+            matches = (_entry_matches(requirement, entry, sources.get(name)) for entry in candidates)
+            if name != project_name and not any(matches):
                 yield f"asks for {requirement}, and the lock was not made for that"
     yield from (f"no longer asks for {locked['name']}" for _, locked in entries if locked["name"] not in names)
 
@@ -155,62 +195,3 @@ def _entry_matches(requirement: Requirement, entry: TomlTable, source: object) -
     revisions = [source.get(key, "") for key in ("rev", "tag", "branch")] if isinstance(source, dict) else []
     revisions += re.findall(r"^git\+.*/[^/@]*@([^#]+)", requirement.url or "")
     return "git" not in entry or all(revision in unquote(entry["git"]) for revision in revisions)
-
-
-_UV = 'UV_PROJECT_ENVIRONMENT="$HTSWEEP_PREFIX" "$HTSWEEP_PREFIX/bin/uv" --no-cache'
-_FLAGS = f"--python {PYTHON} --compile-bytecode"
-# A snapshot has no .git, from which some projects take their version.
-_PRETEND_VERSION = 'SETUPTOOLS_SCM_PRETEND_VERSION="${SETUPTOOLS_SCM_PRETEND_VERSION:-0}"'
-
-
-def make_steps(folder: Path, path: Path, environment: EnvironmentSettings) -> InstallSteps:
-    project = pyproject.load_beside(path)
-    standard = get_table(project, "project")
-    if standard and "optional-dependencies" not in standard.get("dynamic", ()):
-        pyproject.require_declared("extra", environment.extras, get_table(standard, "optional-dependencies"))
-    pyproject.require_declared("group", environment.groups or (), pyproject.dependency_groups(project))
-    options = [f"--extra={name}" for name in environment.extras]
-    options += [f"--group={name}" for name in environment.groups or ()]
-    if path.name == UV_LOCK:
-        if environment.groups is not None:
-            options.insert(0, "--no-default-groups")
-        return _steps_from_lock(folder, path, environment, options)
-    install = f"{_PRETEND_VERSION} {_UV} --directory {quote_path(folder, path.parent)} pip install {_FLAGS}"
-    is_package = "build-system" in project or path.with_name("setup.py").is_file()
-    requires = standard.get("requires-python") or _read_python_requires(path.parent)
-    return InstallSteps(
-        python=[conda_forge_command(python_version.python_spec(folder, environment, requires), "pip", "uv")],
-        dependencies=[f"{install} --requirement {shlex.join([path.name, *options])}"],
-        files=pip.packaging_files(path.parent),
-        project=[f"{install} --no-deps --editable ."] if is_package else [],
-        hashed_parts={path.with_name(PYPROJECT): pyproject.install_relevant_parts(project)},
-        is_self_contained=False,
-    )
-
-
-def _read_python_requires(folder: Path) -> str:
-    text = "\n".join(read_text(file) for name in ("setup.py", "setup.cfg") if (file := folder / name).is_file())
-    match = re.search(r"""^[^#\n]*python_requires *= *["']?((?:[<>~]=? *\d[\d.]*[, ]*)+)""", text, re.M)
-    return match[1].rstrip("., ") if match else ""
-
-
-def _steps_from_lock(folder: Path, path: Path, environment: EnvironmentSettings, options: list[str]) -> InstallSteps:
-    locked = pyproject.load(path)
-    require_current_lock(path, locked)
-    members, copied = local_projects(path, locked), copied_packages(path, locked)
-    files = [file for package in copied for file in pip.package_contents(package)]
-    # --inexact stops uv from uninstalling pip and itself.
-    sync = f"{_UV} --directory {quote_path(folder, path.parent)} sync --frozen --inexact {_FLAGS} {shlex.join(options)}"
-    return InstallSteps(
-        python=[
-            conda_forge_command(
-                python_version.python_spec(folder, environment, locked.get("requires-python", "")), "pip", "uv"
-            )
-        ],
-        dependencies=[f"{sync} --no-install-workspace"],
-        files=list(dict.fromkeys([path, path.with_name(PYPROJECT), *(member.path for member in members), *files])),
-        project=[f"{_PRETEND_VERSION} {sync}"],
-        hashed_parts={path.with_name(PYPROJECT): []}
-        | {member.path: pyproject.install_relevant_parts(member.project) for member in members},
-        is_self_contained=len(members) == 1 and not copied,
-    )
