@@ -58,7 +58,7 @@ class _Layout:
     def split_cells(self, line: str) -> dict[str, str]:
         if self.columns[self._used_columns - 1] == "command":
             return self._split_with_command_last(line)
-        cells = next(csv.parser([line], delimiter=self.separator, skipinitialspace=True))
+        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
         if any(cells[len(self.columns) :]):
             raise ValueError("the line has more cells than the header; make the command the last column")
         return dict(zip(self.columns, cells))
