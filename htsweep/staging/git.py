@@ -123,7 +123,6 @@ def find_ignore_rule(folder: Path, name: str) -> str:
 
 
 def working_tree(root: Path) -> Revision:
-    """Return the project's working tree, with its commit and whether it has uncommitted changes."""
     if uploaded := read_uploaded_state(root):
         return Revision(root, uploaded.commit, bool(uploaded.commit) and (uploaded.dirty or uploaded.is_edited(root)))
     commit = query(root, "rev-parse", "--verify", "-q", "HEAD")

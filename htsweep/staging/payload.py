@@ -124,7 +124,6 @@ def list_code(
 def list_code_within_limit(
     project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None
 ) -> FileEntries:
-    """Return the snapshot's entries, after checking their size against `max_snapshot`."""
     entries = list_code(project, settings, folder, sweep)
     code_snapshot.check_size(entries, settings.max_snapshot)
     return entries

@@ -22,13 +22,15 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
+from isal import isal_zlib
+
 from htsweep.config.project import Project
 from htsweep.config.site_profile import SiteProfile
 from htsweep.model.errors import HtsweepError
 from htsweep.staging import file_hashes
 from htsweep.store import records
 from htsweep.store.batch import StagedFile
-from htsweep.store.read_tarball import gzip_errors, open_gzip
+from htsweep.store.read_tarball import GZIP_ERRORS, open_gzip
 from htsweep.util import credentials
 from htsweep.util.console import progress_bar
 from htsweep.util.files import read_text, temporary_path
@@ -73,7 +75,7 @@ class ArchiveInfo(NamedTuple):
 def _inspect_tarball(path: Path, display_path: Path) -> ArchiveInfo:
     """Check that a tarball is complete, and return its unpacked size and the platform that it was built for."""
     platform_info = {}
-    read_errors: tuple[type[Exception], ...] = (*gzip_errors(), tarfile.TarError, ValueError)
+    read_errors: tuple[type[Exception], ...] = (*GZIP_ERRORS, tarfile.TarError, ValueError)
     try:
         with open_gzip(str(path)) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
             for member in archive:
@@ -157,8 +159,6 @@ class StagingArea:
             # ISA-L is several times faster, but only zlib gives the same bytes on every processor.
             if sum(os.lstat(path).st_size for path, _ in entries) <= FAST_GZIP_ABOVE:
                 return ArchiveInfo(tarball.pack(entries, str(draft), reproducible=not keep_times))
-            from isal import isal_zlib
-
             with_progress = progress_bar(entries, description=f"packing {role}", unit="file")
             return ArchiveInfo(tarball.pack(with_progress, str(draft), engine=isal_zlib, reproducible=not keep_times))
 

@@ -290,7 +290,6 @@ class Batch(_BatchFields):
         return self.settings.time_limit(run.command)
 
     def input_tarball(self, source: Input) -> Path:
-        """Return the path of the tarball that holds an input run's files."""
         folder, name = self.project.results / source.sweep, tarball_name(source.run)
         repacked = folder / REPACKED_FOLDER / name
         return repacked if repacked.exists() else folder / name

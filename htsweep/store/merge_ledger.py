@@ -77,7 +77,6 @@ class MergeLedger:
     @classmethod
     @contextmanager
     def locked(cls, store: Store) -> Iterator[MergeLedger]:
-        """Lock the sweep, and yield its current ledger."""
         with store.locked():
             yield cls(store)
 

@@ -15,8 +15,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple, cast
 
-SMALL_FILE_BYTES = 16384  # so little cannot unpack to more than 17 MB
+from isal import igzip, igzip_lib
+
+SMALL_FILE_BYTES = 16384  # a file of this size cannot unpack to more than 17 MB
 MAX_HOPS = 40  # as many links in a row as Linux follows
+GZIP_ERRORS: tuple[type[Exception], ...] = (OSError, EOFError, cast("type[Exception]", igzip_lib.IsalError))
 
 
 class UnreadableTarball(Exception):
@@ -30,24 +33,7 @@ class UnpackedTarball(NamedTuple):
 
 
 def open_gzip(path: str) -> IO[bytes]:
-    from isal import igzip
-
     return cast("IO[bytes]", igzip.open(path, "rb"))
-
-
-def _read_if_small(path: str) -> bytes | None:
-    """Return the decompressed and checked content of a small file, or None if the file is larger."""
-    from isal import igzip
-
-    with open(path, "rb", buffering=0) as stream:
-        start = stream.read(SMALL_FILE_BYTES)
-    return igzip.decompress(start) if len(start) < SMALL_FILE_BYTES else None
-
-
-def gzip_errors() -> tuple[type[Exception], ...]:
-    from isal import igzip_lib
-
-    return (OSError, EOFError, cast("type[Exception]", igzip_lib.IsalError))
 
 
 def is_intact_gzip(path: str) -> bool:
@@ -55,7 +41,7 @@ def is_intact_gzip(path: str) -> bool:
     try:
         with open_gzip(path) as stream:
             return sum(map(len, iter(lambda: stream.read(1024**2), b""))) > 0
-    except gzip_errors() as error:
+    except GZIP_ERRORS as error:
         if getattr(error, "errno", None):  # an error of the file system, which may be temporary
             raise
         return False
@@ -64,10 +50,12 @@ def is_intact_gzip(path: str) -> bool:
 @contextmanager
 def open_tarball(tarball: str) -> Iterator[tarfile.TarFile]:
     """Open a tarball for one pass through its members. The checksum is verified at the end."""
-    errors: tuple[type[Exception], ...] = (tarfile.TarError, *gzip_errors())
+    errors: tuple[type[Exception], ...] = (tarfile.TarError, *GZIP_ERRORS)
     try:
-        if (content := _read_if_small(tarball)) is not None:  # for a small file, a stream costs more than the data
-            yield tarfile.TarFile(fileobj=io.BytesIO(content))
+        with open(tarball, "rb", buffering=0) as file:
+            start = file.read(SMALL_FILE_BYTES)
+        if len(start) < SMALL_FILE_BYTES:  # for a small file, a stream costs more than the data
+            yield tarfile.TarFile(fileobj=io.BytesIO(igzip.decompress(start)))
             return
         with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
             yield archive

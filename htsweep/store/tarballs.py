@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, Optional, cast
 
+from isal import igzip
+
 from htsweep.store import records
 from htsweep.store.batch import Batch
-from htsweep.store.read_tarball import gzip_errors, member_path, open_gzip, open_tarball
+from htsweep.store.read_tarball import GZIP_ERRORS, member_path, open_gzip, open_tarball
 from htsweep.store.sweep_folder import STAGED_RESULT, Store
 from htsweep.util.files import exists, temporary_path
 from htsweep.worker.outbox import STAMP_PREFIX, UNFINISHED_SUFFIX
@@ -38,8 +40,6 @@ def find_damage(path: str, stamp: str, trusted: bool) -> str:
     `trusted`, only the stamp is checked. Errors of the file system are raised, since they say nothing about the
     tarball.
     """
-    from isal import igzip
-
     try:
         with open(path, "rb", buffering=0) as stream:
             start = stream.read(HEAD_BYTES)
@@ -57,7 +57,7 @@ def find_damage(path: str, stamp: str, trusted: bool) -> str:
                 head = stream.read(512)
                 while stream.read(1024**2):
                     pass
-    except gzip_errors() as error:
+    except GZIP_ERRORS as error:
         if isinstance(error, OSError) and error.errno:
             error.filename = path
             raise

@@ -27,7 +27,6 @@ class InstallSteps:
 
 
 def conda_forge_command(*packages: str, into: str = PREFIX) -> str:
-    """Return a line of bash that creates an environment with these conda-forge packages."""
     return f"{CREATE} {into} --override-channels -c conda-forge {shlex.join(packages)}"
 
 

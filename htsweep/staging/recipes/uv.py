@@ -143,9 +143,8 @@ def _lock_differences(member: _LocalProject) -> Iterator[str]:
         entries = [(extra, entry) for entry in recorded.get("requires-dist", ()) for extra in _entry_extras(entry)]
         yield from _compare_requirements(declared, entries, sources, member.locked["name"])
     entries = [(group, entry) for group, items in get_table(recorded, "requires-dev").items() for entry in items]
-    yield from _compare_requirements(
-        pyproject.dependency_groups(member.project), entries, sources, member.locked["name"]
-    )
+    groups = pyproject.dependency_groups(member.project)
+    yield from _compare_requirements(groups, entries, sources, member.locked["name"])
 
 
 def _entry_extras(entry: TomlTable) -> list[str]:
