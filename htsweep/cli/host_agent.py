@@ -35,24 +35,25 @@ from htsweep.util.files import state_folder, write_text
 
 
 class HostAgent:
-    """The request handlers. A request's `verb` names the method, which takes the body and returns the result."""
+    """The request handlers. A request's `action` names the method, which takes the body and returns the result."""
 
     def __init__(self, request: HostRequest, scratch: Path) -> None:
+        """Enter the working folder. Exit with OUT_OF_DATE if the copy's sweep and settings files are old."""
         self.request, self.copy, self.scratch = request, HostCopy(request), scratch
-
-    def enter_working_folder(self) -> None:
-        """Change to the folder of the copy that matches the user's working folder."""
-        inside = self.copy.root / self.request.inside
-        inside.mkdir(parents=True, exist_ok=True)
-        os.chdir(inside)
+        if request.descriptions_hash:
+            if not self.copy.has_descriptions(request.descriptions_hash):
+                raise SystemExit(protocol.OUT_OF_DATE)
+            folder = self.copy.root / request.working_folder
+            folder.mkdir(parents=True, exist_ok=True)
+            os.chdir(folder)
 
     def set_up_user_environment(self) -> None:
         """Put the uploaded secrets into the environment, and make jobs use the login's Python, not htsweep's own."""
-        if self.request.secrets:
-            path = state_folder() / self.request.secrets
+        if self.request.secrets_file:
+            path = state_folder() / self.request.secrets_file
             os.environ.update(json.loads(path.read_bytes()))
             path.unlink()
-        if not self.request.stages:
+        if not self.request.code_uploaded:
             return
         os.environ[UPLOADED_VARIABLE] = "1"
         python = shutil.which("python3")
@@ -60,19 +61,19 @@ class HostAgent:
         if python and subprocess.call([python, "-IS", "-c", version_check]) == 0:
             os.environ[PYTHON_VARIABLE] = python
 
-    def offer(self, body: Any) -> object:
+    def check_offer(self, body: Any) -> object:
         """Return which of the offered files the host needs. If it needs none, apply the offer at once."""
         offer = protocol.convert(UploadOffer, body)
-        wants = self.copy.find_needed(offer)
-        if wants.is_up_to_date:
+        needed = self.copy.find_needed(offer)
+        if needed.is_up_to_date:
             self.copy.apply_offer(offer)
-        return wants
+        return needed
 
-    def take(self, body: Any) -> None:
+    def apply_offer(self, body: Any) -> None:
         """Put the uploaded files in place."""
         self.copy.apply_offer(protocol.convert(UploadOffer, body))
 
-    def secrets(self, values: dict[str, str]) -> str:
+    def store_secrets(self, values: dict[str, str]) -> str:
         """Store secrets for the next request, whose standard input belongs to the user, and return the file's name."""
         for path in state_folder().glob("passing-*.json"):
             if time.time() - path.stat().st_mtime > 3600:  # its request never came
@@ -81,7 +82,7 @@ class HostAgent:
         write_text(state_folder() / name, json.dumps(values), mode=0o600)
         return name
 
-    def described(self, body: Any) -> object:
+    def resolve_sweep(self, body: Any) -> object:
         """Return the file that describes a sweep, and the sweep's overrides."""
         from htsweep.engine.resolve_sweep import resolve
 
@@ -90,25 +91,23 @@ class HostAgent:
             return os.path.relpath(target.file, self.copy.root), target.overrides
         return None, {}
 
-    def files(self, _: Any) -> object:
+    def list_files(self, _: Any) -> object:
         """Return the copy's folder, and a listing of the files that commands may write there."""
-        return str(self.copy.root), project_files.list_writable_files(
-            self.copy.root, self.copy.read_received().descriptions
-        )
+        uploaded = self.copy.read_received().descriptions
+        return str(self.copy.root), project_files.list_writable_files(self.copy.root, uploaded)
 
-    def place(self, sweep: str) -> object:
-        """Return where a sweep's results are on the host."""
+    def plan_download(self, sweep: str) -> object:
         from htsweep.remote.download import DownloadPlan
 
         return DownloadPlan.for_sweep(sweep)
 
-    def metrics(self, body: Any) -> object:
+    def pack_metrics(self, body: Any) -> object:
         """Pack the metrics that the local mirror of a sweep lacks."""
         from htsweep.remote.mirror import MirrorRequest, write_mirror_update
 
         return write_mirror_update(protocol.convert(MirrorRequest, body), self.scratch)
 
-    def call(self, body: Any) -> object:
+    def call_api(self, body: Any) -> object:
         """Call a function of the Python API, and return its encoded result."""
         from htsweep.remote import api_results
 
@@ -144,34 +143,24 @@ def _exit_on_disconnect() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _start_agent(request: HostRequest, scratch: Path) -> HostAgent:
-    """Return an agent for the request. Exit with OUT_OF_DATE if the host's sweep files and settings are old."""
-    agent = HostAgent(request, scratch)
-    if request.descriptions and not agent.copy.has_descriptions(request.descriptions):
-        raise SystemExit(protocol.OUT_OF_DATE)
-    if request.descriptions:
-        agent.enter_working_folder()
-    return agent
-
-
 def _capture_result(work: Callable[[], Any], answer: HostAnswer) -> None:
     """Call `work`, and store its result or its error in `answer`."""
     try:
         answer.value = work()
     except HtsweepError as error:
-        answer.problem = (str(error), error.hint, error.exit_status)
+        answer.error = (str(error), error.hint, error.exit_status)
     except OSError as error:
-        answer.problem = (*cli.describe_os_error(error), HtsweepError.exit_status)
+        answer.error = (*cli.describe_os_error(error), HtsweepError.exit_status)
 
 
 def _run_command_line(request: HostRequest) -> int:
     """Run a command line for the user, and return its exit status."""
     answer = HostAnswer()
-    _capture_result(lambda: _start_agent(request, Path()).set_up_user_environment(), answer)
-    if answer.problem:
-        terminal.print_error(*answer.problem[:2])
-        return answer.problem[2]
-    return cli.main(request.words)
+    _capture_result(lambda: HostAgent(request, Path()).set_up_user_environment(), answer)
+    if answer.error:
+        terminal.print_error(*answer.error[:2])
+        return answer.error[2]
+    return cli.main(request.argv)
 
 
 def _answer_request(request: HostRequest) -> int:
@@ -180,7 +169,7 @@ def _answer_request(request: HostRequest) -> int:
     log.handlers = [_AnswerLogHandler(answer)]
     log.setLevel(logging.INFO)
     with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
-        _capture_result(lambda: getattr(_start_agent(request, Path(scratch)), request.verb)(body), answer)
+        _capture_result(lambda: getattr(HostAgent(request, Path(scratch)), request.action)(body), answer)
         sys.stdout.flush()
         sys.stdout.buffer.write(b"\n" + protocol.ANSWER_PREFIX + protocol.encode(answer) + b"\n")
         if os.listdir(scratch):
@@ -193,6 +182,6 @@ if __name__ == "__main__":
     _exit_on_disconnect()
     with suppress(KeyboardInterrupt):
         request = protocol.decode_request(sys.argv[1])
-        exit_status = _run_command_line(request) if request.verb == "run" else _answer_request(request)
+        exit_status = _run_command_line(request) if request.action == "run" else _answer_request(request)
         sys.exit(exit_status or protocol.DONE)
     sys.exit(130)

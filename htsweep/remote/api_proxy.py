@@ -6,39 +6,27 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from htsweep.config import host_settings
+from htsweep.config.host_settings import HostSettings, load_host
 from htsweep.config.project import Project
 from htsweep.model.constants import HOST_VARIABLE
 from htsweep.model.errors import HtsweepError
-
-if TYPE_CHECKING:
-    from htsweep.remote.client import RemoteProject
 
 F = TypeVar("F", bound=Callable[..., Any])
 _LOCAL_HINT = f"to work on this machine instead, set {HOST_VARIABLE}=none"
 
 
-@dataclass
-class ApiCall:
-    """A call of an API function, as it is passed to the host."""
-
-    name: str
-    arguments: dict[str, Any] = field(default_factory=dict)
-
-
-def _route_to_host(function: F, instead: Callable[[Project, host_settings.HostSettings, dict[str, Any]], Any]) -> F:
+def _route_to_host(function: F, instead: Callable[[Project, HostSettings, dict[str, Any]], Any]) -> F:
     """Wrap a function so that `instead` is called in its place if the project has a host."""
 
     @functools.wraps(function)
     def routed(*args: Any, **kwargs: Any) -> Any:
         project = Project.find(kwargs.get("project"))
-        if not (target := host_settings.load_host(project)):
+        if not (host := load_host(project)):
             return function(*args, **kwargs)
         arguments = inspect.signature(function).bind(*args, **kwargs).arguments
-        return instead(project, target, {name: value for name, value in arguments.items() if name != "project"})
+        return instead(project, host, {name: value for name, value in arguments.items() if name != "project"})
 
     return cast(F, routed)
 
@@ -46,15 +34,21 @@ def _route_to_host(function: F, instead: Callable[[Project, host_settings.HostSe
 def runs_on_host(function: F) -> F:
     """Make an API function run on the project's host, if it has one."""
 
-    def call(project: Project, target: host_settings.HostSettings, arguments: dict[str, Any]) -> Any:
+    def call(project: Project, host: HostSettings, arguments: dict[str, Any]) -> Any:
         # Imported late, so that commands without a host do not load the ssh client.
         from htsweep.remote import api_results
         from htsweep.remote.client import RemoteProject
 
-        api_call = ApiCall(function.__name__, {name: _to_json_value(value) for name, value in arguments.items()})
-        remote = RemoteProject(project, target, api_call.arguments.get("sweep"))
-        _prepare_call(remote, api_call)
-        return api_results.decode_result(remote, remote.request("call", api_call))
+        arguments = {key: _to_json_value(value) for key, value in arguments.items()}
+        name, sweep = function.__name__, arguments.get("sweep")
+        remote = RemoteProject(project, host, sweep)
+        if name == "submit":
+            remote.upload_code(sweep, arguments.get("overrides") or {})
+        elif name == "status":
+            remote.sync_code(sweep)
+        if sweep:
+            arguments["sweep"] = remote.to_host_path(sweep)
+        return api_results.decode_result(remote, remote.request("call_api", {"name": name, "arguments": arguments}))
 
     return _route_to_host(function, call)
 
@@ -62,22 +56,11 @@ def runs_on_host(function: F) -> F:
 def local_only(function: F) -> F:
     """Make an API function raise an error if the project has a host, so it cannot act on local results instead."""
 
-    def refuse(_project: Project, target: host_settings.HostSettings, _arguments: dict[str, Any]) -> None:
+    def refuse(_project: Project, host: HostSettings, _arguments: dict[str, Any]) -> None:
         name = function.__name__
-        raise HtsweepError(f"{name}() cannot work on {target.host}", f"use the command `htsweep {name}`; {_LOCAL_HINT}")
+        raise HtsweepError(f"{name}() cannot work on {host.host}", f"use the command `htsweep {name}`; {_LOCAL_HINT}")
 
     return _route_to_host(function, refuse)
-
-
-def _prepare_call(remote: RemoteProject, call: ApiCall) -> None:
-    """Upload the files that a call needs, and translate its sweep argument for the host."""
-    sweep = call.arguments.get("sweep")
-    if call.name == "submit":
-        remote.upload_code(sweep, call.arguments.get("overrides") or {})
-    elif call.name == "status":
-        remote.sync_code(sweep)
-    if sweep:
-        call.arguments["sweep"] = remote.to_host_path(sweep)
 
 
 def _to_json_value(value: Any) -> Any:
@@ -92,6 +75,5 @@ def _to_json_value(value: Any) -> Any:
         return list(map(_to_json_value, value))
     if hasattr(value, "__index__"):  # a NumPy integer
         return int(value)
-    raise HtsweepError(
-        "only a sweep that has a file can be submitted on a host", f"run the script on the host; {_LOCAL_HINT}"
-    )
+    hint = f"run the script on the host; {_LOCAL_HINT}"
+    raise HtsweepError("only a sweep that has a file can be submitted on a host", hint)

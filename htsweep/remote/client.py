@@ -31,7 +31,9 @@ from htsweep.util.files import temporary_path
 
 _AGENT = f'test -e "$1/ready" -a -x "$1/env/bin/python" || exit {protocol.NOT_INSTALLED}; '
 _AGENT += 'exec "$HOME/$1/env/bin/python" -I -m htsweep.cli.host_agent "$2"'
-LARGE_UPLOAD_BYTES = 10 * 1024**2  # bytes
+LARGE_UPLOAD_BYTES = 10 * 1024**2
+_OUTPUTS_FOLDER = f"{HOST_COPY_FOLDER}/outputs"
+_MOVE = "--remove-source-files"
 
 
 class RemoteProject:
@@ -40,14 +42,11 @@ class RemoteProject:
     def __init__(self, project: Project, host: HostSettings, sweep: str | None = None) -> None:
         self.project, self.name, self.connection = project, host.host, SshConnection(host)
         self._offer = project_files.offer_descriptions(project, sweep)
-        self._code_hash_file = (
-            project.root / HOSTS_FOLDER / f"{self.name}.code"
-        )  # holds the hash of the last uploaded code
-        inside = os.path.relpath(Path.cwd(), project.root) if Path.cwd().is_relative_to(project.root) else "."
+        self._code_hash_file = project.root / HOSTS_FOLDER / f"{self.name}.code"  # of the last upload
+        working_folder = os.path.relpath(Path.cwd(), project.root) if Path.cwd().is_relative_to(project.root) else "."
         project_id, default_folder = project_files.identify_project(project.root)
-        self._request = HostRequest(
-            "", self.name, host.host_dir or default_folder, project_id, f"{whoami.host()}:{project.root}", inside
-        )
+        origin = f"{whoami.host()}:{project.root}"
+        self._request = HostRequest("", self.name, host.host_dir or default_folder, project_id, origin, working_folder)
 
     def to_host_path(self, argument: str) -> str:
         """Translate an argument that is a project path for the host. A downloaded NAME@HOST becomes NAME."""
@@ -55,7 +54,7 @@ class RemoteProject:
             argument = os.path.abspath(argument).removesuffix(f"@{self.name}")
         if not (os.path.isabs(argument) and Path(argument).resolve().is_relative_to(self.project.root)):
             return argument
-        return os.path.relpath(Path(argument).resolve(), self.project.root / self._request.inside)
+        return os.path.relpath(Path(argument).resolve(), self.project.root / self._request.working_folder)
 
     def _was_downloaded(self, folder: Path) -> bool:
         return folder.resolve().parent == self.project.results.resolve() and not (folder / "records").exists()
@@ -66,11 +65,11 @@ class RemoteProject:
         settings = loader.load_sweep(self.project, file, overrides).settings if file else self.project.settings
         self._offer = project_files.offer_project(self.project, file, settings, revisions)
         self._upload_changes()
-        self._request.stages = True
+        self._request.code_uploaded = True
         self._code_hash_file.write_text(project_files.hash_entries(self._offer.entries, self._offer.entries))
         (self.project.root / LAST_HOST_FILE).write_text(f"{self.name}\n")
         if secrets := {name: os.environ[name] for name in settings.secrets if os.environ.get(name)}:
-            self._request.secrets = self.request("secrets", secrets)
+            self._request.secrets_file = self.request("store_secrets", secrets)
 
     def sync_code(self, sweep: str | None) -> None:
         """Upload the files that changed since the last upload, so that the host can tell which runs are stale."""
@@ -84,60 +83,52 @@ class RemoteProject:
         except HtsweepError:  # `submit` reports this error
             return
         digest = project_files.hash_entries(offer.entries, offer.entries)
-        if self._code_hash_file.read_text() != digest:
-            previous, self._offer = self._offer, offer
-            too_large = self._upload_changes(max_bytes=LARGE_UPLOAD_BYTES)
-            self._offer = previous if too_large else offer
-            if too_large:
-                log.warning(
-                    f"{too_large} changed here and is too large to upload now, so more runs may be stale than is shown"
-                )
-            else:
-                self._code_hash_file.write_text(digest)
+        if self._code_hash_file.read_text() == digest:
+            return
+        previous, self._offer = self._offer, offer
+        if name := self._upload_changes(max_bytes=LARGE_UPLOAD_BYTES):
+            self._offer = previous
+            log.warning(f"{name} changed here and is too large to upload now, so more runs may be stale than is shown")
+        else:
+            self._code_hash_file.write_text(digest)
 
     def _resolve_sweep(self, sweep: str | None, overrides: Mapping[str, str]) -> tuple[str | None, Mapping[str, str]]:
         """Return a sweep's file and options. For LATEST or a sweep named with -s, only the host knows them."""
         if not sweep or loader.find_sweep_file(self.project, sweep):
             return sweep, loader.normalize_overrides(self.project, None, overrides)
-        file, overrides = self.request("described", [self.to_host_path(sweep), overrides])
+        file, overrides = self.request("resolve_sweep", [self.to_host_path(sweep), overrides])
         return (file if file and loader.find_sweep_file(self.project, file) else None), overrides
 
     def run(self, argv: list[str], stdout: IO[bytes] | None = None, needs_stdin: bool = False) -> int:
-        """Run an htsweep command on the host with this process's streams. It gets stdin only if `reads` is true."""
+        """Run an htsweep command on the host with this process's streams. It gets stdin only if `needs_stdin`."""
         terminal = os.isatty(0) and (needs_stdin or (stdout is None and os.isatty(1) and os.isatty(2)))
         stdin = None if terminal or needs_stdin else subprocess.DEVNULL
         sys.stdout.flush()
-        request = replace(self._current_request(), verb="run", words=list(map(self.to_host_path, argv)))
+        request = self._current_request(action="run", argv=list(map(self.to_host_path, argv)))
         return self._run_agent(request, lambda: {"stdin": stdin, "stdout": stdout, "terminal": terminal})
 
-    def request(self, verb: str, body: object = None, files: Path | None = None) -> Any:
+    def request(self, action: str, body: object = None, files: Path | None = None) -> Any:
         """Make a request and return the answer's value. If a tarball follows the answer, write it to `files`."""
-        return self._exchange(replace(self._current_request(), verb=verb), body, files)
+        return self._exchange(self._current_request(action=action), body, files)
 
-    def _current_request(self) -> HostRequest:
-        return replace(
-            self._request, descriptions=project_files.hash_entries(self._offer.entries, self._offer.descriptions)
-        )
+    def _current_request(self, **fields: Any) -> HostRequest:
+        digest = project_files.hash_entries(self._offer.entries, self._offer.descriptions)
+        return replace(self._request, descriptions_hash=digest, **fields)
 
     def _run_agent(self, request: HostRequest, streams: Callable[[], dict[str, Any]]) -> int:
         """Run the agent and return its exit status. Install htsweep or upload files first, if the host needs it."""
-        remedies: dict[int, Callable[[], object]] = {
-            protocol.NOT_INSTALLED: self._install,
-            protocol.OUT_OF_DATE: self._upload_changes,
-        }
+        argument = protocol.encode_request(request)
         for _ in range(4):  # another command may upload other descriptions in between
-            status = self.connection.run(
-                _AGENT, install.install_folder(), protocol.encode_request(request), **streams()
-            )
-            if not status:
-                break
-            if status not in remedies:
+            status = self.connection.run(_AGENT, install.install_folder(), argument, **streams())
+            if status == protocol.NOT_INSTALLED:
+                install.install(self.connection)
+            elif status == protocol.OUT_OF_DATE:
+                self._upload_changes()
+            elif status:
                 return 0 if status == protocol.DONE else status
-            remedies[status]()
+            else:
+                break
         raise self._no_answer_error("")
-
-    def _install(self) -> None:
-        install.install(self.connection)
 
     def _exchange(self, request: HostRequest, body: object, files: Path | None = None) -> Any:
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
@@ -166,38 +157,37 @@ class RemoteProject:
     def _upload_changes(self, max_bytes: float = math.inf) -> str:
         """Upload what the host lacks, and return "".
 
-        If that is more than `at_most` bytes, upload nothing and return the name of the largest file.
+        If that is more than `max_bytes`, upload nothing and return the name of the largest file.
         """
         offer, root = self._offer, self.project.root
         with file_lock(root / HOSTS_FOLDER / "lock"):
-            wants = protocol.convert(NeededFiles, self._exchange(replace(self._request, verb="offer"), offer))
-            if wants.is_up_to_date:
+            needed = protocol.convert(NeededFiles, self._exchange(replace(self._request, action="check_offer"), offer))
+            if needed.is_up_to_date:
                 return ""
-            if sum(offer.entries[name].size for name in wants.files) > max_bytes:
-                return max(wants.files, key=lambda name: offer.entries[name].size)
-            if wants.files:
-                self._upload_files(wants)
-            for commit in wants.commits:
-                self._upload_commit(wants, commit)
-            gone = [name for name in wants.unlisted if not os.path.lexists(root / name)]
-            self._exchange(replace(self._request, verb="take"), replace(offer, gone=gone))
+            if sum(offer.entries[name].size for name in needed.files) > max_bytes:
+                return max(needed.files, key=lambda name: offer.entries[name].size)
+            if needed.files:
+                self._upload_files(needed)
+            for commit in needed.commits:
+                self._upload_commit(needed, commit)
+            deleted = [name for name in needed.unlisted if not os.path.lexists(root / name)]
+            self._exchange(replace(self._request, action="apply_offer"), replace(offer, deleted=deleted))
         return ""
 
-    def _upload_files(self, wants: NeededFiles) -> None:
+    def _upload_files(self, needed: NeededFiles) -> None:
         """Upload files to the incoming folder. For a file that the host has, only the differences are sent."""
-        size = sum(self._offer.entries[name].size for name in wants.files)
-        if self._offer.source or size > LARGE_UPLOAD_BYTES:
-            log.info(
-                f"uploading {plural(len(wants.files), 'file')} ({format_bytes(size)}) to {self.name}:{wants.folder}"
-            )
-        options = ["--copy-links", "--ignore-times", "--partial", "--compress", f"--copy-dest={'../' * 3}"]
-        self.connection.upload(self.project.root, f"{wants.folder}/{INCOMING}/files", *options, names=wants.files)
+        size = sum(self._offer.entries[name].size for name in needed.files)
+        if self._offer.git_state or size > LARGE_UPLOAD_BYTES:
+            count = plural(len(needed.files), "file")
+            log.info(f"uploading {count} ({format_bytes(size)}) to {self.name}:{needed.folder}")
+        options = ["--copy-links", "--ignore-times", "--partial", "--compress", "--copy-dest=../../../"]
+        self.connection.upload(self.project.root, f"{needed.folder}/{INCOMING}/files", *options, names=needed.files)
 
-    def _upload_commit(self, wants: NeededFiles, commit: str) -> None:
+    def _upload_commit(self, needed: NeededFiles, commit: str) -> None:
         log.info(f"uploading commit {commit[:10]} to {self.name}")
         with git.open_revision(self.project.root, commit) as revision:
             assert revision.checkout_root
-            target = f"{wants.folder}/{INCOMING}/commits/{commit}"
+            target = f"{needed.folder}/{INCOMING}/commits/{commit}"
             self.connection.upload(revision.checkout_root, target, "--recursive", "--links", "--delete", "--compress")
 
 
@@ -205,25 +195,22 @@ def _unwrap_answer(answer: HostAnswer) -> Any:
     """Log an answer's notes, then raise its error or return its value."""
     for level, note in answer.notes:
         log.log(level, note)
-    if answer.problem:
-        message, hint, status = answer.problem
+    if answer.error:
+        message, hint, status = answer.error
         raise (SchedulerError if status == SchedulerError.exit_status else HtsweepError)(message, hint)
     return answer.value
 
 
-OUTPUTS_FOLDER = f"{HOST_COPY_FOLDER}/outputs"
-_MOVE = "--remove-source-files"
-
-
 def _list_host_files(remote: RemoteProject) -> tuple[str, dict[str, PathInfo]]:
-    return protocol.convert(tuple[str, dict[str, PathInfo]], remote.request("files"))
+    return protocol.convert(tuple[str, dict[str, PathInfo]], remote.request("list_files"))
 
 
 def run_and_download(remote: RemoteProject, argv: list[str], output: str | None) -> int:
     """Run a command on the host, and apply its file changes here. `output` is the file that it was told to write."""
     folder, before = _list_host_files(remote)
     status = _run_with_output(remote, argv, folder, Path(output)) if output else remote.run(argv)
-    root, (_, after) = remote.project.root, _list_host_files(remote)
+    _, after = _list_host_files(remote)
+    root = remote.project.root
     changed = {name: root / name for name, entry in after.items() if before.get(name) != entry}
     bundled = {name: changed.pop(name) for name in list(changed) if name.endswith(BUNDLE_SUFFIX)}
     _download_files(remote, folder, changed)
@@ -235,7 +222,7 @@ def run_and_download(remote: RemoteProject, argv: list[str], output: str | None)
 
 def _run_with_output(remote: RemoteProject, argv: list[str], folder: str, output: Path) -> int:
     """Run a command with its output file among the records of the host's copy, and move that file here."""
-    name = f"{OUTPUTS_FOLDER}/{os.urandom(4).hex()}-{output.name}"
+    name = f"{_OUTPUTS_FOLDER}/{os.urandom(4).hex()}-{output.name}"
     with tempfile.TemporaryFile() as stdout:
         status = remote.run([*argv, f"--output={folder}/{name}"], stdout=stdout)
         if not status:

@@ -24,7 +24,7 @@ class DownloadPlan:
     """A sweep's folder on the host, and the files to skip when downloading it."""
 
     folder: str
-    spared: list[str]  # rsync patterns of files that are neither downloaded nor deleted
+    skipped: list[str]  # rsync patterns of files that are neither downloaded nor deleted
 
     @classmethod
     def for_sweep(cls, sweep: str) -> DownloadPlan:
@@ -33,33 +33,30 @@ class DownloadPlan:
         Files that were pruned on the host are kept on the user's machine, and the logs of running runs are skipped.
         """
         store = resolve(None, sweep).require_submitted()
-        ledger, (sweep_state,) = MergeLedger(store), catch_up(Tracker([store]), ask=False)
-        pruned = {
-            file for run, entry in ledger.entries.items() for file in set(entry.files) - set(ledger.unpruned_files(run))
-        }
-        growing_logs = [log_name(item.run.number, "*") for item in sweep_state.runs.values() if item.state == "running"]
+        ledger = MergeLedger(store)
+        (state,) = catch_up(Tracker([store]), ask=False)
+        growing_logs = [log_name(item.run.number, "*") for item in state.runs.values() if item.state == "running"]
         kept = {file.path for run in ledger.entries for file in ledger.unpruned_files(run)}
-        deleted = [f"merged/{_rsync_pattern(file.path)}" for file in pruned if file.path not in kept]
-        return cls(str(store.folder), [*deleted, *growing_logs])
+        pruned = {file.path for entry in ledger.entries.values() for file in entry.files} - kept
+        return cls(str(store.folder), [*(f"merged/{_rsync_pattern(path)}" for path in pruned), *growing_logs])
 
 
 def download_results(remote: RemoteProject, sweep: str) -> Path:
     """Download merged/ and logs/, and return the local folder. Replaced or deleted files move to replaced/."""
-    plan = protocol.convert(DownloadPlan, remote.request("place", remote.to_host_path(sweep)))
+    plan = protocol.convert(DownloadPlan, remote.request("plan_download", remote.to_host_path(sweep)))
     folder = remote.project.results / Path(plan.folder).name
     if (folder / "records").exists():  # a sweep of that name has run on this machine
         folder = folder.with_name(f"{folder.name}@{remote.name}")
     backup = folder / "replaced" / time.strftime("%Y%m%dT%H%M%S")
     with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as rules:
-        rules.writelines(f"- /{pattern}\n" for pattern in plan.spared)
+        rules.writelines(f"- /{pattern}\n" for pattern in plan.skipped)
         print("+ /merged/***", "+ /logs/***", "- *", sep="\n", file=rules, flush=True)
         selection = ["--recursive", "--links", "--hard-links", f"--exclude-from={rules.name}"]
         backup_options = ["--partial-dir=.partial", "--delete", "--backup", f"--backup-dir={backup}"]
         remote.connection.download(plan.folder, folder, "--exclude=.partial/", *selection, *backup_options)
     if backup.exists():
-        log.warning(
-            f"local files that differ or are gone on {remote.name} were moved to {remote.project.display_path(backup)}"
-        )
+        shown = remote.project.display_path(backup)
+        log.warning(f"local files that differ or are gone on {remote.name} were moved to {shown}")
     return folder
 
 

@@ -15,7 +15,7 @@ from htsweep.model.errors import HtsweepError
 from htsweep.model.units import format_list
 from htsweep.remote.project_files import ID_FILE, hash_entries, stat_entry
 from htsweep.remote.protocol import GitState, HostRequest, NeededFiles, PathInfo, UploadOffer
-from htsweep.staging import git
+from htsweep.staging.git import UploadedGitState, uploaded_checkout_path, write_uploaded_state
 from htsweep.store import records
 from htsweep.util.console import log
 from htsweep.util.files import create_folder_once
@@ -35,9 +35,7 @@ class CopyOwner:
 class ReceivedFiles:
     """The record of the files that were uploaded to a copy."""
 
-    files: dict[str, tuple[PathInfo, PathInfo]] = field(
-        default_factory=dict
-    )  # each file as offered, and as stored here
+    files: dict[str, tuple[PathInfo, PathInfo]] = field(default_factory=dict)  # as offered, and as stored here
     descriptions: list[str] = field(default_factory=list)
 
 
@@ -47,15 +45,13 @@ class HostCopy:
     def __init__(self, request: HostRequest) -> None:
         folder = os.path.expandvars(os.path.expanduser(request.folder))
         self.host, self.root = request.host, Path(Path.home(), folder).resolve()
-        if "$" in folder or self.root in (Path.home().resolve(), *Path.home().resolve().parents):
-            problem = (
-                "has a variable that is not set on the host"
-                if "$" in folder
-                else "must not be the home folder or a folder above it"
-            )
-            raise HtsweepError(f"host_dir, {request.folder}, {problem}", "name one such as ~/projects/NAME")
+        hint = "name one such as ~/projects/NAME"
+        if "$" in folder:
+            raise HtsweepError(f"host_dir, {request.folder}, has a variable that is not set on the host", hint)
+        if Path.home().resolve().is_relative_to(self.root):
+            raise HtsweepError(f"host_dir, {request.folder}, must not be the home folder or a folder above it", hint)
         self.records, self.incoming = self.root / HOST_COPY_FOLDER, self.root / INCOMING
-        self._claim(CopyOwner(request.project, request.origin))
+        self._claim(CopyOwner(request.project_id, request.origin))
 
     def _claim(self, requester: CopyOwner) -> None:
         if not self.records.exists():
@@ -66,10 +62,10 @@ class HostCopy:
             hint = f"give this one a `host_dir` of its own; or, if the two are one project: echo {owner.id} > {ID_FILE}"
             raise HtsweepError(problem, hint)
 
-    def has_descriptions(self, descriptions: str) -> bool:
+    def has_descriptions(self, digest: str) -> bool:
         """Return whether the copy has the sweep and settings files with this hash."""
         with suppress(FileNotFoundError):
-            return (self.records / "descriptions.txt").read_text() == descriptions
+            return (self.records / "descriptions.txt").read_text() == digest
         return False
 
     def read_received(self) -> ReceivedFiles:
@@ -77,11 +73,8 @@ class HostCopy:
 
     def _changed_files(self, offer: UploadOffer, received: ReceivedFiles) -> list[str]:
         """Return the offered files that have changed on either machine since the last upload."""
-        return [
-            name
-            for name, offered in offer.entries.items()
-            if received.files.get(name) != (offered, stat_entry(self.root / name))
-        ]
+        offered = offer.entries.items()
+        return [name for name, info in offered if received.files.get(name) != (info, stat_entry(self.root / name))]
 
     def find_needed(self, offer: UploadOffer) -> NeededFiles:
         """Return the offered files and commits that must be uploaded."""
@@ -89,14 +82,10 @@ class HostCopy:
         differing = self._changed_files(offer, received)
         self._refuse_links(differing, offer, received)
         files = [name for name in differing if offer.entries[name].kind == "file"]
-        commits = set(offer.source.revisions.values()) if offer.source else set()
-        missing_commits = [
-            commit for commit in sorted(commits) if not git.uploaded_checkout_path(self.root, commit).exists()
-        ]
-        earlier = received.files if offer.source else received.descriptions
-        return NeededFiles(
-            str(self.root), files, missing_commits, [name for name in earlier if name not in offer.entries]
-        )
+        commits = set(offer.git_state.revisions.values()) if offer.git_state else set()
+        missing = [commit for commit in sorted(commits) if not uploaded_checkout_path(self.root, commit).exists()]
+        earlier = received.files if offer.git_state else received.descriptions
+        return NeededFiles(str(self.root), files, missing, [name for name in earlier if name not in offer.entries])
 
     def _refuse_links(self, names: list[str], offer: UploadOffer, received: ReceivedFiles) -> None:
         """Refuse to write through a link made on the host, which may lead to results or to shared data."""
@@ -106,25 +95,24 @@ class HostCopy:
             was_uploaded = name in received.files and received.files[name][1].kind == "link"
             if (self.root / name).is_symlink() and not was_uploaded:
                 problem = f"{self.root / name} on {self.host} is a link, but is a folder on this machine"
-                raise HtsweepError(
-                    problem, "remove the link on the host; or, to use the link's target, remove the folder here"
-                )
+                hint = "remove the link on the host; or, to use the link's target, remove the folder here"
+                raise HtsweepError(problem, hint)
 
     def apply_offer(self, offer: UploadOffer) -> None:
         """Put the uploaded files in place, once all have arrived. Files edited on the host are moved aside."""
         received, edits = self.read_received(), _HostEdits(self)
-        for name in sorted(offer.gone, reverse=True):
+        for name in sorted(offer.deleted, reverse=True):
             self._remove(name, received.files.pop(name)[1], edits)
         for name in sorted(self._changed_files(offer, received)):
-            offered, (_, stored) = offer.entries[name], received.files.get(name, (None, None))
+            offered = offer.entries[name]
+            _, stored = received.files.get(name, (None, None))
             self._place(name, offered, stored, edits)
             received.files[name] = (offered, stat_entry(self.root / name) or offered)
-        received.descriptions = [
-            name for name in {*received.descriptions, *offer.descriptions} if name in received.files
-        ]
+        descriptions = {*received.descriptions, *offer.descriptions}
+        received.descriptions = [name for name in descriptions if name in received.files]
         records.write(self.records / "received.json", received)
-        if offer.source:
-            self._save_git_state(offer.source, received)
+        if offer.git_state:
+            self._save_git_state(offer.git_state, received)
         (self.records / "descriptions.txt").write_text(hash_entries(offer.entries, offer.descriptions))
         shutil.rmtree(self.incoming, ignore_errors=True)
         edits.report()
@@ -163,29 +151,28 @@ class HostCopy:
         else:
             path.mkdir()
 
-    def _save_git_state(self, source: GitState, received: ReceivedFiles) -> None:
+    def _save_git_state(self, state: GitState, received: ReceivedFiles) -> None:
         """Store the uploaded commits and git metadata, which replace a repository on the host."""
-        stored = {name: received.files[name][1] for name in source.code if name in received.files}
+        stored = {name: received.files[name][1] for name in state.code if name in received.files}
         stamps = {name: (info.size, info.time) if info.kind == "file" else None for name, info in stored.items()}
-        commits = git.uploaded_checkout_path(self.root, "")
+        commits = uploaded_checkout_path(self.root, "")
         commits.mkdir(exist_ok=True)
         for path in commits.iterdir():
-            if path.name not in source.revisions.values():
+            if path.name not in state.revisions.values():
                 shutil.rmtree(path)
-        for commit in source.revisions.values():
+        for commit in state.revisions.values():
             if not (commits / commit).exists():
                 (self.incoming / "commits" / commit).rename(commits / commit)
-        metadata = git.UploadedGitState(
-            source.commit, source.dirty, stamps, source.revisions, source.prefix, source.written
-        )
-        git.write_uploaded_state(self.root, metadata)
+        metadata = UploadedGitState(state.commit, state.dirty, stamps, state.revisions, state.prefix, state.outputs)
+        write_uploaded_state(self.root, metadata)
 
 
 class _HostEdits:
     """The files that were edited on the host, and are moved aside so that an upload does not destroy them."""
 
     def __init__(self, copy: HostCopy) -> None:
-        self.host, self.root, self.names = copy.host, copy.root, list[str]()
+        self.host, self.root = copy.host, copy.root
+        self.names: list[str] = []
         self.folder = copy.records / "edits" / f"{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
 
     def move_aside(self, name: str) -> None:

@@ -48,9 +48,8 @@ def _requirements() -> list[str]:
     try:
         declared = metadata.requires("htsweep") or []
     except metadata.PackageNotFoundError:
-        raise HtsweepError(
-            "htsweep is not installed here, so it cannot copy itself to a host", "install htsweep with pip"
-        ) from None
+        message = "htsweep is not installed here, so it cannot copy itself to a host"
+        raise HtsweepError(message, "install htsweep with pip") from None
     requirements = []
     for line in declared:  # environment markers are kept, for the host's Python to evaluate
         extra = re.search(r"; *extra == .(\w+).$", line)
@@ -65,7 +64,8 @@ def install(connection: SshConnection) -> None:
     log.info(f"installing htsweep {__version__} on {connection.name}, in ~/{install_folder()}")
     with tempfile.TemporaryDirectory() as scratch:
         for name, path in _package_files().items():
-            (target := Path(scratch, "lib/htsweep", name)).parent.mkdir(parents=True, exist_ok=True)
+            target = Path(scratch, "lib/htsweep", name)
+            target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
         Path(scratch, "requirements.txt").write_text("\n".join([*_requirements(), ""]))
         connection.upload(Path(scratch), install_folder(), "--recursive")

@@ -39,7 +39,7 @@ class MirrorRequest:
 
     sweep: str  # as the user typed it
     running: bool  # whether to poll running jobs for their curves
-    held: dict[str, dict[int, str]]  # by sweep: the stamps of the runs that the mirror already has
+    stamps: dict[str, dict[int, str]]  # by sweep, of the runs that the mirror already has
 
 
 @dataclass
@@ -82,7 +82,7 @@ def update_mirror(remote: RemoteProject, sweep: str, running: bool = False) -> S
         candidates = {sweep: mirrored[sweep]} if sweep in mirrored else mirrored
         stamps = {name: earlier.stamps for name, earlier in candidates.items()}
         request = MirrorRequest(remote.to_host_path(sweep), running, stamps)
-        index = protocol.convert(MirrorIndex, remote.request("metrics", request, tarball))
+        index = protocol.convert(MirrorIndex, remote.request("pack_metrics", request, tarball))
         root = folder / os.path.basename(index.sweep)
         read_bundle.unpack(str(tarball), new)
         before = candidates.get(index.sweep, MirrorIndex()).stamps
@@ -105,7 +105,8 @@ def _apply_changes(root: Path, new: Path, unchanged: set[int]) -> None:
 
 def list_mirrored(project: Project, host: HostSettings) -> tuple[list[str], list[Store]]:
     """Return the names of the host's sweeps in order of first submission, and the stores of the mirrored ones."""
-    mirrored = _read_indexes(folder := _mirrors_folder(project, host.host))
+    folder = _mirrors_folder(project, host.host)
+    mirrored = _read_indexes(folder)
     order = next(reversed(mirrored.values()), MirrorIndex()).order
     return order, [Store.for_sweep(Project(folder / name), name) for name in mirrored if name in order]
 
@@ -118,9 +119,9 @@ def write_mirror_update(request: MirrorRequest, root: Path) -> MirrorIndex:
         status = read_stored_status(resolve(None, request.sweep).store, request.running)
     store, metric = status.store, load_analysis_settings(status.store).metric
     stamps = {item.run.number: _run_stamp(store, item, metric) for item in status.runs if item.state in FINAL_STATES}
-    mirrored = request.held.get(status.sweep, {})
-    spared = {run for run, stamp in stamps.items() if mirrored.get(run) == stamp}
-    write_records_and_results(root, status, redact_secrets.make_masker([status.store]), spared)
+    mirrored = request.stamps.get(status.sweep, {})
+    unchanged = {run for run, stamp in stamps.items() if mirrored.get(run) == stamp}
+    write_records_and_results(root, status, redact_secrets.make_masker([status.store]), unchanged)
     return MirrorIndex(status.sweep, stamps, [other.name for other in Store.all_sweeps(store.project, by=min)])
 
 

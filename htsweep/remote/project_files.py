@@ -26,6 +26,9 @@ from htsweep.sweeps import loader
 from htsweep.util.files import write_text
 
 ID_FILE = f"{HOSTS_FOLDER}/id"  # a file of its own, so that a user can write it
+_SWEEP_FILES = [place.format("*") for place in loader.SWEEP_FILE_PATTERNS]
+_DESCRIPTIONS = (SETTINGS_FILE, harvest.FILE, "condor/*", "templates/*", *_SWEEP_FILES)
+_NEVER_UPLOADED = ("results", HOST_COPY_FOLDER, "..", "")  # at the top of the project
 
 
 @dataclass
@@ -59,11 +62,6 @@ def _is_copy(earlier: Path, root: Path) -> bool:
     return bool(_read_id(root)) and _read_id(earlier) == _read_id(root) and not earlier.samefile(root)
 
 
-_SWEEP_FILES = [place.format("*") for place in loader.SWEEP_FILE_PATTERNS]
-_DESCRIPTIONS = (SETTINGS_FILE, harvest.FILE, "condor/*", "templates/*", *_SWEEP_FILES)
-_NEVER_UPLOADED = ("results", HOST_COPY_FOLDER, "..", "")  # at the top of the project
-
-
 def stat_entry(path: str | Path) -> PathInfo | None:
     """Return the kind, size and time of a path, or None if it is no file, link or folder."""
     try:
@@ -86,7 +84,6 @@ def _stat_entries(pairs: Iterable[tuple[str, str]]) -> dict[str, PathInfo]:
 
 
 def hash_entries(entries: Mapping[str, PathInfo], names: Iterable[str]) -> str:
-    """Return a hash of the named entries."""
     return hashlib.sha256(repr([(name, entries[name]) for name in sorted(names)]).encode()).hexdigest()[:16]
 
 
@@ -118,18 +115,18 @@ def offer_project(
         *recipes.find_sources(root, settings.environment),
         environment.USER_PACKAGES,
     ]
-    present = [
-        name for name in extra_paths if _may_upload(name) and (root / name).exists()
-    ]  # the rest may exist on the host
+    # Those that are missing here may exist on the host.
+    present = [name for name in extra_paths if _may_upload(name) and (root / name).exists()]
     extra_files = [pair for name in present for pair in payload.list_tree(root / name, name)]
     offer.entries = _stat_entries([*code, *extra_files]) | offer.entries
 
     pinned = [settings.commit, *(side.commit for side in settings.sides.values())]
     names = [] if revisions is None else list(filter(None, [*revisions, *pinned]))
-    commits, git_state = {name: git.resolve_commit(root, name) for name in names}, git.working_tree(root)
+    commits = {name: git.resolve_commit(root, name) for name in names}
+    tree = git.working_tree(root)
     prefix = git.query(root, "rev-parse", "--show-prefix") or ""
     outputs = tuple(sorted(generated_files.known_hashes(project)))
-    offer.source = GitState(git_state.commit, git_state.dirty, [name for _, name in code], commits, prefix, outputs)
+    offer.git_state = GitState(tree.commit, tree.dirty, [name for _, name in code], commits, prefix, outputs)
     return offer
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 NOT_INSTALLED, OUT_OF_DATE = 250, 251  # exit statuses of a request that has done nothing
 DONE = 249  # success; 0 is not used, since a login that never ran our command returns 0 too
-ANSWER_PREFIX = b"htsweep answers "  # starts the line that holds an Answer. Files may follow it, as a tarball.
+ANSWER_PREFIX = b"htsweep answers "  # starts the line that holds a HostAnswer. Files may follow it, as a tarball.
 T = TypeVar("T")
 
 
@@ -29,16 +29,16 @@ class PathInfo(NamedTuple):
 class HostRequest:
     """One request to the agent on the host. It is passed on the command line, so it must hold no secret."""
 
-    verb: str
+    action: str  # "run" for a command line, or else a method of HostAgent
     host: str  # as the user calls it
     folder: str
-    project: str  # the project's ID
+    project_id: str
     origin: str  # the project's machine and path, for messages
-    inside: str = "."  # the working folder
-    descriptions: str = ""  # a hash of the sweep and settings files that the host must have first
-    secrets: str = ""  # the name of the file on the host that holds the uploaded secrets
-    stages: bool = False  # whether the code was uploaded before this request
-    words: list[str] = field(default_factory=list)
+    working_folder: str = "."  # relative to the project
+    descriptions_hash: str = ""  # of the sweep and settings files that the host must have first
+    secrets_file: str = ""  # the name of the file on the host that holds the uploaded secrets
+    code_uploaded: bool = False
+    argv: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -50,7 +50,7 @@ class GitState:
     code: list[str]  # the snapshot's files
     revisions: dict[str, str]  # the commit behind each name that the command uses
     prefix: str  # of the project in its repository
-    written: tuple[str, ...]  # the hashes of the figures and tables that htsweep has written
+    outputs: tuple[str, ...]  # the hashes of the figures and tables that htsweep has written
 
 
 @dataclass
@@ -59,8 +59,8 @@ class UploadOffer:
 
     entries: dict[str, PathInfo]
     descriptions: list[str]  # the names of the sweep and settings files among them
-    source: Optional[GitState] = None  # None if only descriptions are offered
-    gone: list[str] = field(default_factory=list)
+    git_state: Optional[GitState] = None  # None if only descriptions are offered
+    deleted: list[str] = field(default_factory=list)  # since an earlier upload
 
 
 @dataclass
@@ -84,7 +84,7 @@ class HostAnswer:
 
     value: Any = None
     notes: list[tuple[int, str]] = field(default_factory=list)  # log level and message
-    problem: Optional[tuple[str, str, int]] = None  # message, hint, exit status
+    error: Optional[tuple[str, str, int]] = None  # message, hint, exit status
 
 
 def encode(message: object) -> bytes:

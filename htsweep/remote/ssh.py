@@ -22,6 +22,7 @@ PERSIST = "12h"  # how long the connection stays open after its last use
 SSH_FAILED = 255
 _RSYNC_DISCONNECTED = (10, 12, 20, 30, SSH_FAILED)
 _RSYNC_VANISHED = 24  # a file disappeared during the transfer
+_RSYNC_WITH_PROGRESS = re.compile(rb"rsync +version 3\.[1-9]")
 # The command runs in a login environment, and the profile's output is dropped. Every shell passes this text on
 # unchanged, because it has no single quote, exclamation mark or line break.
 _LOGIN_SHELL_WRAPPER = r'exec 3>&1 4>&2 >/dev/null 2>&1; exec bash -lc "{script}" bash "$@"'
@@ -111,9 +112,7 @@ class SshConnection:
         command = ["rsync", "--times", "--perms", f"--rsh={shell}", f"--rsync-path={remote_rsync}"]
         if names is not None:
             command += ["--from0", "--files-from=-"]
-        if sys.stdout.isatty() and re.match(
-            rb"rsync +version 3\.[1-9]", subprocess.check_output(["rsync", "--version"])
-        ):
+        if sys.stdout.isatty() and _RSYNC_WITH_PROGRESS.match(subprocess.check_output(["rsync", "--version"])):
             command.append("--info=progress2")
         file_list = b"".join(os.fsencode(f"./{name}") + b"\0" for name in names or ())
         result = subprocess.run([*command, *arguments], input=file_list, stderr=subprocess.PIPE)
@@ -121,11 +120,9 @@ class SshConnection:
         if result.returncode in _RSYNC_DISCONNECTED and not re.search(r"No space|quota|not found|denied", message):
             raise self._lost_error()
         if result.returncode not in (0, _RSYNC_VANISHED):
-            hint = (
-                f"make sure that ~/.bashrc on {self.name} prints nothing"
-                if "shell clean" in message
-                else "fix this error"
-            )
+            hint = "fix this error"
+            if "shell clean" in message:
+                hint = f"make sure that ~/.bashrc on {self.name} prints nothing"
             raise SchedulerError(f"rsync failed: {message}", f"{hint}, and run the same command again")
 
     def _lost_error(self) -> SchedulerNoAnswer:
