@@ -12,10 +12,11 @@ import os
 import sys
 
 from htsweep import __version__
-from htsweep.cli import analysis, db, environment, files, status, submit, versions
+from htsweep.cli import analysis, db, environment, files, status, submit, terminal, versions
 from htsweep.cli.argument_parser import Subcommands, add_host
 from htsweep.cli.host_forwarding import RUNS_HERE, run_command
 from htsweep.model.constants import HOST_VARIABLE
+from htsweep.model.errors import HtsweepError
 
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
@@ -30,7 +31,6 @@ _DISK_HINTS = {
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """Build the argument parser for all commands."""
     top = argparse.ArgumentParser(
         prog="htsweep",
         description="Run experiment sweeps on HTCondor or Slurm, or on this machine.",
@@ -45,19 +45,13 @@ def build_parser() -> argparse.ArgumentParser:
     status.add_status_commands(commands)
     files.add_collect_command(commands)
     analysis.add_analysis_commands(commands)
-    analysis.add_best_command(commands)
     versions.add_version_commands(commands)
     files.add_housekeeping_commands(commands)
     environment.add_environment_commands(commands)
     submit.add_list_commands(commands)
     db.add_db_commands(commands)
-    command = commands.add(
-        "completion",
-        completion,
-        "print a shell script for tab completion",
-        "completion bash >> ~/.bashrc",
-        on_host=RUNS_HERE,
-    )
+    summary = "print a shell script for tab completion"
+    command = commands.add("completion", completion, summary, "completion bash >> ~/.bashrc", on_host=RUNS_HERE)
     command.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
     return top
 
@@ -87,9 +81,6 @@ def main(argv: list[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
     arguments = build_parser().parse_args(argv)
-    from htsweep.cli import terminal
-    from htsweep.model.errors import HtsweepError
-
     terminal.set_up()
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"

@@ -6,9 +6,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from htsweep.cli import argument_parser
+from htsweep.cli import terminal
+from htsweep.cli.argument_parser import COUNT, POSITIVE, Subcommands, add_sweep, add_sweeps, add_where, repeatable
 from htsweep.cli.host_forwarding import RUNS_HERE, OnHost
-from htsweep.model import units
 from htsweep.model.constants import PLOT_BANDS, PLOT_CENTERS, PLOT_KINDS, TABLE_FORMATS
 from htsweep.model.units import plural
 
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from htsweep.analysis.tables.table import Table
 
 
-REPEATABLE_PARAM: dict[str, Any] = {"action": "append", "default": [], "metavar": "PARAM"}
+MAX_RIVALS = 3
 
 
-def add_analysis_commands(commands: argument_parser.Subcommands) -> None:
+def add_analysis_commands(commands: Subcommands) -> None:
     command = commands.add(
         "table",
         table,
@@ -34,7 +34,7 @@ def add_analysis_commands(commands: argument_parser.Subcommands) -> None:
     _add_data_arguments(command)
     add_output_flags(command)
     command.add_argument("--runs", action="store_true", help="a row for each run")
-    command.add_argument("--group", **REPEATABLE_PARAM, help="a row for each value of this parameter")
+    command.add_argument("--group", **repeatable("PARAM"), help="a row for each value of this parameter")
     command.add_argument("--pivot", metavar="PARAM", help="a column for each value of PARAM, with the best marked")
     command.add_argument("--aggregate", action="store_true", help="median, IQM and mean over the tasks")
     command.add_argument(
@@ -81,22 +81,34 @@ def add_analysis_commands(commands: argument_parser.Subcommands) -> None:
         "harvest train --write",
         on_host=OnHost(writes_files=True),
     )
-    argument_parser.add_sweep(command)
+    add_sweep(command)
     add_output_flags(command)
     command.add_argument(
         "--write", action="store_true", help="update the file's requests; store time budgets and baselines"
     )
     command.add_argument(
-        "--headroom",
-        type=argument_parser.argument_type(units.parse_count),
-        default=30,
-        metavar="PERCENT",
-        help="margin over the largest use; default: 30",
+        "--headroom", type=COUNT, default=30, metavar="PERCENT", help="margin over the largest use; default: 30"
     )
 
+    command = commands.add(
+        "best",
+        best,
+        "show each task's best configuration and its score",
+        "best tune",
+        "best train --for-each env-id -o commands/final.txt",
+        on_host=RUNS_HERE,
+    )
+    add_sweep(command)
+    command.add_argument(
+        "--for-each", **repeatable("PARAM"), help="a winner for each value; default: as tuned, else the task"
+    )
+    add_where(command)
+    _add_scoring_flags(command)
+    command.add_argument("-o", "--output", metavar="FILE", help="write the winners as a command file")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
 
-def add_scoring_flags(command: Any) -> None:
-    """Add the flags that say how a run is scored."""
+
+def _add_scoring_flags(command: Any) -> None:
     command.add_argument("-m", "--metric", help="the metric to use; default: the `metric` setting, else a guess")
     command.add_argument("--score", help="a run's score: final (default), best, auc, last:K, last:10%% or at:STEP")
     command.add_argument(
@@ -110,39 +122,29 @@ def add_scoring_flags(command: Any) -> None:
 
 def _add_data_arguments(command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST") -> None:
     """Add the arguments that choose the sweeps, runs and metric to analyse."""
-    command.add_argument(
-        "sweeps", metavar="SWEEP", nargs="+", help=sweeps_help
-    ).completer = argument_parser.complete_sweep_names
-    argument_parser.add_where(command)
-    add_scoring_flags(command)
+    add_sweeps(command, "+", sweeps_help)
+    add_where(command)
+    _add_scoring_flags(command)
     command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
     command.add_argument(
-        "--task", **REPEATABLE_PARAM, help="the parameter that names the task, or none; default: a guess"
+        "--task", **repeatable("PARAM"), help="the parameter that names the task, or none; default: a guess"
     )
     command.add_argument(
         "--normalize", metavar="HOW", help="normalise scores: minmax, or a CSV file of task, low, high"
     )
-    command.add_argument("--best-over", **REPEATABLE_PARAM, help="use each method's best value of PARAM on each task")
     command.add_argument(
-        "--include",
-        action="append",
-        default=[],
-        metavar="STATES",
-        help="also show running,failed,cancelled runs; they get no score",
+        "--best-over", **repeatable("PARAM"), help="use each method's best value of PARAM on each task"
+    )
+    command.add_argument(
+        "--include", **repeatable("STATES"), help="also show running,failed,cancelled runs; they get no score"
     )
     add_no_provenance_flag(command)
-    command.add_argument(
-        "--baseline", action="append", default=[], metavar="FILE", help="a CSV file of published scores"
-    )
+    command.add_argument("--baseline", **repeatable("FILE"), help="a CSV file of published scores")
     command.add_argument(
         "--commands", action="append", metavar="FILE", help="the command file of a folder of plain tarballs"
     )
     command.add_argument(
-        "--seeds",
-        action="append",
-        type=argument_parser.argument_type(units.parse_positive),
-        metavar="N",
-        help="the seed count of a folder of plain tarballs",
+        "--seeds", action="append", type=POSITIVE, metavar="N", help="the seed count of a folder of plain tarballs"
     )
 
 
@@ -153,31 +155,21 @@ def add_no_provenance_flag(command: Any) -> None:
 def _add_figure_flags(command: Any) -> None:
     command.add_argument("--kind", choices=PLOT_KINDS, help="the kind of plot; default: curves")
     command.add_argument(
-        "--panel", **REPEATABLE_PARAM, help="a panel for each value of PARAM, or none; default: the task"
+        "--panel", **repeatable("PARAM"), help="a panel for each value of PARAM, or none; default: the task"
     )
     command.add_argument(
-        "--line", **REPEATABLE_PARAM, help="a line for each value of PARAM; default: all others that vary"
+        "--line", **repeatable("PARAM"), help="a line for each value of PARAM; default: all others that vary"
     )
-    command.add_argument("-x", **REPEATABLE_PARAM, help="the parameter of a sensitivity plot")
-    command.add_argument("-y", **REPEATABLE_PARAM, help="a second parameter, for a heat map")
+    command.add_argument("-x", **repeatable("PARAM"), help="the parameter of a sensitivity plot")
+    command.add_argument("-y", **repeatable("PARAM"), help="a second parameter, for a heat map")
     command.add_argument("--size", metavar="WxH", help="the figure's size in inches, such as 3.25x2.5")
-    command.add_argument(
-        "--columns",
-        type=argument_parser.argument_type(units.parse_positive),
-        metavar="N",
-        help="the number of panels in a row",
-    )
+    command.add_argument("--columns", type=POSITIVE, metavar="N", help="the number of panels in a row")
     command.add_argument("--no-caption", action="store_true", help="print the caption, and leave it out of the image")
     command.add_argument("-o", "--output", metavar="FILE", help=".png, .pdf or .svg; default: results/NAME/KIND.png")
 
 
 def _add_curve_flags(command: Any) -> None:
-    command.add_argument(
-        "--smooth",
-        type=argument_parser.argument_type(units.parse_count),
-        metavar="N",
-        help="a moving average of N points",
-    )
+    command.add_argument("--smooth", type=COUNT, metavar="N", help="a moving average of N points")
     command.add_argument("--center", choices=PLOT_CENTERS, help="how seeds are averaged; default: mean")
     command.add_argument("--band", choices=PLOT_BANDS, help="the shaded band; default: ci, the 95%% interval")
     command.add_argument("--each-seed", action="store_true", help="draw single runs too")
@@ -206,7 +198,6 @@ def output_table(table: Table, arguments: Namespace, fit: bool = True) -> None:
     from pathlib import Path
 
     from htsweep.analysis.tables import formats
-    from htsweep.cli import terminal
     from htsweep.util.console import log
 
     file_format = arguments.format or TABLE_FORMATS.get(Path(arguments.output or "").suffix[1:].lower())
@@ -216,17 +207,15 @@ def output_table(table: Table, arguments: Namespace, fit: bool = True) -> None:
         text = formats.FORMATTERS[file_format](table)
     else:
         cells, labels = formats.to_text_rows(table, marked=formats.star_if_best), len(table.labels)
-        rows = (
-            terminal.format_split_table(cells, labels)
-            if fit and terminal.is_terminal()
-            else terminal.format_table(cells, labels, fit=False)
-        )
+        if fit and terminal.is_terminal():
+            rows = terminal.format_split_table(cells, labels)
+        else:
+            rows = terminal.format_table(cells, labels, fit=False)
         notes = [line for note in table.footer for line in terminal.wrap(note)]
         if notes:
             notes.insert(0, "")
         text = "\n".join([*terminal.wrap(table.caption), "", *rows, *notes, ""])
-    # the user would not see the notes in these
-    if file_format == "csv" or (file_format == "latex" and arguments.output):
+    if file_format == "csv" or (file_format == "latex" and arguments.output):  # the user would not see the notes
         for note in table.footer:
             log.info(note)
     terminal.write_output(text, arguments.output, table.provenance)
@@ -242,7 +231,6 @@ def table(arguments: Namespace) -> None:
 def plot(arguments: Namespace) -> None:
     from pathlib import Path
 
-    from htsweep.cli import terminal
     from htsweep.ops.plot import draw_figure, save_figure
     from htsweep.util.console import log
 
@@ -278,41 +266,12 @@ def harvest(arguments: Namespace) -> None:
         log.info("wrote " + " and ".join(save_measurements(status, usages, arguments.headroom / 100)))
 
 
-MAX_RIVALS = 3
-
-
-def add_best_command(commands: argument_parser.Subcommands) -> None:
-    command = commands.add(
-        "best",
-        best,
-        "show each task's best configuration and its score",
-        "best tune",
-        "best train --for-each env-id -o commands/final.txt",
-        on_host=RUNS_HERE,
-    )
-    argument_parser.add_sweep(command)
-    command.add_argument(
-        "--for-each", **REPEATABLE_PARAM, help="a winner for each value; default: as tuned, else the task"
-    )
-    argument_parser.add_where(command)
-    add_scoring_flags(command)
-    command.add_argument("-o", "--output", metavar="FILE", help="write the winners as a command file")
-    command.add_argument("--json", action="store_true", help="print one JSON object")
-
-
 def best(arguments: Namespace) -> None:
-    from htsweep.cli import terminal
     from htsweep.datasets.query import Query
     from htsweep.ops.best import find_best
 
-    query = Query(
-        arguments.where,
-        arguments.metric,
-        arguments.score,
-        arguments.goal,
-        select_by=arguments.select_by,
-        all=arguments.all,
-    )
+    names = ("where", "metric", "score", "goal", "select_by", "all")
+    query = Query(**{name: getattr(arguments, name) for name in names})
     result = find_best(arguments.sweep, arguments.for_each, query, arguments.output)
     if arguments.json:
         head = {"caption": result.caption, "read": result.metric_note, "notes": result.notes}
@@ -331,16 +290,11 @@ def _format_run_count(results: ConfigScores, unit: str) -> str:
 def _winner_lines(winner: Winner, unit: str) -> Iterator[str]:
     """Yield the lines that describe one group's best configuration and its close rivals."""
     from htsweep.analysis.tables.formats import format_cell
-    from htsweep.cli import terminal
     from htsweep.model import parameters
 
-    configuration = winner.best
-    yield from terminal.wrap(
-        ": ".join(filter(None, [parameters.format_label(winner.group, winner.group), configuration.title]))
-    )
-    score = (
-        f"{format_cell(configuration.reported_scores.mean)} on {_format_run_count(configuration.reported_scores, unit)}"
-    )
+    group, scores = parameters.format_label(winner.group, winner.group), winner.best.reported_scores
+    yield from terminal.wrap(": ".join(filter(None, [group, winner.best.title])))
+    score = f"{format_cell(scores.mean)} on {_format_run_count(scores, unit)}"
     if winner.confirmed:
         fresh_runs = _format_run_count(winner.confirming, f"fresh {unit}")
         score = f"{format_cell(winner.confirmed)} on {fresh_runs}; {score} used to choose it"

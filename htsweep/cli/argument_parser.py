@@ -82,13 +82,18 @@ class Subcommands:
         return command
 
 
+def repeatable(metavar: str) -> dict[str, Any]:
+    """Return the `add_argument` options of a flag that may be given several times."""
+    return {"action": "append", "default": [], "metavar": metavar}
+
+
 def add_host(command: Any) -> None:
     command.add_argument(
         "--host", metavar="NAME", default=argparse.SUPPRESS, help="run on this access point (its ssh name), or `none`"
     )
 
 
-def argument_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+def _argument_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     """Wrap a parsing function as an argparse type, so that argparse prints the text of its ValueError."""
 
     def convert(text: str) -> Any:
@@ -100,6 +105,13 @@ def argument_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     return convert
 
 
+COUNT = _argument_type(units.parse_count)
+POSITIVE = _argument_type(units.parse_positive)
+GIGABYTES = _argument_type(units.parse_gigabytes)
+SEEDS = _argument_type(units.parse_seeds)
+_NUMBERS = _argument_type(units.parse_number_list)
+
+
 def _parse_assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not name or not equals:
@@ -107,8 +119,7 @@ def _parse_assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def complete_sweep_names(**_: Any) -> list[str]:
-    """Return the project's sweep names, for shell completion."""
+def _complete_sweep_names(**_: Any) -> list[str]:
     from htsweep.config.project import Project
     from htsweep.store.sweep_folder import Store
     from htsweep.sweeps import loader
@@ -118,9 +129,13 @@ def complete_sweep_names(**_: Any) -> list[str]:
 
 
 def add_sweep(command: Any, **options: Any) -> None:
-    command.add_argument(
-        "sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options
-    ).completer = complete_sweep_names
+    argument = command.add_argument("sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options)
+    argument.completer = _complete_sweep_names
+
+
+def add_sweeps(command: Any, nargs: str, help: str) -> None:
+    argument = command.add_argument("sweeps", metavar="SWEEP", nargs=nargs, help=help)
+    argument.completer = _complete_sweep_names
 
 
 def add_manifest(command: Any) -> None:
@@ -128,15 +143,7 @@ def add_manifest(command: Any) -> None:
 
 
 def add_set(command: Any) -> None:
-    command.add_argument(
-        "-s",
-        "--set",
-        type=_parse_assignment,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="override a setting",
-    )
+    command.add_argument("-s", "--set", **repeatable("KEY=VALUE"), type=_parse_assignment, help="override a setting")
 
 
 def add_backend(command: Any) -> None:
@@ -148,18 +155,12 @@ def add_backend(command: Any) -> None:
 
 
 def add_where(command: Any) -> None:
-    command.add_argument(
-        "-w", "--where", action="append", default=[], metavar="KEY=VALUE", help="only runs with this parameter value"
-    )
+    command.add_argument("-w", "--where", **repeatable("KEY=VALUE"), help="only runs with this parameter value")
 
 
 def add_selection(command: Any) -> None:
     """Add `--run` and `--where`."""
     command.add_argument(
-        "--run",
-        type=argument_type(units.parse_number_list),
-        action="extend",
-        metavar="N",
-        help="only these runs, such as 3,8,10-12",
+        "--run", type=_NUMBERS, action="extend", metavar="N", help="only these runs, such as 3,8,10-12"
     )
     add_where(command)

@@ -5,26 +5,25 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
-from htsweep.cli import argument_parser
+from htsweep.cli import terminal
+from htsweep.cli.argument_parser import POSITIVE, Subcommands, repeatable
 from htsweep.cli.host_forwarding import OnHost
-from htsweep.model import units
 
 
-def add_db_commands(commands: argument_parser.Subcommands) -> None:
-    db = argument_parser.Subcommands(
-        commands.add("db", None, "manage a SQLite index of results across sweeps", "db sync", "db summary")
-    )
+def add_db_commands(commands: Subcommands) -> None:
+    group = commands.add("db", None, "manage a SQLite index of results across sweeps", "db sync", "db summary")
+    db = Subcommands(group)
     db.add("init", init, "create the empty index", "db init")
 
     command = db.add("sync", sync, "index sweeps; with no source, all of them", "db sync", "db sync --local ~/evals")
     command.add_argument("sweeps", metavar="SWEEP", nargs="*", help="default: every sweep")
     command.add_argument("--manifest", action="append", default=[], help="one batch: SWEEP/N, or its manifest.json")
-    command.add_argument("--local", action="append", default=[], metavar="DIR", help="a folder of eval_info.json files")
+    command.add_argument("--local", **repeatable("DIR"), help="a folder of eval_info.json files")
     command.add_argument("--rebuild", action="store_true", help="delete the index first")
 
-    _add_filter_flags(
-        db.add("list", list_runs, "list runs, the newest first", "db list --task Hopper-v4 --limit 10"), 50
-    )
+    command = db.add("list", list_runs, "list runs, the newest first", "db list --task Hopper-v4 --limit 10")
+    _add_filter_flags(command, limit=50)
+
     db.add("summary", summary, "print the scores of each configuration", "db summary")
 
     command = db.add(
@@ -34,7 +33,7 @@ def add_db_commands(commands: argument_parser.Subcommands) -> None:
         "db export -o runs.csv",
         on_host=OnHost(writes_files=True),
     )
-    _add_filter_flags(command, None)
+    _add_filter_flags(command, limit=None)
     command.add_argument("--format", choices=("json", "csv"), help="default: from FILE's extension, else json")
     command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
 
@@ -43,18 +42,13 @@ def _add_filter_flags(command: Any, limit: int | None) -> None:
     command.add_argument("--task", help="only runs of this task")
     command.add_argument("--training-run", metavar="SWEEP[/RUN]", help="only evaluations of this sweep or run")
     command.add_argument(
-        "--limit",
-        type=argument_parser.argument_type(units.parse_positive),
-        default=limit,
-        metavar="N",
-        help=f"at most N runs; default: {limit or 'all'}",
+        "--limit", type=POSITIVE, default=limit, metavar="N", help=f"at most N runs; default: {limit or 'all'}"
     )
 
 
 def _print_rows(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tuple[str, ...]) -> None:
     """Print the rows as a table. Label columns that are empty in every row are omitted."""
     from htsweep.analysis.tables import formats
-    from htsweep.cli import terminal
 
     if not rows:
         print("no runs")
@@ -72,10 +66,9 @@ def init(arguments: Namespace) -> None:
 
 
 def sync(arguments: Namespace) -> None:
-    from htsweep.config.project import Project
     from htsweep.ops import db
 
-    counts = db.sync(Project.find(), arguments.sweeps, arguments.manifest, arguments.local, arguments.rebuild)
+    counts = db.sync(arguments.sweeps, arguments.manifest, arguments.local, arguments.rebuild)
     print(", ".join(f"{counts[change]:,} {change}" for change in ("added", "updated", "unchanged")))
 
 
@@ -86,9 +79,8 @@ def _select_runs(arguments: Namespace) -> list[dict[str, Any]]:
 
 
 def list_runs(arguments: Namespace) -> None:
-    _print_rows(
-        _select_runs(arguments), ("sweep", "run", "side", "task", "training_run", "state", "metric"), ("score",)
-    )
+    rows = _select_runs(arguments)
+    _print_rows(rows, ("sweep", "run", "side", "task", "training_run", "state", "metric"), ("score",))
 
 
 def summary(arguments: Namespace) -> None:
@@ -102,7 +94,6 @@ def export(arguments: Namespace) -> None:
     import json
 
     from htsweep.analysis.tables import formats
-    from htsweep.cli import terminal
 
     rows = _select_runs(arguments)
     if (arguments.format or (arguments.output or "").rpartition(".")[2].lower()) == "csv":

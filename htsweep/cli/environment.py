@@ -5,18 +5,17 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from htsweep.cli import argument_parser
+from htsweep.cli import terminal
+from htsweep.cli.argument_parser import COUNT, Subcommands, add_backend, add_sweep
 from htsweep.cli.host_forwarding import OnHost, upload_code
-from htsweep.model import units
+from htsweep.model.units import GB, format_size, plural
 
 if TYPE_CHECKING:
     from htsweep.remote.client import RemoteProject
 
 
-def add_environment_commands(commands: argument_parser.Subcommands) -> None:
-    env = argument_parser.Subcommands(
-        commands.add("env", None, "build environments and images, or clean up", "env build", "env image")
-    )
+def add_environment_commands(commands: Subcommands) -> None:
+    env = Subcommands(commands.add("env", None, "build environments and images, or clean up", "env build", "env image"))
     command = env.add(
         "build",
         build,
@@ -24,7 +23,7 @@ def add_environment_commands(commands: argument_parser.Subcommands) -> None:
         "env build",
         on_host=OnHost(before=upload_code),
     )
-    argument_parser.add_backend(command)
+    add_backend(command)
     command.add_argument("--force", action="store_true", help="build even if nothing has changed")
 
     command = env.add(
@@ -44,12 +43,7 @@ def add_environment_commands(commands: argument_parser.Subcommands) -> None:
     command.add_argument("--dry-run", action="store_true", help="print the Dockerfile, and build nothing")
 
     command = env.add("clean", clean, "list, or delete, old staged files that nothing uses", "env clean --yes")
-    command.add_argument(
-        "--days",
-        type=argument_parser.argument_type(units.parse_count),
-        default=7,
-        help="only files this old (default: 7)",
-    )
+    command.add_argument("--days", type=COUNT, default=7, help="only files this old (default: 7)")
     command.add_argument(
         "--finished", action="store_true", help="also the environments and inputs that only done runs used"
     )
@@ -63,15 +57,9 @@ def add_environment_commands(commands: argument_parser.Subcommands) -> None:
         "shell train 17",
         on_host=OnHost(before=upload_code, reads_stdin=True),
     )
-    argument_parser.add_sweep(command, nargs="?")
-    command.add_argument(
-        "run",
-        metavar="RUN",
-        nargs="?",
-        type=argument_parser.argument_type(units.parse_count),
-        help="use the code that this run ran with",
-    )
-    argument_parser.add_backend(command)
+    add_sweep(command, nargs="?")
+    command.add_argument("run", metavar="RUN", nargs="?", type=COUNT, help="use the code that this run ran with")
+    add_backend(command)
 
     command = commands.add(
         "doctor",
@@ -80,8 +68,8 @@ def add_environment_commands(commands: argument_parser.Subcommands) -> None:
         "doctor train --probe",
         on_host=OnHost(before=upload_code),
     )
-    argument_parser.add_sweep(command, nargs="?")
-    argument_parser.add_backend(command)
+    add_sweep(command, nargs="?")
+    add_backend(command)
     command.add_argument("--probe", action="store_true", help="submit one small job, and wait for it")
 
 
@@ -89,12 +77,11 @@ def build(arguments: Namespace) -> None:
     from htsweep.ops.env import build
 
     staged, was_built = build(backend=arguments.backend, force=arguments.force)
-    description = f"{staged.path} ({units.format_size(staged.size / units.GB)})"
-    print(
-        f"built {description}; later batches use it"
-        if was_built
-        else f"nothing has changed since {description} was built"
-    )
+    description = f"{staged.path} ({format_size(staged.size / GB)})"
+    if was_built:
+        print(f"built {description}; later batches use it")
+    else:
+        print(f"nothing has changed since {description} was built")
 
 
 def _upload_revision(remote: RemoteProject, arguments: Namespace) -> None:
@@ -119,12 +106,12 @@ def clean(arguments: Namespace) -> None:
     from htsweep.ops.env import find_unused_files
 
     paths = find_unused_files(days=arguments.days, finished=arguments.finished)
-    sizes = {path: path.stat().st_size / units.GB for path in paths}
+    sizes = {path: path.stat().st_size / GB for path in paths}
     for path, size in sizes.items():
-        print(f"{units.format_size(size):>9}  {path}")
+        print(f"{format_size(size):>9}  {path}")
         if arguments.yes:
             path.unlink()
-    total = f"{units.plural(len(sizes), 'file')}, {units.format_size(sum(sizes.values()))}"
+    total = f"{plural(len(sizes), 'file')}, {format_size(sum(sizes.values()))}"
     print(f"deleted {total}" if arguments.yes else f"--yes would delete {total}")
 
 
@@ -136,7 +123,6 @@ def shell(arguments: Namespace) -> None:
 
 
 def doctor(arguments: Namespace) -> int:
-    from htsweep.cli import terminal
     from htsweep.ops.doctor import doctor
 
     failed = False

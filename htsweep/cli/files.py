@@ -7,8 +7,10 @@ import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from htsweep.cli import argument_parser
+from htsweep.cli import terminal
+from htsweep.cli.argument_parser import Subcommands, add_selection, add_sweep, repeatable
 from htsweep.cli.host_forwarding import OnHost
+from htsweep.model.errors import HtsweepError
 from htsweep.model.units import format_bytes, plural
 
 if TYPE_CHECKING:
@@ -19,17 +21,68 @@ if TYPE_CHECKING:
 
 
 MAX_WARNINGS = 10
+MAX_LARGEST = 5
 
 
-def add_collect_command(commands: argument_parser.Subcommands) -> None:
+def add_collect_command(commands: Subcommands) -> None:
+    summary = "merge finished runs into results/NAME/merged/"
+    command = commands.add("collect", collect, summary, "collect train", on_host=OnHost(after=_download_results))
+    add_sweep(command)
+
+
+def add_housekeeping_commands(commands: Subcommands) -> None:
+    command = commands.add("du", du, "show the disk space that sweeps use", "du", "du train")
+    add_sweep(command, nargs="?")
+    command.add_argument("--json", action="store_true", help="print one JSON object, in bytes")
+
     command = commands.add(
-        "collect",
-        collect,
-        "merge finished runs into results/NAME/merged/",
-        "collect train",
-        on_host=OnHost(after=_download_results),
+        "prune",
+        prune,
+        "delete earlier attempts, the tarballs of collected runs, and chosen files",
+        "prune train",
+        "prune train --files '*.zip' -w learning-rate=0.01 --yes",
     )
-    argument_parser.add_sweep(command)
+    add_sweep(command)
+    add_selection(command)
+    command.add_argument("--files", **repeatable("PATTERN"), help="also delete matching files, except metric files")
+    command.add_argument(
+        "--all", action="store_true", help=f"list everything, not the {MAX_LARGEST} largest of each kind"
+    )
+    command.add_argument("-y", "--yes", action="store_true", help="delete the files instead of listing them")
+
+    command = commands.add(
+        "rename",
+        rename,
+        "give a sweep and its file another name",
+        "rename train baseline",
+        on_host=OnHost(after=_rename_downloaded, writes_files=True),
+    )
+    add_sweep(command)
+    command.add_argument("new", metavar="NEW", help="the new name")
+
+    command = commands.add(
+        "remove",
+        remove,
+        "delete a sweep's results, or chosen runs; cancels their jobs",
+        "remove train",
+        "remove train -w algo=old",
+        on_host=OnHost(reads_stdin=True),
+    )
+    add_sweep(command)
+    add_selection(command)
+    command.add_argument(
+        "-y", "--yes", action="store_true", help="delete without asking; needed where there is no terminal"
+    )
+
+    command = commands.add(
+        "bundle",
+        bundle,
+        "write records, metrics and code to one small file",
+        "bundle train -o train.tar.gz",
+        on_host=OnHost(before=_prepare_bundle, writes_files=True),
+    )
+    add_sweep(command)
+    command.add_argument("-o", "--output", metavar="FILE", help=".tar.gz or .zip; default: NAME.bundle.tar.gz")
 
 
 def collect(arguments: Namespace) -> None:
@@ -50,9 +103,8 @@ def print_collected(result: Collected, brief: bool = False) -> None:
     from htsweep.util.console import log
 
     store = result.status.store
-    print(
-        f"collected {plural(result.new, 'new run')}; {store.project.display_path(store.merged)}/ holds {result.total:,}"
-    )
+    merged = store.project.display_path(store.merged)
+    print(f"collected {plural(result.new, 'new run')}; {merged}/ holds {result.total:,}")
     others = [f"{count:,} {state}" for state, count in result.status.counts.items() if state != "done"]
     if others and not brief:
         print(f"not collected: {', '.join(others)}; see `htsweep status {store.name}`")
@@ -88,79 +140,12 @@ def _clash_warning(result: Collected) -> str:
     )
 
 
-MAX_LARGEST = 5
-
-
-def add_housekeeping_commands(commands: argument_parser.Subcommands) -> None:
-    command = commands.add("du", du, "show the disk space that sweeps use", "du", "du train")
-    argument_parser.add_sweep(command, nargs="?")
-    command.add_argument("--json", action="store_true", help="print one JSON object, in bytes")
-
-    command = commands.add(
-        "prune",
-        prune,
-        "delete earlier attempts, the tarballs of collected runs, and chosen files",
-        "prune train",
-        "prune train --files '*.zip' -w learning-rate=0.01 --yes",
-    )
-    argument_parser.add_sweep(command)
-    argument_parser.add_selection(command)
-    command.add_argument(
-        "--files",
-        action="append",
-        default=[],
-        metavar="PATTERN",
-        help="also delete matching files, except metric files",
-    )
-    command.add_argument(
-        "--all", action="store_true", help=f"list everything, not the {MAX_LARGEST} largest of each kind"
-    )
-    command.add_argument("-y", "--yes", action="store_true", help="delete the files instead of listing them")
-
-    command = commands.add(
-        "rename",
-        rename,
-        "give a sweep and its file another name",
-        "rename train baseline",
-        on_host=OnHost(after=_rename_downloaded, writes_files=True),
-    )
-    argument_parser.add_sweep(command)
-    command.add_argument("new", metavar="NEW", help="the new name")
-
-    command = commands.add(
-        "remove",
-        remove,
-        "delete a sweep's results, or chosen runs; cancels their jobs",
-        "remove train",
-        "remove train -w algo=old",
-        on_host=OnHost(reads_stdin=True),
-    )
-    argument_parser.add_sweep(command)
-    argument_parser.add_selection(command)
-    command.add_argument(
-        "-y", "--yes", action="store_true", help="delete without asking; needed where there is no terminal"
-    )
-
-    command = commands.add(
-        "bundle",
-        bundle,
-        "write records, metrics and code to one small file",
-        "bundle train -o train.tar.gz",
-        on_host=OnHost(before=_prepare_bundle, writes_files=True),
-    )
-    argument_parser.add_sweep(command)
-    command.add_argument("-o", "--output", metavar="FILE", help=".tar.gz or .zip; default: NAME.bundle.tar.gz")
-
-
 def du(arguments: Namespace) -> None:
-    from htsweep.cli import terminal
     from htsweep.ops.du import du
 
     usages = du(arguments.sweep)
     if arguments.json:
-        rows = (
-            {"name": usage.name, "bytes": usage.total, "parts": usage.parts, "merged": usage.kinds} for usage in usages
-        )
+        rows = ({"name": item.name, "bytes": item.total, "parts": item.parts, "merged": item.kinds} for item in usages)
         return terminal.print_json({"bytes": sum(usage.total for usage in usages)}, "folders", rows)
     if not usages:
         return print("nothing has been submitted yet")
@@ -190,29 +175,25 @@ def _size_rows(usages: list[DiskUsage]) -> list[list[str]]:
 def prune(arguments: Namespace) -> None:
     from htsweep.ops.prune import prune
 
-    pruning = prune(
-        arguments.sweep, files=arguments.files, runs=arguments.run, where=arguments.where, yes=arguments.yes
-    )
-    _print_prunable(pruning, None if arguments.all else MAX_LARGEST)
-    if unfinished := {file.run_status.run.number for file in pruning.files if file.run_status.state != "done"}:
+    plan = prune(arguments.sweep, files=arguments.files, runs=arguments.run, where=arguments.where, yes=arguments.yes)
+    _print_prunable(plan, None if arguments.all else MAX_LARGEST)
+    if unfinished := {file.run_status.run.number for file in plan.files if file.run_status.state != "done"}:
         print(f"some files belong to {plural(len(unfinished), 'unfinished run')}; `retry --resume` may need them")
-    if pruning.metrics:
-        print(f"kept because of metrics: {plural(len(pruning.metrics), 'file')}, such as {pruning.metrics[0].name}")
-    elif arguments.files and not pruning.files:
+    if plan.metrics:
+        print(f"kept because of metrics: {plural(len(plan.metrics), 'file')}, such as {plan.metrics[0].name}")
+    elif arguments.files and not plan.files:
         print(f"no file matches {' or '.join(arguments.files)}")
-    if not (pruning.attempts or pruning.copies or pruning.files):
+    if not (plan.attempts or plan.copies or plan.files):
         print("nothing to prune")
     elif arguments.yes:
-        print(f"freed about {format_bytes(pruning.size)}")
+        print(f"freed about {format_bytes(plan.size)}")
     else:
-        print(f"this would free about {format_bytes(pruning.size)}; add --yes to delete")
+        print(f"this would free about {format_bytes(plan.size)}; add --yes to delete")
 
 
-def _print_prunable(pruning: PrunePlan, limit: int | None) -> None:
+def _print_prunable(plan: PrunePlan, limit: int | None) -> None:
     """Print what can be pruned, with the `limit` largest entries of each kind."""
-    from htsweep.cli import terminal
-
-    kinds = {"earlier attempts": pruning.attempts, "tarballs of collected runs": pruning.copies, "files": pruning.files}
+    kinds = {"earlier attempts": plan.attempts, "tarballs of collected runs": plan.copies, "files": plan.files}
     for title, entries in kinds.items():
         if not entries:
             continue
@@ -220,7 +201,7 @@ def _print_prunable(pruning: PrunePlan, limit: int | None) -> None:
         shown = sorted(entries, key=lambda entry: -entry.size)[:limit]
         rows = []
         for entry in shown:
-            name = f"{entry.name} of run {entry.run_status.run.number}" if entries is pruning.files else entry.name
+            name = f"{entry.name} of run {entry.run_status.run.number}" if entries is plan.files else entry.name
             rows.append([f"  {name}", format_bytes(entry.size)])
         terminal.print_lines(terminal.format_table(rows, 1, fit=False))
         if len(shown) < len(entries):
@@ -243,7 +224,6 @@ def _rename_downloaded(remote: RemoteProject, arguments: Namespace) -> None:
 
 def remove(arguments: Namespace) -> int:
     from htsweep.config.project import Project
-    from htsweep.model.errors import HtsweepError
     from htsweep.ops.remove import is_interrupted, remove, select_runs
 
     if not (arguments.run or arguments.where) and is_interrupted(arguments.sweep, Project.find()):
@@ -254,9 +234,8 @@ def remove(arguments: Namespace) -> int:
     description = folder if runs is None else f"{plural(len(runs), 'run')} of {name}"
     if not arguments.yes:
         if not sys.stdin.isatty():
-            raise HtsweepError(
-                f"remove would delete {description} permanently, and there is no terminal to ask on", "add --yes"
-            )
+            message = f"remove would delete {description} permanently, and there is no terminal to ask on"
+            raise HtsweepError(message, "add --yes")
         print(f"cancel any active jobs, and permanently delete {description}? [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("nothing was deleted")

@@ -7,9 +7,11 @@ import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from htsweep.cli import argument_parser, files
+from htsweep.cli import files, terminal
+from htsweep.cli.argument_parser import COUNT, POSITIVE, Subcommands, add_manifest, add_selection, add_sweep, add_where
 from htsweep.cli.host_forwarding import OnHost, sync_code
-from htsweep.model import units
+from htsweep.model.errors import HtsweepError
+from htsweep.model.units import plural
 
 if TYPE_CHECKING:
     from htsweep.cli.status_screen import StatusPrinter
@@ -19,11 +21,11 @@ if TYPE_CHECKING:
 
 
 LINES_PER_FAILED_RUN = 20
-REDRAW_SECONDS = 5  # seconds between redraws, because a progress report is not a scheduler event
+REDRAW_SECONDS = 5  # the screen is redrawn on a timer, because a progress report is not a scheduler event
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
-def add_status_commands(commands: argument_parser.Subcommands) -> None:
+def add_status_commands(commands: Subcommands) -> None:
     command = commands.add(
         "status",
         status,
@@ -32,8 +34,8 @@ def add_status_commands(commands: argument_parser.Subcommands) -> None:
         "status train --watch",
         on_host=OnHost(before=sync_code),
     )
-    argument_parser.add_sweep(command, nargs="?")
-    argument_parser.add_manifest(command)
+    add_sweep(command, nargs="?")
+    add_manifest(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.add_argument("--all", action="store_true", help="show every configuration and every cause of failure")
     command.add_argument(
@@ -44,39 +46,88 @@ def add_status_commands(commands: argument_parser.Subcommands) -> None:
     command = commands.add(
         "logs", logs, "print a run's logs, or the failed runs' logs", "logs train", "logs train 17 -f"
     )
-    argument_parser.add_sweep(command)
-    command.add_argument(
-        "run",
-        metavar="RUN",
-        nargs="?",
-        type=argument_parser.argument_type(units.parse_count),
-        help="default: the failed runs",
-    )
-    argument_parser.add_where(command)
-    command.add_argument(
-        "-n",
-        "--lines",
-        type=argument_parser.argument_type(units.parse_positive),
-        metavar="N",
-        help="only the last N lines",
-    )
+    add_sweep(command)
+    command.add_argument("run", metavar="RUN", nargs="?", type=COUNT, help="default: the failed runs")
+    add_where(command)
+    command.add_argument("-n", "--lines", type=POSITIVE, metavar="N", help="only the last N lines")
     command.add_argument("-f", "--follow", action="store_true", help="keep printing new output until the run ends")
 
     command = commands.add(
         "cancel", cancel, "cancel queued and running runs", "cancel train", "cancel train -w env-id=Ant-v4"
     )
-    argument_parser.add_sweep(command, nargs="?")
-    argument_parser.add_manifest(command)
-    argument_parser.add_selection(command)
+    add_sweep(command, nargs="?")
+    add_manifest(command)
+    add_selection(command)
     command.add_argument("--dry-run", action="store_true", help="list the runs, and change nothing")
     command.add_argument(
         "--now", action="store_true", help="kill without a grace period; on a pool, no files are copied back"
     )
 
 
+def status(arguments: Namespace) -> int:
+    from htsweep.cli.status_screen import StatusPrinter, print_overview
+    from htsweep.ops import status
+
+    overview = not (arguments.sweep or arguments.manifest)
+    printer = StatusPrinter(overview, as_json=arguments.json, everything=arguments.all)
+    if arguments.wait or arguments.watch:
+        waiter = status.make_waiter(arguments.sweep, manifest=arguments.manifest)
+        return wait_and_collect(waiter, printer, arguments.watch)
+    if overview:
+        print_overview(status.summaries(), printer.as_json)
+    else:
+        printer.show([status.status(arguments.sweep, manifest=arguments.manifest)])
+    return 0
+
+
+def wait_and_collect(waiter: Waiter, printer: StatusPrinter, watch: bool = False) -> int:
+    """Wait for sweeps to finish, and collect them. Return 1 if an awaited run or search did not succeed, else 0."""
+    if watch and not printer.as_json:
+        _wait_with_redraw(waiter, printer)
+    else:
+        _wait_with_progress_bar(waiter)
+    statuses, collected = waiter.collect()
+    printer.show(statuses)
+    with contextlib.redirect_stdout(sys.stderr if printer.as_json else sys.stdout):
+        for result in collected:
+            if (result.total or result.omissions) and not printer.overview:
+                print()
+                files.print_collected(result, brief=True)
+    run_states = waiter.states(item for status in statuses for item in status.runs)
+    search_states = {status.search.state for status in statuses if status.search and waiter.only is None}
+    return int("failed" in run_states or "cancelled" in run_states or not search_states <= {"finished"})
+
+
+def _wait_with_progress_bar(waiter: Waiter) -> None:
+    from htsweep.model.values import ACTIVE_STATES
+    from htsweep.util.console import progress_bar
+
+    with progress_bar(range(0), description="waiting") as progress:  # the total is set at each poll
+        for statuses in waiter.follow(recheck=True):
+            states = waiter.states(item for status in statuses for item in status.runs)
+            progress.total = len(states)
+            progress.update(sum(state not in ACTIVE_STATES for state in states) - progress.n)
+
+
+def _wait_with_redraw(waiter: Waiter, printer: StatusPrinter) -> None:
+    """Redraw the status until the awaited runs have finished. Without a terminal, print each new headline."""
+    from htsweep.cli import status_screen
+
+    shown = ""
+    for statuses in waiter.follow(recheck=False, refresh_every=REDRAW_SECONDS):
+        headlines = "\n".join(map(status_screen.headline, statuses))
+        if terminal.is_terminal():
+            print(CLEAR_SCREEN, end="")
+            printer.show(statuses)
+        elif headlines != shown:
+            print(headlines)
+        shown = headlines
+    if terminal.is_terminal():
+        print(CLEAR_SCREEN, end="")
+
+
 def logs(arguments: Namespace) -> None:
     from htsweep.cli.status_screen import print_log
-    from htsweep.model.errors import HtsweepError
     from htsweep.ops.logs import logs, select_runs
 
     if arguments.follow and arguments.run is None:
@@ -142,72 +193,7 @@ def cancel(arguments: Namespace) -> None:
         now=arguments.now,
     )
     if arguments.dry_run:
-        for run_status in selected:
-            print(f"run {run_status.run.number} ({status.label(run_status)}): {run_status.state}")
+        for item in selected:
+            print(f"run {item.run.number} ({status.label(item)}): {item.state}")
     verb = "would cancel" if arguments.dry_run else "cancelled"
-    print(f"{verb} {units.plural(len(selected), 'run')} of {status.sweep}")
-
-
-def status(arguments: Namespace) -> int:
-    from htsweep.cli.status_screen import StatusPrinter, print_overview
-    from htsweep.ops import status
-
-    style = StatusPrinter(
-        overview=not (arguments.sweep or arguments.manifest), as_json=arguments.json, everything=arguments.all
-    )
-    if arguments.wait or arguments.watch:
-        return wait_and_collect(
-            status.make_waiter(arguments.sweep, manifest=arguments.manifest), style, arguments.watch
-        )
-    if style.overview:
-        print_overview(status.summaries(), style.as_json)
-    else:
-        style.show([status.status(arguments.sweep, manifest=arguments.manifest)])
-    return 0
-
-
-def wait_and_collect(awaited: Waiter, style: StatusPrinter, watch: bool = False) -> int:
-    """Wait for sweeps to finish, and collect them. Return 1 if an awaited run or search did not succeed, else 0."""
-    if watch and not style.as_json:
-        _wait_with_redraw(awaited, style)
-    else:
-        _wait_with_progress_bar(awaited)
-    statuses, collected = awaited.collect()
-    style.show(statuses)
-    with contextlib.redirect_stdout(sys.stderr if style.as_json else sys.stdout):
-        for result in collected:
-            if (result.total or result.omissions) and not style.overview:
-                print()
-                files.print_collected(result, brief=True)
-    run_states = awaited.states(run_status for status in statuses for run_status in status.runs)
-    search_states = {status.search.state for status in statuses if status.search and awaited.only is None}
-    return int("failed" in run_states or "cancelled" in run_states or not search_states <= {"finished"})
-
-
-def _wait_with_progress_bar(awaited: Waiter) -> None:
-    """Show a progress bar until the awaited runs have finished."""
-    from htsweep.model.values import ACTIVE_STATES
-    from htsweep.util.console import progress_bar
-
-    with progress_bar(range(0), description="waiting") as progress:  # the total is set at each poll
-        for statuses in awaited.follow(recheck=True):
-            states = awaited.states(run_status for status in statuses for run_status in status.runs)
-            progress.total = len(states)
-            progress.update(sum(state not in ACTIVE_STATES for state in states) - progress.n)
-
-
-def _wait_with_redraw(awaited: Waiter, style: StatusPrinter) -> None:
-    """Redraw the status until the awaited runs have finished. Without a terminal, print each new headline."""
-    from htsweep.cli import status_screen, terminal
-
-    shown = ""
-    for statuses in awaited.follow(recheck=False, refresh_every=REDRAW_SECONDS):
-        headlines = "\n".join(map(status_screen.headline, statuses))
-        if terminal.is_terminal():
-            print(CLEAR_SCREEN, end="")
-            style.show(statuses)
-        elif headlines != shown:
-            print(headlines)
-        shown = headlines
-    if terminal.is_terminal():
-        print(CLEAR_SCREEN, end="")
+    print(f"{verb} {plural(len(selected), 'run')} of {status.sweep}")

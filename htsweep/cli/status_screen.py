@@ -11,77 +11,20 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep.cli import terminal
+from htsweep.cli import search_screen, terminal
 from htsweep.engine.diagnose import failures
 from htsweep.engine.state import eta
 from htsweep.engine.state.status import Status, SweepSummary, summarize
-from htsweep.model import parameters, units
+from htsweep.model import parameters
+from htsweep.model.units import format_duration, plural
 from htsweep.model.values import Command
 
-MAX_WARNED_RUNS = 10
-_MAX_HEADING_WIDTH = 18  # characters
-
-
-def _progress_columns(status: Status, shown: Sequence[Hashable], keys: Mapping[Command, Hashable]) -> list[list[str]]:
-    """Return the progress columns: a header, and a row for each configuration in `shown`.
-
-    `keys` maps each command to its configuration.
-    """
-    metric_counts = Counter(report.latest["metric"] for report in status.progress.values() if report.latest)
-    if not metric_counts:
-        return [[] for _ in range(len(shown) + 1)]
-    metric = max(metric_counts, key=metric_counts.__getitem__)
-    groups: dict[Hashable, list[eta.RunProgress]] = {key: [] for key in shown}
-    for run_status in status.runs:
-        if (progress := status.progress.get(run_status.run.number)) and keys[run_status.run.command] in groups:
-            groups[keys[run_status.run.command]].append(progress)
-    rows = [
-        ["step", terminal.clip(metric, _MAX_HEADING_WIDTH), "left"],
-        *(_progress_cells(reports, metric) for reports in groups.values()),
-    ]
-    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
-
-
-def _progress_cells(reports: list[eta.RunProgress], metric: str) -> list[str]:
-    """Return the mean step, the mean value of the metric, and the ETA of the slowest run."""
-    points = [report.latest for report in reports if report.latest and report.latest["metric"] == metric]
-    if not points:
-        return ["", "", ""]
-    step = _abbreviate_number(statistics.fmean(point["step"] for point in points))
-    totals = {report.total for report in reports if report.latest}
-    if len(totals) == 1 and (total := totals.pop()):
-        step += f"/{_abbreviate_number(total)}"
-    values = [point["value"] for point in points if point["value"] is not None]
-    value = f"{statistics.fmean(values):.4g}" if len(values) == len(points) else "NaN"
-    etas = [report.seconds_left for report in reports if report.seconds_left is not None]
-    return [step, value, units.format_duration(max(*etas, 1)) if etas else ""]
-
-
-def _abbreviate_number(number: float) -> str:
-    """Format a number briefly, such as 1.5M."""
-    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(number) >= 0.9995 * size:
-            return f"{number / size:.3g}{letter}"
-    return f"{number:.0f}"
-
-
-def _progress_warnings(status: Status) -> Iterator[str]:
-    """Yield the warnings about running runs that look wrong."""
-    for runs, problem in eta.find_warnings(status.runs, status.progress):
-        first, numbers = runs[0], [str(run_status.run.number) for run_status in runs]
-        text = f"warning: run {first.run.number} ({status.label(first)}) {problem}"
-        if others := numbers[1:]:
-            text += f"; the same for {'run' if len(others) == 1 else 'runs'} {', '.join(others[:MAX_WARNED_RUNS])}"
-            text += (
-                f" and {len(others) - MAX_WARNED_RUNS:,} more, which --json marks" if others[MAX_WARNED_RUNS:] else ""
-            )
-        yield ""
-        yield from terminal.wrap(text)
-        yield f"  next: htsweep logs {shlex.quote(status.sweep)} {first.run.number}"
-
-
 STATES = ("done", "running", "queued", "held", "failed", "cancelled", "new")
-MAX_ROWS, MAX_CAUSES, LOG_LINES = 14, 4, 5
+MAX_ROWS = 14
+MAX_CAUSES = 4
+MAX_WARNED_RUNS = 10
+LOG_LINES = 5
+_MAX_HEADING_WIDTH = 18  # characters
 
 
 @dataclass(frozen=True)
@@ -98,7 +41,7 @@ class StatusPrinter:
         elif self.as_json:
             print_status_json(statuses[0])
         else:
-            terminal.print_lines(render(statuses[0], self.everything))
+            terminal.print_lines(_render_status(statuses[0], self.everything))
 
 
 def print_status_json(status: Status) -> None:
@@ -111,7 +54,7 @@ def print_status_json(status: Status) -> None:
 def headline(status: Status) -> str:
     """Return the line with the sweep's name and its number of runs in each state."""
     parts = [f"{status.counts[state]:,} {state}" for state in STATES if state in status.counts]
-    return f"{status.sweep}: {units.plural(len(status.runs), 'run')} ({', '.join(parts) or 'none submitted'})"
+    return f"{status.sweep}: {plural(len(status.runs), 'run')} ({', '.join(parts) or 'none submitted'})"
 
 
 def print_overview(summaries: Sequence[SweepSummary], as_json: bool) -> None:
@@ -131,21 +74,19 @@ def _render_overview(summaries: Sequence[SweepSummary]) -> list[str]:
     for entry in summaries:
         for note in entry.notes:
             sweeps_by_note.setdefault(note, []).append(entry.sweep)
-    notes = [
-        line for note, names in sweeps_by_note.items() for line in terminal.format_note(f"{', '.join(names)}: {note}")
-    ]
-    return terminal.format_table([["sweep", "runs", *states], *rows], 1) + notes
+    lines = terminal.format_table([["sweep", "runs", *states], *rows], 1)
+    for note, names in sweeps_by_note.items():
+        lines += terminal.format_note(f"{', '.join(names)}: {note}")
+    return lines
 
 
-def render(status: Status, everything: bool = False) -> Iterator[str]:
+def _render_status(status: Status, everything: bool = False) -> Iterator[str]:
     """Yield the lines of one sweep's status. `everything` lifts the limits on rows and failure groups."""
-    eta = failures.estimate_time_left(status)
-    yield from terminal.wrap(headline(status) + (f", about {units.format_duration(eta)} left" if eta else ""))
+    time_left = failures.estimate_time_left(status)
+    yield from terminal.wrap(headline(status) + (f", about {format_duration(time_left)} left" if time_left else ""))
     for note in filter(None, [*status.notes, *failures.follow_up_notes(status)]):
         yield from terminal.format_note(note)
     if status.search:
-        from htsweep.cli import search_screen
-
         yield from ["", *search_screen.render_progress(status, status.search, everything)]
     if status.varying or any(report.latest for report in status.progress.values()):
         yield ""
@@ -154,36 +95,6 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
         yield from _progress_warnings(status)
     yield from _render_causes(status, everything)
     yield from _render_next_steps(status)
-
-
-def _render_next_steps(status: Status) -> Iterator[str]:
-    """Yield the commands that would submit the new, cancelled and failed runs."""
-    if unsubmitted := status.unsubmitted:
-        failed = sum(
-            run_status.state == "failed" and run_status.run.number not in status.unplanned for run_status in status.runs
-        )
-        also = f", and the {failed:,} failed" if failed else ""
-        runs = units.plural(len(unsubmitted), "new or cancelled run")
-        yield f"\n`{status.resubmit_command}` submits the {runs}{also}"
-    if any(run_status.state == "cancelled" and run_status.has_files for run_status in status.runs):
-        resume_command = f"htsweep retry {shlex.quote(status.sweep)} --resume"
-        yield f"`{resume_command}` continues the cancelled and failed runs from any saved files"
-    unplanned = (run_status for run_status in status.runs if run_status.run.number in status.unplanned)
-    if any(run_status.run.command.inputs and run_status.state in ("new", "cancelled") for run_status in unplanned):
-        yield "\n`submit` evaluates only sources that are done or active; `retry` failed ones"
-
-
-def _render_causes(status: Status, everything: bool) -> Iterator[str]:
-    """Yield the failed and held runs, grouped by cause."""
-    groups = failures.group_by_cause(status) + failures.group_by_cause(status, "held")
-    in_full = len(groups) if everything else MAX_CAUSES
-    for group in groups[:in_full]:
-        yield ""
-        yield from _render_cause(status, group)
-    if rest := groups[in_full:]:
-        yield f"\n{units.plural(len(rest), 'more cause')}, which --all shows in full:"
-        for group in rest[: 2 * MAX_CAUSES]:
-            yield terminal.clip(f"  {len(group.runs):,} {group.runs[0].state}: {group.cause}", terminal.width())
 
 
 def _render_configurations(status: Status, everything: bool) -> Iterator[str]:
@@ -204,7 +115,75 @@ def _render_configurations(status: Status, everything: bool) -> Iterator[str]:
         rows = [[*row, *cells] for row, cells in zip(rows, progress_rows)]
     yield from terminal.format_table(rows, len(status.varying))
     if len(shown) < len(tally):
-        yield f"... and {units.plural(len(tally) - len(shown), 'more configuration')}; --all shows them"
+        yield f"... and {plural(len(tally) - len(shown), 'more configuration')}; --all shows them"
+
+
+def _progress_columns(status: Status, shown: Sequence[Hashable], keys: Mapping[Command, Hashable]) -> list[list[str]]:
+    """Return the progress columns: a header, and a row for each configuration in `shown`.
+
+    `keys` maps each command to its configuration.
+    """
+    metric_counts = Counter(report.latest["metric"] for report in status.progress.values() if report.latest)
+    if not metric_counts:
+        return [[] for _ in range(len(shown) + 1)]
+    metric = max(metric_counts, key=metric_counts.__getitem__)
+    groups: dict[Hashable, list[eta.RunProgress]] = {key: [] for key in shown}
+    for run_status in status.runs:
+        if (progress := status.progress.get(run_status.run.number)) and keys[run_status.run.command] in groups:
+            groups[keys[run_status.run.command]].append(progress)
+    header = ["step", terminal.clip(metric, _MAX_HEADING_WIDTH), "left"]
+    rows = [header, *(_progress_cells(reports, metric) for reports in groups.values())]
+    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+
+
+def _progress_cells(reports: list[eta.RunProgress], metric: str) -> list[str]:
+    """Return the mean step, the mean value of the metric, and the ETA of the slowest run."""
+    points = [report.latest for report in reports if report.latest and report.latest["metric"] == metric]
+    if not points:
+        return ["", "", ""]
+    step = _abbreviate_number(statistics.fmean(point["step"] for point in points))
+    totals = {report.total for report in reports if report.latest}
+    if len(totals) == 1 and (total := totals.pop()):
+        step += f"/{_abbreviate_number(total)}"
+    values = [point["value"] for point in points if point["value"] is not None]
+    value = f"{statistics.fmean(values):.4g}" if len(values) == len(points) else "NaN"
+    etas = [report.seconds_left for report in reports if report.seconds_left is not None]
+    return [step, value, format_duration(max(*etas, 1)) if etas else ""]
+
+
+def _abbreviate_number(number: float) -> str:
+    """Format a number briefly, such as 1.5M."""
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(number) >= 0.9995 * size:
+            return f"{number / size:.3g}{letter}"
+    return f"{number:.0f}"
+
+
+def _progress_warnings(status: Status) -> Iterator[str]:
+    """Yield the warnings about running runs that look wrong."""
+    for runs, problem in eta.find_warnings(status.runs, status.progress):
+        first, numbers = runs[0], [str(item.run.number) for item in runs]
+        text = f"warning: run {first.run.number} ({status.label(first)}) {problem}"
+        if others := numbers[1:]:
+            text += f"; the same for {'run' if len(others) == 1 else 'runs'} {', '.join(others[:MAX_WARNED_RUNS])}"
+        if rest := others[MAX_WARNED_RUNS:]:
+            text += f" and {len(rest):,} more, which --json marks"
+        yield ""
+        yield from terminal.wrap(text)
+        yield f"  next: htsweep logs {shlex.quote(status.sweep)} {first.run.number}"
+
+
+def _render_causes(status: Status, everything: bool) -> Iterator[str]:
+    """Yield the failed and held runs, grouped by cause."""
+    groups = failures.group_by_cause(status) + failures.group_by_cause(status, "held")
+    in_full = len(groups) if everything else MAX_CAUSES
+    for group in groups[:in_full]:
+        yield ""
+        yield from _render_cause(status, group)
+    if rest := groups[in_full:]:
+        yield f"\n{plural(len(rest), 'more cause')}, which --all shows in full:"
+        for group in rest[: 2 * MAX_CAUSES]:
+            yield terminal.clip(f"  {len(group.runs):,} {group.runs[0].state}: {group.cause}", terminal.width())
 
 
 def _render_cause(status: Status, group: failures.FailureGroup) -> Iterator[str]:
@@ -226,6 +205,21 @@ def _render_cause(status: Status, group: failures.FailureGroup) -> Iterator[str]
         yield from terminal.wrap(f"hint: {group.advice}", "  ")
     for index, command in enumerate(group.commands):
         yield ("        " if index else "  next: ") + command
+
+
+def _render_next_steps(status: Status) -> Iterator[str]:
+    """Yield the commands that would submit the new, cancelled and failed runs."""
+    if unsubmitted := status.unsubmitted:
+        failed = sum(item.state == "failed" and item.run.number not in status.unplanned for item in status.runs)
+        also = f", and the {failed:,} failed" if failed else ""
+        runs = plural(len(unsubmitted), "new or cancelled run")
+        yield f"\n`{status.resubmit_command}` submits the {runs}{also}"
+    if any(item.state == "cancelled" and item.has_files for item in status.runs):
+        resume_command = f"htsweep retry {shlex.quote(status.sweep)} --resume"
+        yield f"`{resume_command}` continues the cancelled and failed runs from any saved files"
+    unplanned = (item for item in status.runs if item.run.number in status.unplanned)
+    if any(item.run.command.inputs and item.state in ("new", "cancelled") for item in unplanned):
+        yield "\n`submit` evaluates only sources that are done or active; `retry` failed ones"
 
 
 def print_log(log: Path | str, lines: int | None) -> None:

@@ -8,21 +8,32 @@ import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from htsweep.cli import argument_parser, status
+from htsweep.cli import status, terminal
+from htsweep.cli.argument_parser import (
+    GIGABYTES,
+    POSITIVE,
+    SEEDS,
+    Subcommands,
+    add_backend,
+    add_selection,
+    add_set,
+    add_sweep,
+    repeatable,
+)
 from htsweep.cli.host_forwarding import RUNS_HERE, OnHost, sync_code
-from htsweep.model import units
 from htsweep.model.constants import FAILURE_KINDS
+from htsweep.model.errors import HtsweepError, VersionConflict
+from htsweep.model.units import format_size, plural
 
 if TYPE_CHECKING:
     from htsweep.engine.submit.dispatch import Sent
-    from htsweep.model.errors import VersionConflict
     from htsweep.remote.client import RemoteProject
 
 
-PREVIEW = 20
+PREVIEW = 20  # runs that `show` lists, and lines of a long file that a dry run prints
 
 
-def add_submit_commands(commands: argument_parser.Subcommands) -> None:
+def add_submit_commands(commands: Subcommands) -> None:
     command = commands.add(
         "init",
         init,
@@ -65,20 +76,9 @@ def add_submit_commands(commands: argument_parser.Subcommands) -> None:
     )
     _add_sweep_and_seeds(command)
     _add_submission_flags(command)
-    argument_parser.add_selection(command)
-    command.add_argument(
-        "--limit",
-        type=argument_parser.argument_type(units.parse_positive),
-        metavar="N",
-        help="submit only N runs, spread over the sweep",
-    )
-    command.add_argument(
-        "--commit",
-        action="append",
-        default=[],
-        metavar="REV",
-        help="use this revision's code; give two for an A/B test",
-    )
+    add_selection(command)
+    command.add_argument("--limit", type=POSITIVE, metavar="N", help="submit only N runs, spread over the sweep")
+    command.add_argument("--commit", **repeatable("REV"), help="use this revision's code; give two for an A/B test")
     command.add_argument("--image", action="append", default=[], help="run in this container; give two for an A/B test")
     command.add_argument(
         "--rerun", action="store_true", help="also repeat done and active runs; results move to attempts/"
@@ -96,34 +96,44 @@ def add_submit_commands(commands: argument_parser.Subcommands) -> None:
         "retry train --run 17 --backend local",
         "retry train --resume",
     )
-    argument_parser.add_sweep(command)
-    argument_parser.add_selection(command)
+    add_sweep(command)
+    add_selection(command)
     command.add_argument(
         "--resume", action="store_true", help="continue from the last attempt's files; includes cancelled runs"
     )
     command.add_argument(
         "--kind", choices=FAILURE_KINDS, action="append", metavar="KIND", help="only this kind of failure: %(choices)s"
     )
-    command.add_argument(
-        "--memory",
-        type=argument_parser.argument_type(units.parse_gigabytes),
-        metavar="GB",
-        help="the new memory request",
-    )
-    command.add_argument(
-        "--disk", type=argument_parser.argument_type(units.parse_gigabytes), metavar="GB", help="the new disk request"
-    )
-    argument_parser.add_set(command)
+    command.add_argument("--memory", type=GIGABYTES, metavar="GB", help="the new memory request")
+    command.add_argument("--disk", type=GIGABYTES, metavar="GB", help="the new disk request")
+    add_set(command)
     _add_submission_flags(command)
 
 
+def add_list_commands(commands: Subcommands) -> None:
+    command = commands.add("list", list_command, "list experiments, templates or manifests", "list", "list manifests")
+    kinds = ("experiments", "templates", "manifests")
+    command.add_argument("what", nargs="?", choices=kinds, default="experiments", help="default: experiments")
+
+    command = commands.add(
+        "export",
+        export,
+        "write a sweep as a command file",
+        "export tune -o commands/fixed.txt",
+        on_host=OnHost(writes_files=True),
+    )
+    add_sweep(command)
+    add_set(command)
+    command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
+
+
 def _add_sweep_and_seeds(command: Any) -> None:
-    argument_parser.add_sweep(command)
+    add_sweep(command)
     command.add_argument(
         "seeds",
         metavar="SEEDS",
         nargs="?",
-        type=argument_parser.argument_type(units.parse_seeds),
+        type=SEEDS,
         help="a count, or seeds such as 100-109 or 3,8,11; default: as last time, at first 1",
     )
     command.add_argument(
@@ -131,33 +141,17 @@ def _add_sweep_and_seeds(command: Any) -> None:
         metavar="PARAM",
         help="add SEEDS more seeds to each task until PARAM's values differ significantly",
     )
-    command.add_argument(
-        "--max-seeds",
-        type=argument_parser.argument_type(units.parse_positive),
-        metavar="N",
-        help="the limit for --until-decided; default: 30",
-    )
-    argument_parser.add_set(command)
+    command.add_argument("--max-seeds", type=POSITIVE, metavar="N", help="the limit for --until-decided; default: 30")
+    add_set(command)
 
 
 def _add_submission_flags(command: Any) -> None:
     """Add the flags that submit and retry share."""
-    argument_parser.add_backend(command)
+    add_backend(command)
     command.add_argument("--dry-run", action="store_true", help="print what would be submitted, and change nothing")
-    command.add_argument(
-        "--runs-per-job",
-        type=argument_parser.argument_type(units.parse_positive),
-        metavar="K",
-        help="pack K short runs into a job",
-    )
+    command.add_argument("--runs-per-job", type=POSITIVE, metavar="K", help="pack K short runs into a job")
     command.add_argument("--wait", action="store_true", help="wait for the runs, then collect them")
-    command.add_argument(
-        "-p",
-        "--max-parallel",
-        type=argument_parser.argument_type(units.parse_positive),
-        metavar="N",
-        help="run at most N at a time",
-    )
+    command.add_argument("-p", "--max-parallel", type=POSITIVE, metavar="N", help="run at most N at a time")
 
 
 def _version_overrides(commits: list[str], images: list[str]) -> dict[str, str]:
@@ -165,8 +159,6 @@ def _version_overrides(commits: list[str], images: list[str]) -> dict[str, str]:
 
     One revision or image applies to all runs. Several become `sides`, named after the revisions or else the images.
     """
-    from htsweep.model.errors import HtsweepError
-
     overrides, several = {}, {}
     for key, setting, values in (("commit", "commit", commits), ("image", "environment.container", images)):
         if len(values) == 1:
@@ -209,17 +201,15 @@ def init(arguments: Namespace) -> None:
     names = " and ".join(written) if 0 < len(written) < 3 else f"{len(written)} files"
     print(f"wrote {names} to {arguments.folder}" + (f"; kept your {', '.join(kept)}" if kept else ""))
     if "generate_commands.py" in written:
-        steps += [
-            "htsweep env build   # what the example train.py needs; or, on a laptop, pip install -r requirements.txt"
-        ]
-        steps += ["python generate_commands.py", "./submit.sh demo 2 --wait"]
+        comment = "what the example train.py needs; or, on a laptop, pip install -r requirements.txt"
+        steps += [f"htsweep env build   # {comment}", "python generate_commands.py", "./submit.sh demo 2 --wait"]
     else:
         steps += ["htsweep doctor", "htsweep submit NAME SEEDS   # for commands/NAME.txt"]
     print("\n  ".join(["next:", *steps]))
 
 
 def show(arguments: Namespace) -> None:
-    from htsweep.cli import status_screen, terminal
+    from htsweep.cli import search_screen, status_screen
     from htsweep.model.command_line import join
     from htsweep.ops.show import show
 
@@ -227,27 +217,24 @@ def show(arguments: Namespace) -> None:
     if arguments.json:
         return status_screen.print_status_json(status)
     listed = status.runs if arguments.all else status.runs[:PREVIEW]
-    rows = [(run_status.run.number, run_status.state, join(status.argv(run_status), " ")) for run_status in listed]
+    rows = [(item.run.number, item.state, join(status.argv(item), " ")) for item in listed]
     terminal.print_lines(terminal.format_table([("run", "state", "command"), *rows], 3, fit=False))
     for note in status.notes:
         terminal.print_lines(terminal.format_note(note))
     if len(listed) < len(status.runs):
         print(f"... and {len(status.runs) - len(listed):,} more; --all lists them")
-    requests = [run_status.run.command.resources for run_status in status.runs]
-    print(f"\n{status_screen.headline(status)} in {units.plural(len(status.params), 'configuration')}")
-    memory = units.format_size(sum(request.memory_gb for request in requests))
-    disk = units.format_size(sum(request.disk_gb for request in requests))
-    cpus = units.plural(sum(request.cpus for request in requests), "CPU")
-    gpus = units.plural(sum(request.gpus for request in requests), "GPU")
+    requests = [item.run.command.resources for item in status.runs]
+    print(f"\n{status_screen.headline(status)} in {plural(len(status.params), 'configuration')}")
+    memory = format_size(sum(request.memory_gb for request in requests))
+    disk = format_size(sum(request.disk_gb for request in requests))
+    cpus = plural(sum(request.cpus for request in requests), "CPU")
+    gpus = plural(sum(request.gpus for request in requests), "GPU")
     print(f"in total: {memory} memory, {disk} disk, {cpus}, {gpus}")
     if status.search:
-        from htsweep.cli import search_screen
-
         terminal.print_lines(["", *search_screen.render_plan(status, status.search)])
 
 
 def submit(arguments: Namespace) -> int:
-    from htsweep.model.errors import VersionConflict
     from htsweep.ops.submit import submit
 
     names = ("backend", "dry_run", "limit", "rerun", "rerun_stale", "accept_changes", "like", "where")
@@ -274,9 +261,6 @@ def _ask_about_changes(error: VersionConflict, dry_run: bool) -> dict[str, objec
 
     Raise an error if there is no terminal, or if the user chooses nothing.
     """
-    from htsweep.cli import terminal
-    from htsweep.model.errors import HtsweepError
-
     if dry_run or not (sys.stdin.isatty() and terminal.is_terminal()):
         raise error
     terminal.print_lines(terminal.wrap(str(error)))
@@ -318,8 +302,6 @@ def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> 
 
     With `--wait`, or if the runs have already finished, wait for them and collect them.
     """
-    from htsweep.cli import terminal
-
     for note in sent.notes:
         terminal.print_lines(terminal.format_note(note))
     if arguments.dry_run:
@@ -342,8 +324,6 @@ def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> 
 
 def _print_dry_run_files(sent: Sent) -> None:
     """Print the first files that each batch of a dry run would write."""
-    from htsweep.cli import terminal
-
     for files in sent.files:
         for file, text in list(files.items())[:3]:
             lines = text.splitlines()
@@ -353,14 +333,12 @@ def _print_dry_run_files(sent: Sent) -> None:
 
 
 def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
-    runs = f"{units.plural(sent.count, 'run')} of {sent.store.name}"
+    runs = f"{plural(sent.count, 'run')} of {sent.store.name}"
     skipped = len(sent.requested) - sent.count - sent.refused
-    if not sent.count:
-        print(
-            f"nothing to submit: {units.plural(sent.refused, 'run')} cannot be evaluated"
-            if sent.refused
-            else empty_message
-        )
+    if sent.refused and not sent.count:
+        print(f"nothing to submit: {plural(sent.refused, 'run')} cannot be evaluated")
+    elif not sent.count:
+        print(empty_message)
     elif dry_run:
         print(f"would submit {runs} to {sent.batches[0].backend}; nothing was changed")
     elif not sent.finished and (sent.searching or not sent.searches):
@@ -369,36 +347,17 @@ def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
         print(f"{waiting:,} of them will follow their training runs automatically")
 
 
-def add_list_commands(commands: argument_parser.Subcommands) -> None:
-    command = commands.add("list", list_command, "list experiments, templates or manifests", "list", "list manifests")
-    kinds = ("experiments", "templates", "manifests")
-    command.add_argument("what", nargs="?", choices=kinds, default="experiments", help="default: experiments")
-
-    command = commands.add(
-        "export",
-        export,
-        "write a sweep as a command file",
-        "export tune -o commands/fixed.txt",
-        on_host=OnHost(writes_files=True),
-    )
-    argument_parser.add_sweep(command)
-    argument_parser.add_set(command)
-    command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
-
-
 def list_command(arguments: Namespace) -> None:
-    from htsweep.cli import terminal
     from htsweep.config.project import Project
     from htsweep.ops.list import LISTINGS
 
     rows = list(LISTINGS[arguments.what](Project.find()))
-    terminal.print_lines(
-        terminal.format_table(rows, len(rows[0]), fit=False) if rows[1:] else [f"there are no {arguments.what}"]
-    )
+    if not rows[1:]:
+        return print(f"there are no {arguments.what}")
+    terminal.print_lines(terminal.format_table(rows, len(rows[0]), fit=False))
 
 
 def export(arguments: Namespace) -> None:
-    from htsweep.cli import terminal
     from htsweep.ops.export import export
 
     terminal.write_output(export(arguments.sweep, dict(arguments.set)), arguments.output)

@@ -1,95 +1,45 @@
-"""Printing text, tables and JSON that read well in 80 columns and when piped."""
+"""Printing text, tables and JSON that read well in 80 columns and when piped.
+
+`--help` loads this module, so it imports logging, json and pathlib only where they are used.
+"""
 
 from __future__ import annotations
 
 import io
 import itertools
-import json
-import logging
 import re
 import shutil
-import signal
 import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
-
-from htsweep.util.files import write_text
 
 _WORD = re.compile(r"(?:\d\.\d|e-\d|[^\W_]){1,12}[\W_]?|.")  # a word or number, with the punctuation after it
 _GAP = "..."
-
-
-class ColumnShortener:
-    """A shortener for the values of one column. It keeps the words in which the values differ."""
-
-    def __init__(self, values: Iterable[str]) -> None:
-        self._words = {value: _WORD.findall(value) for value in values}
-        following: dict[str, set[str]] = defaultdict(set)  # the words that follow each prefix
-        for words in self._words.values():
-            for prefix, word in zip(_prefixes(words), [*words, ""]):
-                following[prefix].add(word)
-        self._distinguishing: dict[str, set[int]] = {}  # the indexes of the words at which a value departs from others
-        for value, words in self._words.items():
-            forks = [index for index, prefix in enumerate(_prefixes(words)) if len(following[prefix]) > 1]
-            self._distinguishing[value] = {min(index, len(words) - 1) for index in forks}
-        self.min_width = max(
-            (len(self._keep_words(value, kept)) for value, kept in self._distinguishing.items()), default=0
-        )
-
-    def shorten(self, value: str, max_width: int) -> str:
-        """Shorten a value to `max_width`, keeping its distinguishing words and as many neighbours as fit."""
-        if len(value) <= max_width:
-            return value
-        kept, count = self._distinguishing[value], len(self._words[value])
-        anchors = kept or {count}
-        # The nearest words come first. The 0.1 breaks ties in favour of the word after an anchor.
-        for index in sorted(range(count), key=lambda index: min(abs(index - 0.1 - anchor) for anchor in anchors)):
-            is_adjacent = not {index - 1, index + 1}.isdisjoint(kept | anchors)
-            if is_adjacent and len(self._keep_words(value, kept | {index})) <= max_width:
-                kept = kept | {index}
-        return self._keep_words(value, kept) if kept else _GAP + value[len(_GAP) - max_width :]
-
-    def _keep_words(self, value: str, kept: Collection[int]) -> str:
-        """Return the value with only the words at the indexes in `kept`, and dots for the others."""
-        parts = []
-        for is_kept, span in itertools.groupby(enumerate(self._words[value]), lambda pair: pair[0] in kept):
-            text = "".join(word for _, word in span)
-            parts.append(text if is_kept or len(text) <= len(_GAP) else _GAP)
-        return "".join(parts)
-
-
-def _prefixes(words: list[str]) -> Iterable[str]:
-    return itertools.accumulate(words, initial="")
-
-
 _MIN_COLUMN_WIDTH = 7  # characters of a text column
 _ERASE_LINE = "\r\x1b[K"  # erases a progress bar, which is drawn again at its next step
 
 
-class _StderrLogHandler(logging.Handler):
-    """A log handler that prints to stderr, and prints each distinct warning only once."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.warned: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        text = strip_control_codes(record.getMessage())
-        start = _ERASE_LINE if sys.stderr.isatty() else ""
-        if record.levelno < logging.WARNING:
-            print(start + text, file=sys.stderr)
-        elif text not in self.warned:
-            self.warned.add(text)
-            print(f"{start}warning: {text}", file=sys.stderr)
-
-
 def set_up() -> None:
-    """Set up logging, stdout and signals for a command."""
+    """Set up logging, stdout and signals for a command. The log goes to stderr, and shows each warning only once."""
+    import logging
+    import signal
+
+    warned: set[str] = set()
+
+    class StderrHandler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            text = strip_control_codes(record.getMessage())
+            start = _ERASE_LINE if sys.stderr.isatty() else ""
+            if record.levelno < logging.WARNING:
+                print(start + text, file=sys.stderr)
+            elif text not in warned:
+                warned.add(text)
+                print(f"{start}warning: {text}", file=sys.stderr)
+
     logger = logging.getLogger("htsweep")
-    logger.handlers = [_StderrLogHandler()]
+    logger.handlers = [StderrHandler()]
     logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
@@ -127,13 +77,8 @@ def clip(text: str, max_width: int) -> str:
 
 def wrap(text: str, indent: str = "") -> list[str]:
     """Wrap text to the terminal's width, with continuation lines indented."""
-    return textwrap.wrap(
-        strip_control_codes(text),
-        width(),
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_on_hyphens=False,
-    )
+    text = strip_control_codes(text)
+    return textwrap.wrap(text, width(), initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False)
 
 
 def format_note(text: str) -> list[str]:
@@ -167,15 +112,57 @@ def format_split_table(rows: Sequence[Sequence[str]], labels: int) -> list[str]:
         if sum(widths[column] for column in (*parts[-1], index)) > available:
             parts.append([])
         parts[-1].append(index)
-    tables = [
-        format_table([[*row[:labels], *(row[index] for index in part)] for row in rows], labels) for part in parts
-    ]
-    return [line for lines in tables for line in ("", *lines)][1:]
+    lines = []
+    for part in parts:
+        lines += ["", *format_table([[*row[:labels], *(row[index] for index in part)] for row in rows], labels)]
+    return lines[1:]
+
+
+class _ColumnShortener:
+    """A shortener for the values of one column. It keeps the words in which the values differ."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self._words = {value: _WORD.findall(value) for value in values}
+        following: dict[str, set[str]] = defaultdict(set)  # the words that follow each prefix
+        for words in self._words.values():
+            for prefix, word in zip(_prefixes(words), [*words, ""]):
+                following[prefix].add(word)
+        self._distinguishing: dict[str, set[int]] = {}  # the indexes of the words at which a value departs from others
+        for value, words in self._words.items():
+            forks = [index for index, prefix in enumerate(_prefixes(words)) if len(following[prefix]) > 1]
+            self._distinguishing[value] = {min(index, len(words) - 1) for index in forks}
+        shortest_forms = (self._keep_words(value, kept) for value, kept in self._distinguishing.items())
+        self.min_width = max(map(len, shortest_forms), default=0)
+
+    def shorten(self, value: str, max_width: int) -> str:
+        """Shorten a value to `max_width`, keeping its distinguishing words and as many neighbours as fit."""
+        if len(value) <= max_width:
+            return value
+        kept, count = self._distinguishing[value], len(self._words[value])
+        anchors = kept or {count}
+        # The nearest words come first. The 0.1 breaks ties in favour of the word after an anchor.
+        for index in sorted(range(count), key=lambda index: min(abs(index - 0.1 - anchor) for anchor in anchors)):
+            is_adjacent = not {index - 1, index + 1}.isdisjoint(kept | anchors)
+            if is_adjacent and len(self._keep_words(value, kept | {index})) <= max_width:
+                kept = kept | {index}
+        return self._keep_words(value, kept) if kept else _GAP + value[len(_GAP) - max_width :]
+
+    def _keep_words(self, value: str, kept: Collection[int]) -> str:
+        """Return the value with only the words at the indexes in `kept`, and dots for the others."""
+        parts = []
+        for is_kept, span in itertools.groupby(enumerate(self._words[value]), lambda pair: pair[0] in kept):
+            text = "".join(word for _, word in span)
+            parts.append(text if is_kept or len(text) <= len(_GAP) else _GAP)
+        return "".join(parts)
+
+
+def _prefixes(words: list[str]) -> Iterable[str]:
+    return itertools.accumulate(words, initial="")
 
 
 def _narrow_columns(columns: list[list[str]], excess: int) -> list[list[str]]:
     """Narrow the widest columns by up to `excess` characters in total, while keeping their values distinct."""
-    shorteners = [ColumnShortener(column[1:]) for column in columns]
+    shorteners = [_ColumnShortener(column[1:]) for column in columns]
     widths = [max(map(len, column)) for column in columns]
     min_widths = [max(shortener.min_width, _MIN_COLUMN_WIDTH) for shortener in shorteners]
     for _ in range(excess):
@@ -200,8 +187,11 @@ def print_lines(lines: Iterable[str]) -> None:
 def write_output(text: str, file: str | None, provenance: str = "") -> None:
     """Write text to `file`, or to stdout if there is no file."""
     if file:
+        from pathlib import Path
+
         from htsweep.config.project import Project
         from htsweep.staging import generated_files
+        from htsweep.util.files import write_text
 
         write_text(Path(file), text)
         generated_files.record_file(Project.find(), Path(file), provenance)
@@ -212,6 +202,8 @@ def write_output(text: str, file: str | None, provenance: str = "") -> None:
 
 def print_json(head: Mapping[str, Any], name: str, rows: Iterable[Any]) -> None:
     """Print one JSON object: the keys of `head`, and then `rows` under `name`, written one row at a time."""
+    import json
+
     opening = json.dumps(head).removesuffix("}")
     if head:
         opening += ", "

@@ -8,22 +8,22 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from htsweep.cli import analysis, argument_parser
+from htsweep.cli import analysis, terminal
+from htsweep.cli.argument_parser import COUNT, Subcommands, add_sweep, add_sweeps, add_where
 from htsweep.cli.host_forwarding import OnHost, sync_code
-from htsweep.model import units
 
 
-def add_version_commands(commands: argument_parser.Subcommands) -> None:
+def add_version_commands(commands: Subcommands) -> None:
     summary = "show what has changed since the stale runs, or between two versions"
     command = commands.add(
         "diff", diff, summary, "diff train", "diff train 5ad977ae 9b01c3f2", on_host=OnHost(before=sync_code)
     )
-    argument_parser.add_sweep(command)
+    add_sweep(command)
     command.add_argument(
         "old", metavar="OLD", nargs="?", help="a version or SWEEP/N; default: the stale runs' versions"
     )
     command.add_argument("new", metavar="NEW", nargs="?", help="a second version; default: the current files")
-    argument_parser.add_where(command)
+    add_where(command)
 
     summary = "show how a figure, a table or a run was made"
     command = commands.add(
@@ -35,9 +35,7 @@ def add_version_commands(commands: argument_parser.Subcommands) -> None:
         on_host=OnHost(stays_here=_names_a_local_file, before=sync_code),
     )
     command.add_argument("sweep", metavar="FILE|SWEEP", help="a figure or table; or, before RUN, a sweep or bundle")
-    command.add_argument(
-        "run", metavar="RUN", nargs="?", type=argument_parser.argument_type(units.parse_count), help="a run's number"
-    )
+    command.add_argument("run", metavar="RUN", nargs="?", type=COUNT, help="a run's number")
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
     command = commands.add(
@@ -48,16 +46,13 @@ def add_version_commands(commands: argument_parser.Subcommands) -> None:
         "usage train tune -o use.tex",
         on_host=OnHost(writes_files=True),
     )
-    command.add_argument(
-        "sweeps", metavar="SWEEP", nargs="*", help="default: every sweep"
-    ).completer = argument_parser.complete_sweep_names
+    add_sweeps(command, "*", "default: every sweep")
     analysis.add_output_flags(command)
     analysis.add_no_provenance_flag(command)
     command.add_argument("--json", action="store_const", const="json", dest="format", help="the same as --format json")
 
 
 def diff(arguments: Namespace) -> None:
-    from htsweep.cli import terminal
     from htsweep.ops.diff import diff
     from htsweep.util.console import log
 
@@ -77,12 +72,10 @@ def _names_a_local_file(arguments: Namespace) -> bool:
 def provenance(arguments: Namespace) -> None:
     import json
 
-    from htsweep.cli import terminal
     from htsweep.ops.provenance import file_provenance, run_provenance
 
-    record = (
-        file_provenance(arguments.sweep) if arguments.run is None else run_provenance(arguments.sweep, arguments.run)
-    )
+    name, run = arguments.sweep, arguments.run
+    record = file_provenance(name) if run is None else run_provenance(name, run)
     if arguments.json:
         print(json.dumps(record))
     else:

@@ -31,19 +31,19 @@ class IndexSources:
     folders: list[str]
 
 
-def index_path(project: Project) -> Path:
+def _index_path(project: Project) -> Path:
     return project.results / "index.sqlite"
 
 
 def create_index() -> None:
-    with database.open_database(index_path(Project.find())):
+    with database.open_database(_index_path(Project.find())):
         pass
 
 
 def _existing_index(project: Project) -> Path:
-    if not index_path(project).exists():
+    if not _index_path(project).exists():
         raise HtsweepError("there is no index yet", "run `htsweep db sync`")
-    return index_path(project)
+    return _index_path(project)
 
 
 def select_runs(task: str | None, training_run: str | None, limit: int | None) -> list[dict[str, Any]]:
@@ -69,12 +69,10 @@ def _sweep_entries(store: Store, batch: int | None = None) -> Iterator[database.
 
 def _dataset_entries(data: Dataset) -> Iterator[database.DatabaseEntry]:
     scored, scores = ({*data.curves, *data.failed}, data.scores) if data.is_scored else (set(), {})
-    for record, curves in data.iter_curves():
-        metric = data.metric if record in scored else None
-        task = record.params.get(data.task_param or "")
-        yield database.DatabaseEntry(
-            f"{record.sweep}/{record.number}", record, task, curves, metric, scores.get(record)
-        )
+    for run, curves in data.iter_curves():
+        metric = data.metric if run in scored else None
+        task = run.params.get(data.task_param or "")
+        yield database.DatabaseEntry(f"{run.sweep}/{run.number}", run, task, curves, metric, scores.get(run))
 
 
 def _folder_entries(folder: Path) -> Iterator[database.DatabaseEntry]:
@@ -97,17 +95,12 @@ def _record_folders(project: Project, folders: Sequence[str]) -> tuple[list[str]
     return paths, all_paths
 
 
-def sync(
-    project: Project,
-    sweeps: Sequence[str] = (),
-    manifests: Sequence[str] = (),
-    folders: Sequence[str] = (),
-    rebuild: bool = False,
-) -> Counter[str]:
+def sync(sweeps: Sequence[str], manifests: Sequence[str], folders: Sequence[str], rebuild: bool) -> Counter[str]:
     """Index the given sources, and return how many runs were added, updated and unchanged.
 
     With no sources, or with `rebuild`, index every sweep and every folder that was ever synced.
     """
+    project = Project.find()
     stores = [resolve(project, sweep).store for sweep in sweeps]
     batches = [find_batch(project, manifest) for manifest in manifests]
     folders, all_folders = _record_folders(project, folders)
@@ -115,9 +108,10 @@ def sync(
         stores, folders = Store.all_sweeps(project), all_folders
     sources = [*map(_sweep_entries, stores), *(_folder_entries(Path(folder)) for folder in folders)]
     sources += [_sweep_entries(Store(project, batch.results), batch.number) for batch in batches]
+    path = _index_path(project)
     if rebuild:
-        index_path(project).unlink(missing_ok=True)
-    with database.open_database(index_path(project)) as index:
+        path.unlink(missing_ok=True)
+    with database.open_database(path) as index:
         indexed = [*stores, *(Store(project, batch.results) for batch in batches)]
-        filesystem.restrict_mode(str(index_path(project)), redact_secrets.output_mode(index_path(project), indexed))
+        filesystem.restrict_mode(str(path), redact_secrets.output_mode(path, indexed))
         return Counter(index.put(entry) for entries in sources for entry in entries)
