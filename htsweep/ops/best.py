@@ -94,26 +94,24 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
         tuning = None
     data = _load_scored_runs(source, query)
     group_params = _group_parameters(data, project, tuning, as_string_list(for_each or ()))
-    leaders = best_configuration.find_winners(data, group_params)
-    if not leaders:
+    winners = best_configuration.find_winners(data, group_params)
+    if not winners:
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
-        _write_winners(Path(output), leaders, data, status, project, tuning)
+        _write_winners(Path(output), winners, data, status, project, tuning)
     caption = f"{data.title}: the best configuration by {comparison.describe_score(data.selector)}"
     if group_params:
         caption += f" for each {', '.join(group_params)}"
     if data.selector is not data:
         caption += f", with its {data.score_label}"
-    if any(winner.confirmed for winner in leaders):
+    if any(winner.confirmed for winner in winners):
         caption += "; 95% t intervals"
-    all_notes = [*_incomplete_notes(data, group_params, leaders, tuning), *notes.collect_notes(data)]
-    return BestConfigurations(
-        caption, leaders, all_notes, notes.format_read_line(data), "run" if data.repeats else "seed"
-    )
+    all_notes = [*_incomplete_notes(data, group_params, winners, tuning), *notes.collect_notes(data)]
+    unit = "run" if data.repeats else "seed"
+    return BestConfigurations(caption, winners, all_notes, notes.format_read_line(data), unit)
 
 
 def _load_scored_runs(source: RunSource, query: Query) -> Dataset:
-    """Load the runs that match the query, with their scores."""
     data = build.build_plain_dataset([source], query)
     samples.check_switches(data)
     return data if ROLE_CHOOSING in data.param_values(SEED_ROLE) else seed_roles.keep_role(data, ROLE_CHOOSING)
@@ -141,26 +139,25 @@ def _project_for_each(data: Dataset, project: Project) -> list[str]:
 
 
 def _incomplete_notes(
-    data: Dataset, group_params: list[str], leaders: list[Winner], tuning: SearchStatus | None
+    data: Dataset, group_params: list[str], winners: list[Winner], tuning: SearchStatus | None
 ) -> Iterator[str]:
     """Yield notes about unfinished tuning, and about groups without any score."""
     if tuning and (count := sum(not group.is_finished for group in tuning.groups)):
         yield f"the search is {tuning.state}, with {plural(count, 'group')} unfinished; winners may change"
-    if count := len(data.group_for_display(data.runs, group_params)) - len(leaders):
+    if count := len(data.group_for_display(data.runs, group_params)) - len(winners):
         yield f"left out: {plural(count, 'group')} in which no run has a score"
 
 
 def _write_winners(
-    path: Path, leaders: list[Winner], data: Dataset, status: Status, project: Project, tuning: SearchStatus | None
+    path: Path, winners: list[Winner], data: Dataset, status: Status, project: Project, tuning: SearchStatus | None
 ) -> None:
     """Write the winners as a command file, whose seeds start above all seeds that were used to choose them."""
-    last_used = max(record.seed for record in data.unfiltered if record.role == ROLE_CHOOSING)
+    last_used = max(run.seed for run in data.unfiltered if run.role == ROLE_CHOOSING)
     first_seed = (last_used // 100 + 1) * 100
-    commands = [command for winner in leaders for command in winner.best.commands]
+    commands = [command for winner in winners for command in winner.best.commands]
     export_commands.write_chosen_commands(path, commands, status, project, first_seed)
     next_step = shlex.join(["htsweep", "submit", str(path), "10"])
     log.info(f"wrote {path}; `{next_step}` runs it on fresh seeds, from {first_seed}")
-    if tuning and (
-        tuning.search.rules.metric or tuning.search.rules.goal or tuning.search.rules.score != SearchSettings().score
-    ):
+    rules = tuning.search.rules if tuning else None
+    if rules and (rules.metric or rules.goal or rules.score != SearchSettings().score):
         log.warning(f"tuning used {data.selector.score_name}, which {path} does not record; set it again")

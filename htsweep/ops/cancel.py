@@ -53,7 +53,7 @@ def cancel(
         state = cancel_search(tracker, state)
     status = submitted_status(state)
     selected = runs_in_queue(status.select(_run_numbers(target, runs), where))
-    refuse_foreign_jobs(run_status.batch for run_status in selected)
+    refuse_foreign_jobs(item.batch for item in selected)
     if dry_run:
         return status, selected
     cancelled = cancel_runs(tracker, status, selected, now)

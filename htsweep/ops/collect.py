@@ -32,4 +32,4 @@ def collect(sweep: str, *, project: ProjectLike = None) -> Collected:
     status = load_sweep.full_status(state)
     if status.load_error:
         log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {status.load_error}")
-    return merge_results(replace(status, runs=[run_status for run_status in status.runs if run_status.batch]))
+    return merge_results(replace(status, runs=[item for item in status.runs if item.batch]))

@@ -71,7 +71,7 @@ def build_comparison(names: Sequence[str], options: Mapping[str, Any]) -> Table:
 def _group_and_compare(data: Dataset, sources: list[RunSource], filters: list[str], query: Query) -> Table:
     """Split the runs into groups, by filter, by sweep or by parameter, and compare the groups."""
     names, status = [*(source.name for source in sources), *filters], sources[0].status
-    is_sequential = len(sources) == 1 and any(record.is_sequential for record in data.runs)
+    is_sequential = len(sources) == 1 and any(run.is_sequential for run in data.runs)
     if is_sequential and status and (decided := _sequential_test_table(data, status, query, filters)):
         return decided
     data = seed_roles.keep_role(data, _seed_role(data, filters))
@@ -95,9 +95,8 @@ def _compare_groups(data: Dataset, groups: list[MethodRuns], contrasted: Sequenc
     data = best_configuration.select_per_group(data, dict(groups))
     warn_if_nothing_is_selected(data, query)
     kept = set(data.runs)
-    return comparison.comparison_table(
-        data, [MethodRuns(title, [run for run in runs if run in kept]) for title, runs in groups], contrasted
-    )
+    groups = [MethodRuns(title, [run for run in runs if run in kept]) for title, runs in groups]
+    return comparison.comparison_table(data, groups, contrasted)
 
 
 def _seed_role(data: Dataset, filters: list[str]) -> str:
@@ -106,24 +105,20 @@ def _seed_role(data: Dataset, filters: list[str]) -> str:
     In a tuned sweep, only the winning configurations have confirming seeds.
     """
     groups = (filter_runs(data.runs, text.split()) for text in filters)
-    has_a_loser = any(all(record.role != ROLE_CONFIRMING for record in runs) for runs in groups)
+    has_a_loser = any(all(run.role != ROLE_CONFIRMING for run in runs) for runs in groups)
     return ROLE_CHOOSING if has_a_loser else ROLE_CONFIRMING
 
 
 def _sequential_test_table(data: Dataset, status: Status, query: Query, filters: list[str]) -> Table | None:
     """Return the table of `--until-decided` verdicts, or None if the user asks for a different comparison."""
-    search_status = search_state.last_search_status(status.store, status.runs, status.searching)
-    if not (
-        search_status and search_status.search.until_decided and _matches_sequential_test(data, query, search_status)
-    ):
+    test = search_state.last_search_status(status.store, status.runs, status.searching)
+    if not (test and test.search.until_decided and _matches_sequential_test(data, query, test)):
         return None
-    tested_params = map(parameters.normalize_name, search_status.search.until_decided.between)
+    tested_params = map(parameters.normalize_name, test.search.until_decided.between)
     if filters and set(map(parameters.normalize_name, _filter_keys(filters))).isdisjoint(tested_params):
         return None
-    selected = [record for text in filters for record in filter_runs(data.runs, text.split())] or data.runs
-    table = sequential_test_table.verdict_table(
-        search_status, status.select(record.number for record in selected), data.display_names
-    )
+    selected = [run for text in filters for run in filter_runs(data.runs, text.split())] or data.runs
+    table = sequential_test_table.verdict_table(test, status.select(run.number for run in selected), data.display_names)
     return table if table.rows else None
 
 
@@ -131,13 +126,13 @@ def _filter_keys(filters: list[str]) -> list[str]:
     return [condition.partition("=")[0] for text in filters for condition in text.split()]
 
 
-def _matches_sequential_test(data: Dataset, query: Query, search_status: SearchStatus) -> bool:
+def _matches_sequential_test(data: Dataset, query: Query, test: SearchStatus) -> bool:
     """Return whether the query uses the same score and goal as the sequential test did."""
     if query.baseline or query.normalize or query.best_over or query.task or query.select_by:
         return False
     if not (query.metric or query.goal or query.score):
         return True
-    last = sequential_test_table.latest_decision(search_status)
+    last = sequential_test_table.latest_decision(test)
     return bool(last and (last.score, last.lower) == (data.score_name, data.lower_is_better))
 
 
@@ -146,18 +141,16 @@ def _share_a_task(data: Dataset) -> bool:
 
     Otherwise the sweeps are treated as parts of one experiment.
     """
-    own_runs = [record for record in data.runs if not record.is_baseline]
+    own_runs = [run for run in data.runs if not run.is_baseline]
     return bool(still_varying(own_runs, data.task_params, [SWEEP]))
 
 
 def _contrasted_parameters(data: Dataset) -> list[str]:
     """Return the parameters that define the groups within one sweep."""
     names = methods_and_tasks.guess_method_params(data)
-    return (
-        [name for name in names if name in (*data.never_pooled, SWEEP)]
-        if set(data.never_pooled) - {VERSION_PARAMETER}
-        else names
-    )
+    if set(data.never_pooled) - {VERSION_PARAMETER}:
+        return [name for name in names if name in (*data.never_pooled, SWEEP)]
+    return names
 
 
 def _compare_filters(data: Dataset, filters: list[str], query: Query) -> Table:
@@ -166,20 +159,18 @@ def _compare_filters(data: Dataset, filters: list[str], query: Query) -> Table:
     for text, runs in zip(filters, run_lists):
         if not runs:
             raise no_match_error(data.runs, text.split())
-    matched = [record for runs in run_lists for record in runs]
+    matched = [run for runs in run_lists for run in runs]
     if len(set(matched)) < len(matched):
         raise HtsweepError(f"some runs match two of {', '.join(filters)}", "give filters that do not overlap")
-    baselines = data.subset({record for record in data.runs if record.is_baseline} - set(matched))
+    baselines = data.subset({run for run in data.runs if run.is_baseline} - set(matched))
     baseline_groups = comparison.list_methods(baselines, [SWEEP])
     run_lists = combine.unify_param_names([*run_lists, *(group.runs for group in baseline_groups)])
     titles = [*(_filter_title(data, text) for text in filters), *(group.title for group in baseline_groups)]
     groups = list(map(MethodRuns, titles, run_lists))
-    contrasted = [
-        parameters.resolve_name(name, ["seed", VERSION_PARAMETER, *data.param_names]) for name in _filter_keys(filters)
-    ]
-    subset = replace(
-        data, runs=[record for runs in run_lists for record in runs], parent=None, superset=data.superset or data
-    )
+    known_names = ["seed", VERSION_PARAMETER, *data.param_names]
+    contrasted = [parameters.resolve_name(name, known_names) for name in _filter_keys(filters)]
+    compared = [run for runs in run_lists for run in runs]
+    subset = replace(data, runs=compared, parent=None, superset=data.superset or data)
     return _compare_groups(subset, groups, contrasted, query)
 
 

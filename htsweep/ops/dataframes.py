@@ -21,15 +21,14 @@ from htsweep.model.errors import HtsweepError
 from htsweep.model.values import as_string_list
 
 
-def _run_columns(record: RunResult, reserved: Iterable[str]) -> dict[str, Any]:
+def _run_columns(run: RunResult, reserved: Iterable[str]) -> dict[str, Any]:
     """Return the columns that identify a run. A parameter whose name is already taken gets the prefix `--`."""
-    identity = {"sweep": record.sweep, "run": record.number, "seed": record.seed}
-    parameters = {name: value for name, value in record.params.items() if (name, value) != ("sweep", record.sweep)}
-    if VERSION_PARAMETER in record.never_pooled:  # `code` is the run's own ID
+    identity = {"sweep": run.sweep, "run": run.number, "seed": run.seed}
+    parameters = {name: value for name, value in run.params.items() if (name, value) != ("sweep", run.sweep)}
+    if VERSION_PARAMETER in run.never_pooled:  # `code` is the run's own ID
         parameters["version"] = parameters.pop(VERSION_PARAMETER)
-    return identity | {
-        f"--{name}" if name in identity or name in reserved else name: value for name, value in parameters.items()
-    }
+    taken = {*identity, *reserved}
+    return identity | {f"--{name}" if name in taken else name: value for name, value in parameters.items()}
 
 
 def runs(
@@ -62,20 +61,21 @@ def runs(
         HtsweepError: A sweep, the metric or an option is not valid.
     """
     query = Query(where, metric, score, goal, commands, seeds, project, step, select_by=select_by, all=True)
-    data, rows = build_plain_dataset(open_sources(as_string_list(sweep), query), query), []
+    data = build_plain_dataset(open_sources(as_string_list(sweep), query), query)
     scorings = {kind: Scoring(kind) for kind in SIMPLE_SCORES}
     if data.scoring.kind not in SIMPLE_SCORES:
         scorings["score"] = data.scoring
     scores = {name: _score_runs(data, scoring) for name, scoring in scorings.items()} if data.has_metrics else {}
-    for record in data.runs:
-        if record.is_placeholder:
+    rows = []
+    for run in data.runs:
+        if run.is_placeholder:
             continue
-        row = {"state": record.state, **{name: value for name, value in record.facts.items() if name != "baseline"}}
-        row |= record.labels
-        if data.has_metrics and record in data.curves:
+        row = {"state": run.state, **{name: value for name, value in run.facts.items() if name != "baseline"}}
+        row |= run.labels
+        if data.has_metrics and run in data.curves:
             row["metric"] = data.metric
-            row |= {name: by_run.get(record, np.nan) for name, by_run in scores.items()}
-        rows.append(_run_columns(record, {*row, *scorings, "metric"}) | row)
+            row |= {name: by_run.get(run, np.nan) for name, by_run in scores.items()}
+        rows.append(_run_columns(run, {*row, *scorings, "metric"}) | row)
     return pd.DataFrame(rows)
 
 
@@ -120,10 +120,10 @@ def curves(
     query = Query(where, metric, score, goal, commands, seeds, project, step, all=True)
     data = build_plain_dataset(open_sources(as_string_list(sweep), query), query)
     rows, all_curves = [], []
-    one_metric = ((record, {data.metric: curve}) for record, curve in data.logged_curves.items()) if metric else None
-    for record, by_metric in one_metric or data.iter_curves():
+    one_metric = ((run, {data.metric: curve}) for run, curve in data.logged_curves.items()) if metric else None
+    for run, by_metric in one_metric or data.iter_curves():
         for name, curve in by_metric.items():
-            rows.append(_run_columns(record, ("metric", "step", "value")) | {"metric": name})
+            rows.append(_run_columns(run, ("metric", "step", "value")) | {"metric": name})
             all_curves.append(curve)
     if not all_curves:
         return pd.DataFrame(columns=["sweep", "run", "seed", "metric", "step", "value"])

@@ -17,7 +17,7 @@ from htsweep.model.errors import HtsweepError
 from htsweep.remote.api_proxy import local_only
 from htsweep.store.batch import Batch
 
-MAX_DIFF_BYTES = 2 * 1024**2  # bytes; larger files are not compared line by line
+MAX_DIFF_BYTES = 2 * 1024**2  # larger files are not compared line by line
 
 ChangesByVersionPair = dict[tuple[StoredVersion, Version], set[Change]]
 
@@ -47,7 +47,7 @@ def diff(
         HtsweepError: The sweep or a version is not found, or the project has a host.
     """
     status = read_stored_status(resolve(project, sweep).require_submitted())
-    status = status.only(run_status.run for run_status in status.select(None, where))
+    status = status.only(item.run for item in status.select(None, where))
     pairs = _changes_between(status, old, new) if old else _changes_since_stale_runs(status)
     lines = (line for (before, after), changes in pairs.items() for line in _diff_lines(before, after, changes))
     return redact_secrets.make_masker([status.store]).mask_text("".join(lines))
@@ -55,17 +55,12 @@ def diff(
 
 def _changes_since_stale_runs(status: Status) -> ChangesByVersionPair:
     """Return the changes from each version that has stale runs to the current files."""
-    today, pairs = load_sweep.staleness_checker(status), ChangesByVersionPair()
-    changes = today.changes(status.runs, unknown=None)  # as `submit` does
-    for run_status in status.runs:
-        if (
-            run_status.batch
-            and run_status.run.number in changes
-            and (current := today.current_version(run_status.batch))
-        ):
-            pairs.setdefault((status.versions.run_version(run_status), current), set()).update(
-                changes[run_status.run.number]
-            )
+    checker = load_sweep.staleness_checker(status)
+    changes = checker.changes(status.runs, unknown=None)  # as `submit` does
+    pairs: ChangesByVersionPair = {}
+    for item in status.runs:
+        if item.batch and item.run.number in changes and (current := checker.current_version(item.batch)):
+            pairs.setdefault((status.versions.run_version(item), current), set()).update(changes[item.run.number])
     return pairs
 
 
@@ -81,14 +76,9 @@ def _find_version(status: Status, name: str) -> StoredVersion:
     """Return the version called `name`, with the external packages of the first run that matches it."""
     batch = reuse_version.find_earlier_batch(status.store, name)
     suffix = "" if "/" in name else name.partition("-")[2]
-    runs = (
-        run_status
-        for run_status in status.runs
-        if run_status.batch and run_status.batch.version_hash == batch.version_hash and run_status.outcome
-    )
-    candidates = (
-        status.versions.run_version(run_status) for run_status in runs if "/" not in name or run_status.batch == batch
-    )
+    ended = (item for item in status.runs if item.outcome)
+    runs = (item for item in ended if item.batch and item.batch.version_hash == batch.version_hash)
+    candidates = (status.versions.run_version(item) for item in runs if "/" not in name or item.batch == batch)
     version = next((candidate for candidate in candidates if (candidate.checksum or "none").startswith(suffix)), None)
     if suffix and not version:
         raise HtsweepError(f"no run of {status.sweep} has the version {name}", "`htsweep table` shows their IDs")
@@ -98,14 +88,12 @@ def _find_version(status: Status, name: str) -> StoredVersion:
 def _current_version(status: Status, batch: Batch) -> Version:
     """Return the version that the batch would have with the current files."""
     if batch.sweep != status.sweep:
-        raise HtsweepError(
-            f"{batch.version_id[:SHORT_ID_LENGTH]} is a version of {batch.sweep}", "name that sweep, or two versions"
-        )
+        message = f"{batch.version_id[:SHORT_ID_LENGTH]} is a version of {batch.sweep}"
+        raise HtsweepError(message, "name that sweep, or two versions")
     return load_sweep.staleness_checker(status).unpinned_version(batch)
 
 
 def _diff_lines(old: StoredVersion, new: Version, changes: set[Change]) -> Iterator[str]:
-    """Yield the lines of the diff between two versions."""
     titles = [
         version.batch.version_id[:SHORT_ID_LENGTH] if isinstance(version, StoredVersion) else "today"
         for version in (old, new)
@@ -116,7 +104,9 @@ def _diff_lines(old: StoredVersion, new: Version, changes: set[Change]) -> Itera
         old_path, new_path = (f"{title}/{change.name}" for title in titles)
         texts = [_diffable_text(change, value, files) for value, files in zip((change.before, change.after), contents)]
         if texts[0] is None or texts[1] is None or texts[0] == texts[1]:
-            how = "was added" if not change.before else "was deleted" if not change.after else "differs"
+            how = "differs" if change.after else "was deleted"
+            if not change.before:
+                how = "was added"
             yield f"{change.name} {how} ({titles[0]} to {titles[1]})\n"
             continue
         for line in difflib.unified_diff(texts[0].splitlines(True), texts[1].splitlines(True), old_path, new_path):

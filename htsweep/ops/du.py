@@ -48,12 +48,8 @@ def du(sweep: str | None = None, *, project: ProjectLike = None) -> list[DiskUsa
         return [_measure_sweep(resolve(project, sweep).store)]
     stores = Store.all_sweeps(project)
     names = {store.name for store in stores}
-    others = [path for path in project.results.glob("*") if path.name not in names]
-    rest = sum(
-        disk_usage.total_bytes(path) if path.is_dir() else path.lstat().st_size
-        for path in others
-        if path.name != ".live"
-    )
+    others = [path for path in project.results.glob("*") if path.name not in names and path.name != ".live"]
+    rest = sum(disk_usage.total_bytes(path) if path.is_dir() else path.lstat().st_size for path in others)
     other_folders = {"results/ (the rest)": rest, "staging/": disk_usage.total_bytes(project.staging)}
     usages = sorted(map(_measure_sweep, stores), key=lambda usage: -usage.total)
     return usages + [DiskUsage(name, Counter(other=size)) for name, size in other_folders.items() if size]

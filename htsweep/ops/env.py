@@ -11,7 +11,6 @@ from htsweep.config import site_profile
 from htsweep.config.project import Project
 from htsweep.config.settings import EnvironmentSettings
 from htsweep.engine import utility_jobs
-from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.engine.state import search_state
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import stage_payload
@@ -24,9 +23,9 @@ from htsweep.util.console import log
 _STAGED_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.(tar\.gz|zip|sh|sif|bin)")
 
 
-def build(*, backend: str | None = None, force: bool = False, project: ProjectLike = None) -> tuple[StagedFile, bool]:
+def build(*, backend: str | None, force: bool) -> tuple[StagedFile, bool]:
     """Build the project's environment for later batches. Return its file, and whether a build was needed."""
-    project = Project.find(project)
+    project = Project.find()
     settings, environment = project.settings, project.settings.environment
     own_python = site_profile.load(project, settings).own_python and not recipes.build_base(environment)
     recipe = recipes.find_recipe(project.root, environment, own_python)
@@ -35,9 +34,8 @@ def build(*, backend: str | None = None, force: bool = False, project: ProjectLi
     if record is None:
         _mention_other_files(project.root, environment, recipe.source)
         backend_name = stage_payload.choose_backend(backend, settings)
-        record = utility_jobs.build_environment(
-            project, settings, git.working_tree(project.root), recipe, backend_name, force
-        )
+        revision = git.working_tree(project.root)
+        record = utility_jobs.build_environment(project, settings, revision, recipe, backend_name, force)
     if needed or record != read_last_build(project, recipe.role):
         select_build(project, record)
     return record.file, needed
@@ -53,13 +51,13 @@ def _mention_other_files(root: Path, environment: EnvironmentSettings, source: s
         log.warning(f"{unread[0]} is not read, so {source} is resolved from scratch; {hint}")
 
 
-def find_unused_files(*, days: float = 7, finished: bool = False, project: ProjectLike = None) -> list[Path]:
+def find_unused_files(*, days: float, finished: bool) -> list[Path]:
     """Return the staged files older than `days` that no batch or environment uses.
 
     With `finished`, files that only done runs used count as unused too. A run's code snapshot is never returned,
     because git may not have that code.
     """
-    project = Project.find(project)
+    project = Project.find()
     used = _used_file_names(project, finished)
     profile = site_profile.load(project, project.settings)
     folders = [project.staging]
@@ -81,11 +79,7 @@ def _used_file_names(project: Project, by_unfinished_only: bool) -> set[str]:
     batches, payloads, code = set(), [], set()
     for state in Tracker([*Store.all_sweeps(project), *utility_stores], write=False).poll(query_queue=False):
         if by_unfinished_only or state.store in utility_stores:
-            batches |= {
-                run_status.batch
-                for run_status in state.runs.values()
-                if run_status.batch and run_status.state != "done"
-            }
+            batches |= {item.batch for item in state.runs.values() if item.batch and item.state != "done"}
         else:
             batches |= set(state.batches)
         if state.store not in utility_stores:

@@ -37,13 +37,13 @@ def save_measurements(status: Status, usages: list[ResourceUsage], headroom: flo
     """Store time budgets and baselines, and resize the sweep's command file. Return the files that changed."""
     if not usages:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` shows the runs' progress")
-    project, data = status.store.project, sweep_runs.dataset_from_status(status)
+    data = sweep_runs.dataset_from_status(status)
     scored = data.scores if data.is_scored else {}
-    scores = {record.number: value for record, value in scored.items() if record.role == ROLE_CHOOSING}
+    scores = {run.number: value for run, value in scored.items() if run.role == ROLE_CHOOSING}
     entries: dict[Command, harvest.HarvestEntry] = {}
     for usage in usages:
         resources = usage.recommended_request(headroom)
-        own_scores = [scores[run_status.run.number] for run_status in usage.runs if run_status.run.number in scores]
+        own_scores = [scores[item.run.number] for item in usage.runs if item.run.number in scores]
         entries[usage.command] = {
             "memory_gb": resources.memory_gb,
             "disk_gb": resources.disk_gb,
@@ -51,7 +51,7 @@ def save_measurements(status: Status, usages: list[ResourceUsage], headroom: flo
             "budget": math.ceil(max(TIME_HEADROOM * usage.peak("seconds"), SHORTEST_BUDGET)),
             "baseline": {data.score_name: statistics.fmean(own_scores)} if own_scores else {},
         }
-    harvest.update(project, entries)
+    harvest.update(status.store.project, entries)
     return [harvest.FILE, *_resize_command_file(status, usages, headroom)]
 
 

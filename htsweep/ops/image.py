@@ -11,7 +11,6 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.config.settings import EnvironmentSettings
-from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.model.errors import HtsweepError
 from htsweep.staging import environment, git, recipes
 from htsweep.staging.git import Revision
@@ -29,7 +28,7 @@ class _ImagePlan:
     """The name and the Dockerfiles of an image that is to be built."""
 
     name: ImageName
-    generated_dockerfile: str  # the generated Dockerfile
+    generated_dockerfile: str
     project_dockerfile: Path | None = None  # the project's Dockerfile, whose image is the base of the generated one
     activation: str = ""
     micromamba: str | None = None
@@ -40,9 +39,9 @@ def _base_image_name(name: ImageName) -> str:
     return f"localhost/htsweep-base/{name.path}:{name.tag}"
 
 
-def render_dockerfile(commit: str = "", tag: str = "", *, project: ProjectLike = None) -> str:
+def render_dockerfile(commit: str, tag: str) -> str:
     """Return the text of the Dockerfile that `build` would use."""
-    project = Project.find(project)
+    project = Project.find()
     with git.open_revision(project.root, commit or "HEAD") as revision:
         plan = _plan_image(project, revision, tag)
         if not plan.project_dockerfile:
@@ -51,11 +50,9 @@ def render_dockerfile(commit: str = "", tag: str = "", *, project: ProjectLike =
         return f"{heading}\n{read_text(plan.project_dockerfile)}\n# Then:\n{plan.generated_dockerfile}"
 
 
-def build(
-    commit: str = "", tag: str = "", *, push: bool = False, sif: bool = False, project: ProjectLike = None
-) -> ImageRecord:
+def build(commit: str, tag: str, *, push: bool, sif: bool) -> ImageRecord:
     """Build the image. `push` uploads it to its registry, and `sif` converts it for Apptainer."""
-    project = Project.find(project)
+    project = Project.find()
     with git.open_revision(project.root, commit or "HEAD") as revision, tempfile.TemporaryDirectory() as scratch:
         plan = _plan_image(project, revision, tag)
         if push and "/" not in plan.name.repository:
@@ -89,9 +86,8 @@ def _plan_image(project: Project, revision: Revision, tag: str) -> _ImagePlan:
     bare = replace(configured, container="", definition="", archive="", python=python)
     recipe = recipes.find_recipe(revision.folder, bare, own_python=True)
     micromamba = environment.find_micromamba() if sys.platform == "linux" else None
-    text = dockerfile.render_for_recipe(
-        configured.base_image or dockerfile.DEFAULT_BASE, revision, recipe, bool(micromamba)
-    )
+    base = configured.base_image or dockerfile.DEFAULT_BASE
+    text = dockerfile.render_for_recipe(base, revision, recipe, bool(micromamba))
     return _ImagePlan(name, text, activation=recipe.activate_script, micromamba=micromamba)
 
 

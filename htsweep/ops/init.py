@@ -16,7 +16,7 @@ from htsweep.util import shipped_files
 GITIGNORE_LINES = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_packages.[leo]*")
 
 
-def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], list[str]]:
+def init(folder: str, example: bool) -> tuple[list[str], list[str]]:
     """Make a folder a project. Return the files that were written, and those that already existed and were kept.
 
     The RL example is written only into an empty folder, or with `example`. Hidden files, such as .git, do not count.
@@ -43,9 +43,9 @@ def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], li
     return written, kept
 
 
-def init_from_bundle(bundle: str | Path, folder: str | Path = ".") -> tuple[str, int]:
+def init_from_bundle(bundle: str, folder: str) -> tuple[str, int]:
     """Restore a bundle as a project in a new or empty folder. Return the sweep's name and a run number to try."""
-    return restore_bundle.restore(str(bundle), Path(folder))
+    return restore_bundle.restore(bundle, Path(folder))
 
 
 def _copy_shipped_file(name: str, target: Path) -> None:

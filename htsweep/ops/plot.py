@@ -100,33 +100,22 @@ def draw_figure(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = Non
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
     if style.kind != "curves":
         query = query.without_unfinished(f"--kind {style.kind}")
-    data = build_dataset(
-        open_sources(sweeps, query), query, style.line and [*style.line, *style.panel, *style.x, *style.y]
-    )
+    shown_params = style.line and [*style.line, *style.panel, *style.x, *style.y]
+    data = build_dataset(open_sources(sweeps, query), query, shown_params)
     warn_if_nothing_is_selected(data, query)
     data = seed_roles.keep_role(data, ROLE_CHOOSING if style.kind == "sensitivity" else ROLE_CONFIRMING)
     contents = kinds.build_plot(data, style)
-    if (
-        style.kind == "curves"
-        and not data.unfinished_curves
-        and all(len(steps) < 2 for steps, _ in data.curves.values())
-    ):
-        log.warning(
-            "each run has only one value, so there is no curve; compare the values with `plot -x PARAM` or `table`"
-        )
+    only_finished_curves = style.kind == "curves" and not data.unfinished_curves
+    if only_finished_curves and all(len(steps) < 2 for steps, _ in data.curves.values()):
+        hint = "compare the values with `plot -x PARAM` or `table`"
+        log.warning(f"each run has only one value, so there is no curve; {hint}")
     if ax is None:
         figure = render.draw_figure(contents, style.size, style.columns, not style.no_caption)
     else:
         figure = render.draw_into_axes(contents, ax)
     path = default_output_path(sweeps, query, data, f"{style.kind}.png")
-    return DrawnFigure(
-        figure,
-        contents,
-        notes.author_notes(data),
-        notes.format_read_line(data),
-        path,
-        format_provenance("plot", sweeps, options, data),
-    )
+    warnings, metric_note = notes.author_notes(data), notes.format_read_line(data)
+    return DrawnFigure(figure, contents, warnings, metric_note, path, format_provenance("plot", sweeps, options, data))
 
 
 def save_figure(result: DrawnFigure, path: Path, project: ProjectLike = None) -> None:

@@ -10,7 +10,7 @@ from htsweep.config.project import Project
 from htsweep.datasets.query import Name
 from htsweep.engine.files import read_bundle, redact_secrets
 from htsweep.engine.read_status import read_stored_status
-from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.resolve_sweep import resolve
 from htsweep.engine.state.status import Status
 from htsweep.engine.versions import external_packages
 from htsweep.model.errors import HtsweepError
@@ -22,23 +22,22 @@ from htsweep.worker.outbox import outcome_name
 from htsweep.worker.spec import FullOutcome
 
 
-def file_provenance(file: Name, *, project: ProjectLike = None) -> dict[str, Any]:
+def file_provenance(file: Name) -> dict[str, Any]:
     """Return the `command` that made a figure or table, and the `versions` of its runs."""
     if not Path(file).is_file():
         raise HtsweepError(f"there is no file {file}", f"for a run, give its number too: htsweep provenance {file} 0")
-    if not (lines := generated_files.read_provenance(Project.find(project), Path(file))):
+    if not (lines := generated_files.read_provenance(Project.find(), Path(file))):
         hint = "it was written with --no-provenance, by an earlier release or by another program, or has been converted"
         raise HtsweepError(f"{file} does not say how it was made", hint)
     return {"command": lines[0], "versions": lines[1:]}
 
 
-def run_provenance(sweep: str, run: int, *, project: ProjectLike = None) -> dict[str, Any]:
+def run_provenance(sweep: str, run: int) -> dict[str, Any]:
     """Return everything that is recorded about a run's current attempt. Unknown values are None."""
-    status = (
-        read_bundle.open_bundle(sweep)
-        if read_bundle.is_bundle(sweep)
-        else read_stored_status(resolve(project, sweep).require_submitted())
-    )
+    if read_bundle.is_bundle(sweep):
+        status = read_bundle.open_bundle(sweep)
+    else:
+        status = read_stored_status(resolve(None, sweep).require_submitted())
     (run_status,) = status.select([run])
     assert run_status.batch
     batch, payload, reads = run_status.batch, run_status.batch.payload, status.versions.files_read_by(run_status)

@@ -52,11 +52,7 @@ def prune(
     with MergeLedger.locked(store) as ledger:
         selected = submitted_status(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
         needed = dependent_sweeps.find_needed_runs(store)
-        prunable = [
-            run_status
-            for run_status in selected
-            if run_status.state not in ACTIVE_STATES and run_status.run.number not in needed
-        ]
+        prunable = [item for item in selected if item.state not in ACTIVE_STATES and item.run.number not in needed]
         if len(prunable) < len(selected):
             log.info(f"skipped {plural(len(selected) - len(prunable), 'run')}: active, or needed by an active run")
         patterns = [pattern.strip() for text in as_string_list(files) for pattern in text.split(",") if pattern.strip()]

@@ -68,7 +68,7 @@ def select_runs(sweep: str, runs: list[int] | None, where: list[str]) -> tuple[s
     if not (runs or where):
         return store.name, None
     status = submitted_status(catch_up(Tracker([store]), ask=False)[0])
-    return store.name, [run_status.run.number for run_status in status.select(runs, where)]
+    return store.name, [item.run.number for item in status.select(runs, where)]
 
 
 def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> int:
@@ -80,18 +80,14 @@ def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> 
     tracker = Tracker([store])
     (state,) = catch_up(tracker)
     targets = submitted_status(state).select(runs, where)
-    numbers = {run_status.run.number for run_status in targets}
+    numbers = {item.run.number for item in targets}
     if state.searching:
-        raise HtsweepError(
-            f"the search of {store.name} still uses these runs", f"end it first: htsweep cancel {store.name}"
-        )
-    if dependent_sweeps := [other for number, other in find_needed_runs(store).items() if number in numbers]:
-        raise HtsweepError(
-            f"active runs of {dependent_sweeps[0]} need their files", f"wait for {dependent_sweeps[0]}, or cancel it"
-        )
-    cancel.cancel_active(
-        tracker, state, [(run_status.run.command, run_status.run.seed) for run_status in targets], now=True
-    )
+        hint = f"end it first: htsweep cancel {store.name}"
+        raise HtsweepError(f"the search of {store.name} still uses these runs", hint)
+    for number, other in find_needed_runs(store).items():
+        if number in numbers:
+            raise HtsweepError(f"active runs of {other} need their files", f"wait for {other}, or cancel it")
+    cancel.cancel_active(tracker, state, [(item.run.command, item.run.seed) for item in targets], now=True)
     size_before = disk_usage.total_bytes(store.folder)
     with MergeLedger.locked(store) as ledger:
         Merger(ledger).delete(numbers)
@@ -100,8 +96,8 @@ def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> 
                 disk_usage.delete_folder(store, path)
             else:
                 tarballs.delete_tarball(store, path)
-        for batch in {run_status.batch for run_status in targets if run_status.batch}:
-            batch.mark_removed(run_status.run.number for run_status in targets if run_status.batch is batch)
+        for batch in {item.batch for item in targets if item.batch}:
+            batch.mark_removed(item.run.number for item in targets if item.batch is batch)
     return max(size_before - disk_usage.total_bytes(store.folder), 0)
 
 
@@ -129,11 +125,7 @@ def _move_to_trash(store: Store) -> None:
     refuse_while_needed(store)
     tracker = Tracker([store])
     status = submitted_status(cancel.cancel_search(tracker, catch_up(tracker)[0]))
-    if active := [
-        run_status
-        for run_status in cancel.runs_in_queue(status.runs)
-        if run_status.batch and not run_status.batch.copy_of
-    ]:
+    if active := [item for item in cancel.runs_in_queue(status.runs) if item.batch and not item.batch.copy_of]:
         log.info(f"cancelling {plural(len(active), 'active run')}")
         cancel.cancel_runs(tracker, status, active, now=True)
     for batch in store.batches():

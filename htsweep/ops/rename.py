@@ -81,9 +81,8 @@ def _plan_renaming(store: Store, new: str) -> RenameRecord:
     path = loader.find_sweep_file(project, request.file) if request else None
     existing = loader.find_sweep_file(project, new)
     if existing and existing != path:
-        raise HtsweepError(
-            f"{project.display_path(existing)} already describes a sweep called {new}", "choose another name"
-        )
+        message = f"{project.display_path(existing)} already describes a sweep called {new}"
+        raise HtsweepError(message, "choose another name")
     if not (request and path and loader.read_sweep_name(project, path) == store.name):
         return RenameRecord(store.name, new)
     renames_file = path.stem == store.name and path.is_relative_to(project.root)

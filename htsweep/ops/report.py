@@ -38,8 +38,8 @@ def write_report(sweeps: Sequence[str], options: Mapping[str, Any], output: str 
     path = Path(output or default_output_path(sweeps, query, data, "report.html"))
     stores = [status.store for status in statuses]
     masker = redact_secrets.make_masker(stores)
-    for record in data.runs:  # first, since figures show parameters too
-        record.params = {name: masker.mask_value(name, value) for name, value in record.params.items()}
+    for run in data.runs:  # first, since figures show parameters too
+        run.params = {name: masker.mask_value(name, value) for name, value in run.params.items()}
     context = _mask_secrets(_template_context(data, style, statuses), masker)
     page = project.render_template("report.html.j2", html=True, **context)
     if comment := format_provenance("report", sweeps, options, data):
@@ -60,8 +60,8 @@ def _mask_secrets(value: Any, masker: Masker) -> Any:
 
 def _restrict_to_dataset(status: Status, data: Dataset) -> Status:
     """Return the status of only those runs that are in the dataset."""
-    numbers = {record.number for record in data.runs if record.sweep == status.sweep}
-    return replace(status, runs=[run_status for run_status in status.runs if run_status.run.number in numbers])
+    numbers = {run.number for run in data.runs if run.sweep == status.sweep}
+    return replace(status, runs=[item for item in status.runs if item.run.number in numbers])
 
 
 def _template_context(data: Dataset, style: FigureOptions, statuses: list[Status]) -> dict[str, Any]:
@@ -70,15 +70,14 @@ def _template_context(data: Dataset, style: FigureOptions, statuses: list[Status
     A project may have its own copy of an earlier template, so these names must keep their meaning.
     """
     contents = report_contents.build_contents(data, style)
-    usages = [
-        _table_context(resource_usage.make_table(status, measured))
-        for status in statuses
-        if (measured := resource_usage.measure(status))
-    ]
+    usages = []
+    for status in statuses:
+        if measured := resource_usage.measure(status):
+            usages.append(_table_context(resource_usage.make_table(status, measured)))
     several = len(statuses) > 1
     return {
         "title": data.title,
-        "counts": Counter(record.state for record in data.runs if not record.is_baseline),
+        "counts": Counter(run.state for run in data.runs if not run.is_baseline),
         "fixed": _constant_parameters(data),
         "figures": contents.figures,
         "tables": list(map(_table_context, contents.tables)),
@@ -106,7 +105,7 @@ def _constant_parameters(data: Dataset) -> dict[str, str]:
         return {}
     fixed = {}
     for name, value in data.runs[0].params.items():
-        if name not in data.varying and all(record.params.get(name) == value for record in data.runs):
+        if name not in data.varying and all(run.params.get(name) == value for run in data.runs):
             fixed[name] = parameters.format_value(value)
     return fixed
 
@@ -126,9 +125,8 @@ def _failure_entries(status: Status, with_sweep_name: bool) -> list[dict[str, An
 
 
 def _batch_rows(status: Status, with_sweep_name: bool) -> list[list[Any]]:
-    """Return a table row for each batch."""
     rows = []
-    for batch, count in Counter(run_status.batch for run_status in status.runs if run_status.batch).items():
+    for batch, count in Counter(item.batch for item in status.runs if item.batch).items():
         payload = batch.payload
         files = [file.name for file in payload.files if file.role not in ("job", "worker", "secrets")]
         commit = (payload.commit or "no git")[:12]

@@ -62,9 +62,8 @@ def retry(
             the scheduler refuses the jobs.
     """
     failure_kinds = _validate_kinds(kinds)
-    changes = {
-        KEY_ALIASES.get(name, name.removeprefix("settings.")): str(value) for name, value in (overrides or {}).items()
-    }
+    overrides = overrides or {}
+    changes = {KEY_ALIASES.get(name, name.removeprefix("settings.")): str(value) for name, value in overrides.items()}
     changes |= {name: str(size) for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}
     require_scopes(("batch", "run"), overrides_to_document(changes), "retry")
     tracker = Tracker([resolve(project, sweep).store], write=not dry_run)
@@ -72,31 +71,26 @@ def retry(
     if "merge_as" in changes and load_sweep.full_status(state).settings.merge_as:
         message = "retry cannot change merge_as: the sweep sets it for all its runs"
         raise HtsweepError(message, "change the sweep's merge_as; the next collect moves the merged files")
-    selected = [
-        run_status
-        for run_status in submitted_status(state).select(runs, where)
-        if _should_retry(run_status, failure_kinds, resume and kinds is None)
-    ]
+    candidates = submitted_status(state).select(runs, where)
+    selected = [item for item in candidates if _should_retry(item, failure_kinds, resume and kinds is None)]
     by_batch: dict[Batch, list[RunRequest]] = {}
     for run_status in selected:
         assert run_status.batch
         by_batch.setdefault(run_status.batch, []).append((run_status.run.command, run_status.run.seed))
     specs = [_retry_spec(batch, batch_runs, changes, backend, dry_run) for batch, batch_runs in by_batch.items()]
+    requested = [run for spec in specs for run in spec.runs]
     if specs:
-        current_settings = load_sweep.current_settings(state).with_overrides(overrides_to_document(changes))
-        preflight.enforce(
-            disk_space.check_disk_space(state, [run for spec in specs for run in spec.runs], current_settings),
-            current_settings,
-        )
+        settings = load_sweep.current_settings(state).with_overrides(overrides_to_document(changes))
+        preflight.enforce(disk_space.check_disk_space(state, requested, settings), settings)
     if resume:
         specs = _add_resume_files(specs, state, selected, changes)
-    return replace(submit_batches(tracker, state, specs), requested=[run for spec in specs for run in spec.runs])
+    return replace(submit_batches(tracker, state, specs), requested=requested)
 
 
 def _should_retry(run_status: RunStatus, kinds: list[str], cancelled_too: bool) -> bool:
-    return (run_status.state == "failed" and run_status.failure in kinds) or (
-        run_status.state == "cancelled" and cancelled_too
-    )
+    if run_status.state == "cancelled":
+        return cancelled_too
+    return run_status.state == "failed" and run_status.failure in kinds
 
 
 def _add_resume_files(
@@ -106,10 +100,8 @@ def _add_resume_files(
 
     Users rarely set `resume_args` before they need it, so its current value overrides the batch's.
     """
-    tarballs, resume_args = (
-        resume_files.resume_tarballs(state.store, selected),
-        load_sweep.full_status(state).settings.resume_args,
-    )
+    tarballs = resume_files.resume_tarballs(state.store, selected)
+    resume_args = load_sweep.full_status(state).settings.resume_args
     specs = [replace(spec, resumed=tarballs) for spec in specs]
     if resume_args and "resume_args" not in overrides:
         specs = [_with_resume_args(spec, resume_args) for spec in specs]

@@ -22,11 +22,11 @@ from htsweep.store.batch import Batch
 from htsweep.store.sweep_folder import Store
 from htsweep.worker import EXIT_NOT_READY
 
-QUEUE_QUERY_SECONDS = 3600  # seconds between queries of the queue, which find jobs that vanished without an event
+QUEUE_QUERY_SECONDS = 3600  # a query of the queue finds jobs that vanished without an event
 
 
 def run_controller_step(root: str, sweep: str, number: str, seconds: str = "") -> int:
-    """Advance a batch by one step. Return EXIT_NOT_YET if another step is needed later, else 0.
+    """Advance a batch by one step. Return EXIT_NOT_READY if another step is needed later, else 0.
 
     `seconds` limits the time that a search spends reading new results. Repeating a call is harmless.
     """

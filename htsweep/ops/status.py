@@ -37,20 +37,19 @@ def status(sweep: str | None, *, manifest: str | None = None, project: ProjectLi
     return load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, state)).only(target.selected_runs)
 
 
-def summaries(*, project: ProjectLike = None) -> list[SweepSummary]:
+def summaries() -> list[SweepSummary]:
     """Return a summary of every sweep, and submit runs that are due. The scheduler is queried once for all sweeps."""
-    tracker = Tracker(Store.all_sweeps(Project.find(project)))
-    return [summarize(load_sweep.full_status(sweep_state)) for sweep_state in advance(tracker)]
+    tracker = Tracker(Store.all_sweeps(Project.find()))
+    return [summarize(load_sweep.full_status(state)) for state in advance(tracker)]
 
 
-def make_waiter(sweep: str | None, *, manifest: str | None = None, project: ProjectLike = None) -> Waiter:
+def make_waiter(sweep: str | None, *, manifest: str | None = None) -> Waiter:
     """Return an object that waits for one sweep, for one batch or, if neither is named, for all sweeps."""
     if not (sweep or manifest):
-        return Waiter(Tracker(Store.all_sweeps(Project.find(project))))
-    target = resolve_with_runs(project, sweep, manifest)
-    return Waiter(
-        Tracker([target.store]), None if target.selected_runs is None else {run.key for run in target.selected_runs}
-    )
+        return Waiter(Tracker(Store.all_sweeps(Project.find())))
+    target = resolve_with_runs(None, sweep, manifest)
+    run_keys = None if target.selected_runs is None else {run.key for run in target.selected_runs}
+    return Waiter(Tracker([target.store]), run_keys)
 
 
 def make_waiter_for(sent: Sent) -> Waiter:

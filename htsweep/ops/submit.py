@@ -15,16 +15,9 @@ from htsweep.engine.diagnose import large_outputs
 from htsweep.engine.files import rename
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.tracker import SweepState, Tracker
-from htsweep.engine.submit import (
-    disk_space,
-    load_sweep,
-    preflight,
-    reuse_version,
-    select_runs,
-    stage_payload,
-    version_check,
-)
+from htsweep.engine.submit import disk_space, load_sweep, preflight, reuse_version, select_runs, stage_payload
 from htsweep.engine.submit.dispatch import BatchSpec, Sent
+from htsweep.engine.submit.version_check import SubmitOptions, check_versions, warn_of_other_revisions
 from htsweep.engine.versions.stale_runs import SweepVersions
 from htsweep.model.errors import HtsweepError, SchedulerNoAnswer
 from htsweep.model.values import ACTIVE_STATES, Run, RunRequest, as_string_list, unique_commands
@@ -87,46 +80,41 @@ def submit(
     """
     parsed_seeds = validate_seeds(seeds)
     where = as_string_list(where)
-    options = version_check.SubmitOptions(
-        rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where)
-    )
+    options = SubmitOptions(rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where))
     store, loaded, earlier_batch = _load_sweep_like(Project.find(project), sweep, parsed_seeds, overrides or {}, like)
     tracker = Tracker([store], write=not dry_run)
     state = _advance_sweep(tracker)
     versions = SweepVersions(store, tracker.write, loaded.settings)
-    run_plan = _plan_runs(loaded, state, parsed_seeds, versions, options)
+    plan = _plan_runs(loaded, state, parsed_seeds, versions, options)
     if earlier_batch:
-        run_plan = reuse_version.with_earlier_arguments(run_plan, earlier_batch, state.batches)
-    _warn_about_plan(run_plan, state, options.reruns or bool(like))
-    selected = _select_runs(run_plan, state, runs, where)
-    requested = list(run_plan.runs) if selected is None else [(run.command, run.seed) for run in selected]
-    starts_search = _starts_a_search(run_plan, is_whole=options.is_whole_sweep)
+        plan = reuse_version.with_earlier_arguments(plan, earlier_batch, state.batches)
+    _warn_about_plan(plan, state, options.reruns or bool(like))
+    selected = _select_runs(plan, state, runs, where)
+    requested = list(plan.runs) if selected is None else [(run.command, run.seed) for run in selected]
+    starts_search = _starts_a_search(plan, is_whole=options.is_whole_sweep)
     backend_name = stage_payload.backend_name(backend, loaded.settings)
-    reused_version = (
-        reuse_version.reused_version(earlier_batch, run_plan.sweep.settings, tracker.write) if earlier_batch else None
-    )
-    requested, due = version_check.check_versions(
-        state, versions, run_plan, requested, options, reused_version, backend_name
-    )
+    reused = reuse_version.reused_version(earlier_batch, plan.sweep.settings, tracker.write) if earlier_batch else None
+    requested, due = check_versions(state, versions, plan, requested, options, reused, backend_name)
     if not (due or starts_search):
-        return _empty_result(state, run_plan, requested)
-    request = _make_request(run_plan, store.project)
-    _check_submission(state, run_plan, request, requested, due, rerun)
+        return _empty_result(state, plan, requested)
+    request = _make_request(plan, store.project)
+    _warn_if_request_changed(request, plan, state)
+    if not (state.batches or rerun):
+        rename.refuse_former_name(state.store, requested)
+    _check_disk_space(state, due, plan.sweep.settings, request.file)
     stage_payload.announce_default_backend(backend, loaded.settings)
 
     def stage(requests: list[RunRequest]) -> list[BatchSpec]:
-        if reused_version:
-            payload = reuse_version.stage_reused_payload(
-                reused_version, run_plan.sweep, requests, backend_name, versions.comparer
-            )
-            return [BatchSpec(requests, payload, run_plan.sweep.settings, backend_name)]
-        return prepare_batches.stage_batches(tracker, state, run_plan, requests, backend_name)
+        if reused:
+            payload = reuse_version.stage_reused_payload(reused, plan.sweep, requests, backend_name, versions.comparer)
+            return [BatchSpec(requests, payload, plan.sweep.settings, backend_name)]
+        return prepare_batches.stage_batches(tracker, state, plan, requests, backend_name)
 
     if starts_search:
         from htsweep.engine import start_search
 
         repeats = rerun or len(select_runs.runs_to_submit(due, state)) < len(due)
-        sent = start_search.start_search(tracker, state, run_plan, due, stage, request, repeats)
+        sent = start_search.start_search(tracker, state, plan, due, stage, request, repeats)
         return replace(sent, requested=requested, searches=True)
     numbers = {run.key: run.number for run in selected or ()}
     specs = [replace(spec, request=request, numbers=numbers) for spec in stage(due)]
@@ -134,42 +122,27 @@ def submit(
     return replace(submit_batches(tracker, state, specs), requested=requested, refused=_count_unsubmitted(due, state))
 
 
-def _empty_result(state: SweepState, run_plan: Plan, requested: list[RunRequest]) -> Sent:
+def _empty_result(state: SweepState, plan: Plan, requested: list[RunRequest]) -> Sent:
     """Return the result of a submission that has no runs to submit."""
-    if commit := run_plan.sweep.settings.commit:  # an unknown commit is an error, even though nothing is staged
+    if commit := plan.sweep.settings.commit:  # an unknown commit is an error, even though nothing is staged
         git.resolve_commit(state.store.project.root, commit)
     return Sent(state.store, requested=requested).with_state(state)
 
 
-def _check_submission(
-    state: SweepState,
-    run_plan: Plan,
-    request: SubmitRequest,
-    requested: list[RunRequest],
-    due: list[RunRequest],
-    rerun: bool,
-) -> None:
-    """Check the submission against earlier ones and against the free disk space."""
-    _warn_if_request_changed(request, run_plan, state)
-    if not (state.batches or rerun):
-        rename.refuse_former_name(state.store, requested)
-    _check_disk_space(state, due, run_plan.sweep.settings, request.file)
-
-
 def _plan_runs(
-    sweep: Sweep, state: SweepState, seeds: Seeds | None, versions: SweepVersions, options: version_check.SubmitOptions
+    sweep: Sweep, state: SweepState, seeds: Seeds | None, versions: SweepVersions, options: SubmitOptions
 ) -> Plan:
     """Plan the sweep's runs.
 
     A number that is only written differently makes new runs only if the user asks for them. The plan's `respellings`
     are the cases that the user has not decided yet.
     """
-    run_plan, accepted = load_sweep.make_plan(sweep, state, seeds), versions.comparer.accepted
-    if not run_plan.respellings or (options.reruns and not options.accept_changes):
-        return replace(run_plan, respellings=())
-    equivalent = ((name, [old], [new]) for name, old, new in run_plan.respellings)
+    plan, accepted = load_sweep.make_plan(sweep, state, seeds), versions.comparer.accepted
+    if not plan.respellings or (options.reruns and not options.accept_changes):
+        return replace(plan, respellings=())
+    equivalent = ((name, [old], [new]) for name, old, new in plan.respellings)
     accepted.add(equivalent, None, may_write=state.may_write and options.accept_changes)
-    undecided = () if options.accept_changes else run_plan.respellings
+    undecided = () if options.accept_changes else plan.respellings
     return replace(load_sweep.make_plan(sweep, state, seeds, accepted), respellings=undecided)
 
 
@@ -180,9 +153,9 @@ def _load_sweep_like(
 
     With `like`, the description has that batch's settings and commands.
     """
-    from_records = (
-        reuse_version.load_without_file(project, sweep, overrides) if like and isinstance(sweep, str) else None
-    )
+    from_records = None
+    if like and isinstance(sweep, str):
+        from_records = reuse_version.load_without_file(project, sweep, overrides)
     store, loaded = from_records or _load_sweep(project, sweep, seeds, overrides)
     if not like:
         return store, loaded, None
@@ -200,9 +173,8 @@ def _load_sweep(
     else:
         target = resolve(project, sweep, overrides)
         store, sweep = target.store, load_sweep.load_with_last_overrides(target, seeds)
-        require_scopes(
-            ("project", "batch", "run", "analysis"), loader.overrides_to_document(target.overrides), "submit"
-        )
+        document = loader.overrides_to_document(target.overrides)
+        require_scopes(("project", "batch", "run", "analysis"), document, "submit")
     preflight.enforce(preflight.check_writable(store.folder), sweep.settings)
     return store, sweep
 
@@ -214,44 +186,40 @@ def _check_disk_space(state: SweepState, due: list[RunRequest], settings: Settin
     preflight.enforce(disk_space.check_disk_space(state, due, settings), settings)
 
 
-def _starts_a_search(run_plan: Plan, is_whole: bool) -> bool:
+def _starts_a_search(plan: Plan, is_whole: bool) -> bool:
     """Return whether to start the plan's search. Submitting only some of the runs starts none."""
-    if run_plan.search and not is_whole:
+    if plan.search and not is_whole:
         log.info("--limit, --run and -w submit only the selected runs and start no search; leave them out to search")
-    return bool(run_plan.search and is_whole)
+    return bool(plan.search and is_whole)
 
 
-def _make_request(run_plan: Plan, project: Project) -> SubmitRequest:
+def _make_request(plan: Plan, project: Project) -> SubmitRequest:
     """Return the record of what the user asked for, which is stored with each batch."""
-    sweep = run_plan.sweep
-    named_seeds = tuple(sweep.seeds) if run_plan.explicit_seeds else ()
+    sweep = plan.sweep
+    named_seeds = tuple(sweep.seeds) if plan.explicit_seeds else ()
     file = loader.sweep_reference(project, sweep)
-    return SubmitRequest(
-        file, run_plan.seed_count, dict(sweep.overrides), tuple(sweep.tags), named_seeds, bool(run_plan.search)
-    )
+    overrides = dict(sweep.overrides)
+    return SubmitRequest(file, plan.seed_count, overrides, tuple(sweep.tags), named_seeds, bool(plan.search))
 
 
 def _advance_sweep(tracker: Tracker) -> SweepState:
     """Bring the sweep up to date and return its state. Raise an error if the last batch is unconfirmed."""
     (state,) = advance(tracker)
     if state.unconfirmed:
-        raise SchedulerNoAnswer(
-            f"it is not known whether the last batch was queued: {state.notes[0]}", "try again in a few minutes"
-        )
+        message = f"it is not known whether the last batch was queued: {state.notes[0]}"
+        raise SchedulerNoAnswer(message, "try again in a few minutes")
     return state
 
 
-def _warn_about_plan(run_plan: Plan, state: SweepState, rerun: bool) -> None:
-    for warning in run_plan.warnings:
+def _warn_about_plan(plan: Plan, state: SweepState, rerun: bool) -> None:
+    for warning in plan.warnings:
         log.warning(warning)
-    merge_folders.usable_template(
-        run_plan.sweep.settings.merge_as, unique_commands(command for command, _ in run_plan.runs)
-    )
+    merge_folders.usable_template(plan.sweep.settings.merge_as, unique_commands(command for command, _ in plan.runs))
     if not rerun:
-        version_check.warn_of_other_revisions(state, run_plan)
+        warn_of_other_revisions(state, plan)
 
 
-def _warn_if_request_changed(request: SubmitRequest, run_plan: Plan, state: SweepState) -> None:
+def _warn_if_request_changed(request: SubmitRequest, plan: Plan, state: SweepState) -> None:
     """Warn if a different file or a forgotten `-s` makes all runs new configurations.
 
     Overrides are not kept between submissions, so a request for more seeds can become another experiment.
@@ -262,29 +230,23 @@ def _warn_if_request_changed(request: SubmitRequest, run_plan: Plan, state: Swee
     forgotten = [f"{name}={value}" for name, value in last.overrides.items() if name not in request.overrides]
     if last.file == request.file and not forgotten:
         return
-    submitted_keys = {
-        command.key for command in unique_commands(run_status.run.command for run_status in state.runs.values())
-    }
-    if submitted_keys.isdisjoint(command.key for command in unique_commands(command for command, _ in run_plan.runs)):
+    submitted_keys = {command.key for command in unique_commands(item.run.command for item in state.runs.values())}
+    if submitted_keys.isdisjoint(command.key for command in unique_commands(command for command, _ in plan.runs)):
         last_arguments = " -s ".join(map(shlex.quote, [last.file, *forgotten]))
         log.warning(f"{state.store.name} was last submitted as `{last_arguments}`; these runs add new configurations")
 
 
-def _select_runs(
-    run_plan: Plan, state: SweepState, numbers: Iterable[int] | None, where: list[str]
-) -> list[Run] | None:
+def _select_runs(plan: Plan, state: SweepState, numbers: Iterable[int] | None, where: list[str]) -> list[Run] | None:
     """Return the runs that `--run` and `-w` select, or None if there is no selection."""
     if numbers is None and not where:
         return None
-    listing = load_sweep.planned_status(run_plan, state)
+    listing = load_sweep.planned_status(plan, state)
     numbers = None if numbers is None else set(numbers)
-    unlisted = {run_status.run.number for run_status in state.runs.values()} - {
-        run_status.run.number for run_status in listing.runs
-    }
+    unlisted = {item.run.number for item in state.runs.values()} - {item.run.number for item in listing.runs}
     if numbers and (missing := numbers & unlisted):
         message = f"run {min(missing)} is not among those that {listing.sweep} describes now"
         raise HtsweepError(message, "give the seed count and the options that it was submitted with")
-    return [run_status.run for run_status in listing.select(numbers, where)]
+    return [item.run for item in listing.select(numbers, where)]
 
 
 def _count_unsubmitted(due: list[RunRequest], state: SweepState) -> int:

@@ -90,12 +90,8 @@ def build_table(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     if shape.aggregate or shape.pivot:
         query = query.without_unfinished(f"--{kinds[0]}")
     group_by = as_string_list(shape.group)
-    data = build_dataset(
-        open_sources(sweeps, query),
-        query,
-        group_by and [*group_by, *as_string_list(shape.pivot)],
-        each_run=shape.runs or shape.metrics,
-    )
+    shown_params = group_by and [*group_by, *as_string_list(shape.pivot)]
+    data = build_dataset(open_sources(sweeps, query), query, shown_params, each_run=shape.runs or shape.metrics)
     warn_if_nothing_is_selected(data, query)
     if shape.metrics:
         result = summary.metric_table(data)
