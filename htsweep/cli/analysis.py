@@ -188,7 +188,6 @@ def add_output_flags(command: Any) -> None:
 
 
 def _api_keywords(arguments: Namespace) -> dict[str, Any]:
-    """Return the flags as keyword arguments for the Python API."""
     excluded = ("handler", "on_host", "host", "sweeps", "output", "format")
     return {name: value for name, value in vars(arguments).items() if name not in excluded}
 
@@ -288,7 +287,6 @@ def _format_run_count(results: ConfigScores, unit: str) -> str:
 
 
 def _winner_lines(winner: Winner, unit: str) -> Iterator[str]:
-    """Yield the lines that describe one group's best configuration and its close rivals."""
     from htsweep.analysis.tables.formats import format_cell
     from htsweep.model import parameters
 

@@ -161,7 +161,6 @@ def du(arguments: Namespace) -> None:
 
 
 def _size_rows(usages: list[DiskUsage]) -> list[list[str]]:
-    """Return the rows of the disk usage table, header first."""
     from htsweep.ops.du import PARTS
 
     parts = [part for part in PARTS if any(usage.parts[part] for usage in usages)]

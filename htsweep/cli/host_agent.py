@@ -70,7 +70,6 @@ class HostAgent:
         return needed
 
     def apply_offer(self, body: Any) -> None:
-        """Put the uploaded files in place."""
         self.copy.apply_offer(protocol.convert(UploadOffer, body))
 
     def store_secrets(self, values: dict[str, str]) -> str:
@@ -144,7 +143,6 @@ def _exit_on_disconnect() -> None:
 
 
 def _capture_result(work: Callable[[], Any], answer: HostAnswer) -> None:
-    """Call `work`, and store its result or its error in `answer`."""
     try:
         answer.value = work()
     except HtsweepError as error:
@@ -154,7 +152,6 @@ def _capture_result(work: Callable[[], Any], answer: HostAnswer) -> None:
 
 
 def _run_command_line(request: HostRequest) -> int:
-    """Run a command line for the user, and return its exit status."""
     answer = HostAnswer()
     _capture_result(lambda: HostAgent(request, Path()).set_up_user_environment(), answer)
     if answer.error:

@@ -174,7 +174,6 @@ def _progress_warnings(status: Status) -> Iterator[str]:
 
 
 def _render_causes(status: Status, everything: bool) -> Iterator[str]:
-    """Yield the failed and held runs, grouped by cause."""
     groups = failures.group_by_cause(status) + failures.group_by_cause(status, "held")
     in_full = len(groups) if everything else MAX_CAUSES
     for group in groups[:in_full]:

@@ -323,7 +323,6 @@ def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> 
 
 
 def _print_dry_run_files(sent: Sent) -> None:
-    """Print the first files that each batch of a dry run would write."""
     for files in sent.files:
         for file, text in list(files.items())[:3]:
             lines = text.splitlines()

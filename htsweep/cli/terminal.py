@@ -76,7 +76,6 @@ def clip(text: str, max_width: int) -> str:
 
 
 def wrap(text: str, indent: str = "") -> list[str]:
-    """Wrap text to the terminal's width, with continuation lines indented."""
     text = strip_control_codes(text)
     return textwrap.wrap(text, width(), initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False)
 
@@ -185,7 +184,6 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def write_output(text: str, file: str | None, provenance: str = "") -> None:
-    """Write text to `file`, or to stdout if there is no file."""
     if file:
         from pathlib import Path
 

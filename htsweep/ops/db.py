@@ -62,7 +62,6 @@ def summarize() -> list[dict[str, Any]]:
 
 
 def _sweep_entries(store: Store, batch: int | None = None) -> Iterator[database.DatabaseEntry]:
-    """Yield an index entry for each run of a sweep, or of one batch."""
     data = sweep_runs.dataset_from_status(read_stored_status(store))
     yield from (entry for entry in _dataset_entries(data) if batch in (None, entry.run.facts.get("batch")))
 

@@ -74,7 +74,6 @@ def _code_files(batch: Batch) -> list[StagedFile]:
 
 
 def _used_file_names(project: Project, by_unfinished_only: bool) -> set[str]:
-    """Return the names of the staged files that are still in use."""
     utility_stores = [Store(project, folder) for folder in project.staging.glob("jobs/*")]
     batches, payloads, code = set(), [], set()
     for state in Tracker([*Store.all_sweeps(project), *utility_stores], write=False).poll(query_queue=False):

@@ -94,7 +94,6 @@ def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: 
 
 
 def draw_figure(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> DrawnFigure:
-    """Load the runs and draw the figure."""
     query, style = split_options(options, FigureOptions)
     if ax is not None and (style.size or style.columns):
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")

@@ -68,7 +68,6 @@ def run_provenance(sweep: str, run: int) -> dict[str, Any]:
 
 
 def _input_hashes(status: Status, run_status: RunStatus) -> dict[str, str]:
-    """Return the hash of each of a run's input files, by name."""
     dependencies = status.versions.run_dependencies(run_status, None)
     indexes = (dependencies.version.inputs, *map(dependencies.version.own_input, dependencies.own_inputs))
     return {name: value for index in indexes for name, value in (index or {}).items()}

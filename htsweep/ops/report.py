@@ -30,7 +30,6 @@ from htsweep.util.files import write_text
 
 
 def write_report(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None) -> Path:
-    """Write the report, and return its path."""
     query, style = split_options(options, FigureOptions)
     project, sources = Project.find(query.project), open_sources(sweeps, query)
     data = build_dataset(sources, query)
@@ -59,7 +58,6 @@ def _mask_secrets(value: Any, masker: Masker) -> Any:
 
 
 def _restrict_to_dataset(status: Status, data: Dataset) -> Status:
-    """Return the status of only those runs that are in the dataset."""
     numbers = {run.number for run in data.runs if run.sweep == status.sweep}
     return replace(status, runs=[item for item in status.runs if item.run.number in numbers])
 
@@ -100,7 +98,6 @@ def _table_context(table: Table) -> dict[str, Any]:
 
 
 def _constant_parameters(data: Dataset) -> dict[str, str]:
-    """Return the parameters that have the same value in every run."""
     if not data.runs:
         return {}
     fixed = {}

@@ -123,7 +123,6 @@ def submit(
 
 
 def _empty_result(state: SweepState, plan: Plan, requested: list[RunRequest]) -> Sent:
-    """Return the result of a submission that has no runs to submit."""
     if commit := plan.sweep.settings.commit:  # an unknown commit is an error, even though nothing is staged
         git.resolve_commit(state.store.project.root, commit)
     return Sent(state.store, requested=requested).with_state(state)

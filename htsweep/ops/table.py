@@ -82,7 +82,6 @@ def table(
 
 
 def build_table(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
-    """Load the runs and build the kind of table that the options ask for."""
     query, shape = split_options(options, TableShape)
     kinds = [name for name in ("metrics", "runs", "aggregate", "pivot") if getattr(shape, name)]
     if len(kinds) > 1 and kinds != ["metrics", "runs"]:

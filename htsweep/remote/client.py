@@ -192,7 +192,6 @@ class RemoteProject:
 
 
 def _unwrap_answer(answer: HostAnswer) -> Any:
-    """Log an answer's notes, then raise its error or return its value."""
     for level, note in answer.notes:
         log.log(level, note)
     if answer.error:

@@ -77,7 +77,6 @@ class HostCopy:
         return [name for name, info in offered if received.files.get(name) != (info, stat_entry(self.root / name))]
 
     def find_needed(self, offer: UploadOffer) -> NeededFiles:
-        """Return the offered files and commits that must be uploaded."""
         received = self.read_received()
         differing = self._changed_files(offer, received)
         self._refuse_links(differing, offer, received)

@@ -62,7 +62,6 @@ def _read_indexes(folder: Path) -> dict[str, MirrorIndex]:
 
 
 def connect_and_update(project: Project, host: HostSettings, sweep: str, running: bool) -> Status:
-    """Connect to a host, update the mirror of a sweep, and return its status."""
     try:
         remote = RemoteProject(project, host, sweep)
     except SchedulerError as error:
