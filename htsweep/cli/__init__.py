@@ -16,7 +16,6 @@ from htsweep.cli import analysis, db, environment, files, status, submit, termin
 from htsweep.cli.argument_parser import Subcommands, add_host
 from htsweep.cli.host_forwarding import RUNS_HERE, run_command
 from htsweep.model.constants import HOST_VARIABLE
-from htsweep.model.errors import HtsweepError
 
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
@@ -81,6 +80,8 @@ def main(argv: list[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
     arguments = build_parser().parse_args(argv)
+    from htsweep.model.errors import HtsweepError
+
     terminal.set_up()
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from htsweep.cli import terminal
 from htsweep.cli.argument_parser import Subcommands, add_selection, add_sweep, repeatable
 from htsweep.cli.host_forwarding import OnHost
-from htsweep.model.errors import HtsweepError
 from htsweep.model.units import format_bytes, plural
 
 if TYPE_CHECKING:
@@ -223,6 +222,7 @@ def _rename_downloaded(remote: RemoteProject, arguments: Namespace) -> None:
 
 def remove(arguments: Namespace) -> int:
     from htsweep.config.project import Project
+    from htsweep.model.errors import HtsweepError
     from htsweep.ops.remove import is_interrupted, remove, select_runs
 
     if not (arguments.run or arguments.where) and is_interrupted(arguments.sweep, Project.find()):

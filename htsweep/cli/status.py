@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from htsweep.cli import files, terminal
 from htsweep.cli.argument_parser import COUNT, POSITIVE, Subcommands, add_manifest, add_selection, add_sweep, add_where
 from htsweep.cli.host_forwarding import OnHost, sync_code
-from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
 
 if TYPE_CHECKING:
@@ -128,6 +127,7 @@ def _wait_with_redraw(waiter: Waiter, printer: StatusPrinter) -> None:
 
 def logs(arguments: Namespace) -> None:
     from htsweep.cli.status_screen import print_log
+    from htsweep.model.errors import HtsweepError
     from htsweep.ops.logs import logs, select_runs
 
     if arguments.follow and arguments.run is None:

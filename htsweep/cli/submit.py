@@ -22,11 +22,11 @@ from htsweep.cli.argument_parser import (
 )
 from htsweep.cli.host_forwarding import RUNS_HERE, OnHost, sync_code
 from htsweep.model.constants import FAILURE_KINDS
-from htsweep.model.errors import HtsweepError, VersionConflict
 from htsweep.model.units import format_size, plural
 
 if TYPE_CHECKING:
     from htsweep.engine.submit.dispatch import Sent
+    from htsweep.model.errors import VersionConflict
     from htsweep.remote.client import RemoteProject
 
 
@@ -159,6 +159,8 @@ def _version_overrides(commits: list[str], images: list[str]) -> dict[str, str]:
 
     One revision or image applies to all runs. Several become `sides`, named after the revisions or else the images.
     """
+    from htsweep.model.errors import HtsweepError
+
     overrides, several = {}, {}
     for key, setting, values in (("commit", "commit", commits), ("image", "environment.container", images)):
         if len(values) == 1:
@@ -235,6 +237,7 @@ def show(arguments: Namespace) -> None:
 
 
 def submit(arguments: Namespace) -> int:
+    from htsweep.model.errors import VersionConflict
     from htsweep.ops.submit import submit
 
     names = ("backend", "dry_run", "limit", "rerun", "rerun_stale", "accept_changes", "like", "where")
@@ -261,6 +264,8 @@ def _ask_about_changes(error: VersionConflict, dry_run: bool) -> dict[str, objec
 
     Raise an error if there is no terminal, or if the user chooses nothing.
     """
+    from htsweep.model.errors import HtsweepError
+
     if dry_run or not (sys.stdin.isatty() and terminal.is_terminal()):
         raise error
     terminal.print_lines(terminal.wrap(str(error)))
