@@ -1,4 +1,4 @@
-"""Grouping failed runs by cause, with advice on what to do next; and estimating a sweep's remaining time."""
+"""Grouping failed runs by cause, with advice on what to do next."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import math
 import posixpath
 import re
 import shlex
-import statistics
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,97 +14,14 @@ from pathlib import Path
 from htsweep import backends
 from htsweep.backends import job_files
 from htsweep.backends.base import HELD_FOR_DISK_SPACE
-from htsweep.config.project import Project
 from htsweep.config.settings import Settings, growth_ceiling
+from htsweep.engine.state import eta
 from htsweep.engine.state.status import Status
 from htsweep.model import parameters, units
-from htsweep.model.values import ACTIVE_STATES
 from htsweep.run_status import RunStatus
 from htsweep.staging import code_snapshot
 from htsweep.store import input_placeholders
 from htsweep.worker import LEFTOVER_DETAIL
-
-# Each entry has where to search, the text to find, and the advice. The first match wins.
-_KNOWN_CRASHES = (
-    (
-        "log",
-        "Could not override 'seed'",
-        'this Hydra config has no `seed`; set seed_args to its own key, such as ["trainer.seed={seed}"]',
-    ),
-    (
-        "error",
-        "ModuleNotFoundError",
-        "the job's Python lacks this module; add it to the project's dependencies and run `htsweep env build`",
-    ),
-    ("detail", "were built for", "build them where jobs run, with `htsweep env build --force`, or use a container"),
-    ("detail", "SIGKILL", "the kernel sends SIGKILL when memory runs out"),
-    ("detail", "in the background", "if the script redirects the program's output, that file is in the run's tarball"),
-    (
-        "detail",
-        "middle of the script",
-        "if the script is meant to go on after this failure, end that line with `|| true`",
-    ),
-)
-
-
-def advise_on_crash(project: Project, run_status: RunStatus, settings: Settings, log: str, error: str) -> str:
-    """Return advice on a crash, or "". `log` is the end of the run's log, and `error` the line that names the error."""
-    evidence = {"log": log, "error": error, "detail": run_status.detail}
-    known = next((advice for where, sign, advice in _KNOWN_CRASHES if sign in evidence[where]), "")
-    return (
-        _advise_on_seed_flags(log, settings.seed_args)
-        or _advise_on_missing_file(project.root, run_status, settings, error)
-        or known
-    )
-
-
-def _advise_on_seed_flags(log: str, seed_args: tuple[str, ...]) -> str:
-    """Return advice if the program rejected the seed flags that htsweep appends."""
-    flags = [word.partition("=")[0] for word in seed_args if word.startswith("-")]
-    rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", log, re.I)
-    if not any(flag.lstrip("-") in line for flag in flags for line in rejected):
-        return ""
-    advice = f"htsweep appends {' and '.join(flags)}; set seed_args in htsweep.yaml to what the program takes"
-    if "--cfg" in log and "overrides" in log:
-        advice += "; for a Hydra application, `style: hydra` in its sweep does that"
-    return advice
-
-
-def _advise_on_missing_file(root: Path, run_status: RunStatus, settings: Settings, error: str) -> str:
-    """Return advice if the error is about a project file that was not transferred to the job."""
-    for path in _candidate_files(root, run_status, error):
-        name = posixpath.normpath(path.relative_to(root).as_posix())
-        if (
-            path.is_file()
-            and not name.startswith("..")
-            and (rule := code_snapshot.explain_exclusion(root, name, settings.exclude))
-        ):
-            return f"{name} is in the project, but {rule} keeps it from jobs; change that, or list it under `inputs`"
-        if path.is_file() and (entry := input_placeholders.find_matching(settings.inputs, name)):
-            return f"{name} matches `{entry}`, so only some runs get it; list it under `inputs` too"
-        if name.endswith("version.py") and path.parent != root and path.parent.is_dir() and not path.exists():
-            return f"if installing the project writes {name}, install it here, and list that file under `inputs`"
-    return ""
-
-
-def _candidate_files(root: Path, run_status: RunStatus, error: str) -> Iterator[Path]:
-    """Yield the project files that an error could be about."""
-    if file := re.search(r"No such file or directory: '([^/'][^']{0,200})'", error):
-        yield root / file[1]
-    scripts = [posixpath.dirname(word) for word in run_status.run.command.argv if re.fullmatch(r"[^/=][^=]*\.py", word)]
-    for folder in ("", *scripts, *(run_status.batch.payload.imports if run_status.batch else ())):
-        if module := _missing_module(error):
-            module_path = root.joinpath(folder, *module.split("."))
-            yield module_path.with_suffix(".py")
-            yield from sorted(module_path.glob("*.py"))
-
-
-def _missing_module(error: str) -> str:
-    if module := re.search(r"No module named '?(\w[\w.]{0,200})", error):
-        return module[1]
-    member = re.search(r"cannot import name '(\w+)' from '([\w.]+)'", error)
-    return f"{member[2]}.{member[1]}" if member else ""
-
 
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
 _NOISE_PREFIXES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
@@ -114,6 +29,21 @@ _HELD_ADVICE = (
     "the recovery policy releases or fails these, unless they were held by hand (condor_release, scontrol release)"
 )
 _HELD_FOR_DISK_ADVICE = "`htsweep status` releases these once their outputs fit"
+# Maps where to search and the text to find to the advice. The first match wins.
+_KNOWN_CRASHES = {
+    ("log", "Could not override 'seed'"): (
+        'this Hydra config has no `seed`; set seed_args to its own key, such as ["trainer.seed={seed}"]'
+    ),
+    ("error", "ModuleNotFoundError"): (
+        "the job's Python lacks this module; add it to the project's dependencies and run `htsweep env build`"
+    ),
+    ("detail", "were built for"): "build them where jobs run, with `htsweep env build --force`, or use a container",
+    ("detail", "SIGKILL"): "the kernel sends SIGKILL when memory runs out",
+    ("detail", "in the background"): "if the script redirects the program's output, that file is in the run's tarball",
+    ("detail", "middle of the script"): (
+        "if the script is meant to go on after this failure, end that line with `|| true`"
+    ),
+}
 
 
 @dataclass
@@ -187,19 +117,12 @@ def group_by_cause(status: Status, state: str = "failed") -> list[FailureGroup]:
             continue
         log = find_best_log(status, run_status) if run_status.failure in ("crash", "setup") else None
         error = _find_error_line(read_log_tail(log)) if log else ""
-        key = (
-            run_status.failure,
-            run_status.exit_code,
-            generalize_message(run_status.detail),
-            generalize_message(error),
-        )
+        key = run_status.failure, run_status.exit_code, generalize_message(run_status.detail), generalize_message(error)
         _, same_cause = by_cause.setdefault(key, (error, []))
         same_cause.append(run_status)
     kinds = Counter(key[0] for key in by_cause)
-    result = [
-        _describe_group(status, runs, error, alone=kinds[runs[0].failure] == 1) for error, runs in by_cause.values()
-    ]
-    return sorted(result, key=lambda group: -len(group.runs))
+    groups = [_describe_group(status, runs, error, kinds[runs[0].failure] == 1) for error, runs in by_cause.values()]
+    return sorted(groups, key=lambda group: -len(group.runs))
 
 
 def _shared_traits(status: Status, runs: list[RunStatus]) -> list[str]:
@@ -207,9 +130,8 @@ def _shared_traits(status: Status, runs: list[RunStatus]) -> list[str]:
     if len(runs) < 2:
         return []
     rows = [status.params[command] for command in {item.run.command for item in runs}]
-    shared = [
-        parameters.format_label(rows[0], [name]) for name in status.varying if len({row.get(name) for row in rows}) == 1
-    ]
+    names = [name for name in status.varying if len({row.get(name) for row in rows}) == 1]
+    shared = [parameters.format_label(rows[0], [name]) for name in names]
     shared += [_shared_seed(status, runs), _shared_machine(status, runs)]
     return list(filter(None, shared))
 
@@ -228,9 +150,7 @@ def _shared_machine(status: Status, runs: list[RunStatus]) -> str:
     if not machine or any(item.machine != machine for item in runs):
         return ""
     others_were_used = any(item.machine not in ("", machine) for item in status.runs)
-    if others_were_used or runs[0].failure == "infrastructure":
-        return f"machine {machine}"
-    return ""
+    return f"machine {machine}" if others_were_used or runs[0].failure == "infrastructure" else ""
 
 
 def _describe_group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> FailureGroup:
@@ -279,17 +199,67 @@ def _suggest_remedy(status: Status, runs: list[RunStatus], error: str, retry: st
         ]
         log = find_best_log(status, first)
         text = "\n".join(read_log_tail(log)) if log else ""
-        return _Remedy(commands, advise_on_crash(status.store.project, first, settings, text, error))
+        return _Remedy(commands, _advise_on_crash(status.store.project.root, first, settings, text, error))
     return _Remedy([retry])
+
+
+def _advise_on_crash(root: Path, run_status: RunStatus, settings: Settings, log: str, error: str) -> str:
+    """Return advice on a crash, or "". `log` is the end of the run's log, and `error` the line that names the error."""
+    evidence = {"log": log, "error": error, "detail": run_status.detail}
+    known = next((advice for (where, sign), advice in _KNOWN_CRASHES.items() if sign in evidence[where]), "")
+    advice = _advise_on_seed_flags(log, settings.seed_args)
+    return advice or _advise_on_missing_file(root, run_status, settings, error) or known
+
+
+def _advise_on_seed_flags(log: str, seed_args: tuple[str, ...]) -> str:
+    """Return advice if the program rejected the seed flags that htsweep appends."""
+    flags = [word.partition("=")[0] for word in seed_args if word.startswith("-")]
+    rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", log, re.I)
+    if not any(flag.lstrip("-") in line for flag in flags for line in rejected):
+        return ""
+    advice = f"htsweep appends {' and '.join(flags)}; set seed_args in htsweep.yaml to what the program takes"
+    if "--cfg" in log and "overrides" in log:
+        advice += "; for a Hydra application, `style: hydra` in its sweep does that"
+    return advice
+
+
+def _advise_on_missing_file(root: Path, run_status: RunStatus, settings: Settings, error: str) -> str:
+    """Return advice if the error is about a project file that was not transferred to the job."""
+    for path in _candidate_files(root, run_status, error):
+        name = posixpath.normpath(path.relative_to(root).as_posix())
+        is_project_file = path.is_file() and not name.startswith("..")
+        if is_project_file and (rule := code_snapshot.explain_exclusion(root, name, settings.exclude)):
+            return f"{name} is in the project, but {rule} keeps it from jobs; change that, or list it under `inputs`"
+        if path.is_file() and (entry := input_placeholders.find_matching(settings.inputs, name)):
+            return f"{name} matches `{entry}`, so only some runs get it; list it under `inputs` too"
+        if name.endswith("version.py") and path.parent != root and path.parent.is_dir() and not path.exists():
+            return f"if installing the project writes {name}, install it here, and list that file under `inputs`"
+    return ""
+
+
+def _candidate_files(root: Path, run_status: RunStatus, error: str) -> Iterator[Path]:
+    if file := re.search(r"No such file or directory: '([^/'][^']{0,200})'", error):
+        yield root / file[1]
+    scripts = [posixpath.dirname(word) for word in run_status.run.command.argv if re.fullmatch(r"[^/=][^=]*\.py", word)]
+    for folder in ("", *scripts, *(run_status.batch.payload.imports if run_status.batch else ())):
+        if module := _missing_module(error):
+            module_path = root.joinpath(folder, *module.split("."))
+            yield module_path.with_suffix(".py")
+            yield from sorted(module_path.glob("*.py"))
+
+
+def _missing_module(error: str) -> str:
+    if module := re.search(r"No module named '?(\w[\w.]{0,200})", error):
+        return module[1]
+    member = re.search(r"cannot import name '(\w+)' from '([\w.]+)'", error)
+    return f"{member[2]}.{member[1]}" if member else ""
 
 
 def _more_time(run_status: RunStatus) -> str:
     """Return the KEY=VALUE setting that gives a run more time."""
     assert run_status.batch
-    setting, limit = (
-        backends.create(run_status.batch.backend).time_limit_setting,
-        run_status.batch.timeout(run_status.run),
-    )
+    setting = backends.create(run_status.batch.backend).time_limit_setting
+    limit = run_status.batch.timeout(run_status.run)
     if setting and run_status.seen.failure and run_status.outcome:
         return f"{setting}={math.ceil(2 * run_status.outcome['seconds'] / 3600)}h"
     return f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
@@ -316,46 +286,7 @@ def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
 
 
 def estimate_time_left(status: Status) -> float | None:
-    """Estimate the seconds until all runs have ended, if as many jobs as now keep running.
-
-    A running run uses its own ETA. Other runs take as long as the done runs of their configuration, or else as long as
-    its running runs.
-    """
-    if "running" not in status.counts or not (typical := _typical_seconds(status)):
-        return None
-    default, now = statistics.median(typical.values()), time.time()
-    running = {(item.batch, item.job) for item in status.runs if item.state == "running"}
-    jobs: dict[object, float] = {}
-    for run_status in status.runs:
-        if run_status.state in ACTIVE_STATES:
-            remaining = _own_time_left(status, run_status)
-            if remaining is None:
-                remaining = max(typical.get(run_status.run.command.key, default) - _seconds_running(run_status, now), 0)
-            jobs[run_status.batch, run_status.job] = jobs.get((run_status.batch, run_status.job), 0) + remaining
-    return max(*jobs.values(), sum(jobs.values()) / len(running), 1)
-
-
-def _own_time_left(status: Status, run_status: RunStatus) -> float | None:
-    progress = status.progress.get(run_status.run.number)
-    return progress.seconds_left if progress else None
-
-
-def _seconds_running(run_status: RunStatus, now: float) -> float:
-    """Return how long a run has been running. In a packed job this is known only for the first run."""
-    is_first = run_status.batch and run_status.batch.jobs[run_status.job][0].number == run_status.run.number
-    return now - run_status.seen.since if run_status.state == "running" and run_status.seen.since and is_first else 0
-
-
-def _typical_seconds(status: Status) -> dict[object, float]:
-    """Return the median duration of each configuration that has done runs, or running runs with an ETA."""
-    taken: dict[object, list[float]] = {}
-    expected: dict[object, list[float]] = {}
-    for run_status in status.runs:
-        if run_status.state == "done" and run_status.outcome:
-            taken.setdefault(run_status.run.command.key, []).append(run_status.outcome["seconds"])
-        elif (progress := status.progress.get(run_status.run.number)) and progress.total_seconds:
-            expected.setdefault(run_status.run.command.key, []).append(progress.total_seconds)
-    return {key: statistics.median(times) for key, times in (expected | taken).items()}
+    return eta.estimate_time_left(status.runs, status.progress)
 
 
 def follow_up_notes(status: Status) -> list[str]:

@@ -10,7 +10,7 @@ from htsweep.config.settings import Settings
 from htsweep.engine.state.unsaved_outputs import format_names, format_outputs_setting
 from htsweep.model.units import format_bytes
 from htsweep.run_status import RunStatus
-from htsweep.worker import file_patterns
+from htsweep.worker.file_patterns import is_saved, is_small_metrics, match_patterns
 from htsweep.worker.spec import OutputGroup
 
 MAX_NAMES = 3  # how many of the largest outputs a note lists
@@ -35,7 +35,7 @@ class LargeOutput(NamedTuple):
 
     def covers(self, other: LargeOutput) -> bool:
         """Return whether excluding this output would also exclude the other."""
-        return file_patterns.match_patterns([self.exclusion], other.example) is False
+        return match_patterns([self.exclusion], other.example) is False
 
     def __str__(self) -> str:
         return f"{self.pattern} ({format_bytes(self.size)})"
@@ -54,7 +54,7 @@ def _find_large_outputs(runs: Sequence[RunStatus], settings: Settings | None) ->
         if is_identical and files == 1 and not pattern.endswith("/") and all(row[1] == example for row in per_run):
             pattern = re.sub(r"([*?[])", r"[\1]", example)
         outputs.append(LargeOutput(pattern, example, sum(row[2] for row in per_run) // len(per_run), is_identical))
-    saved = [output for output in outputs if not settings or file_patterns.is_saved(settings.outputs, output.example)]
+    saved = [output for output in outputs if not settings or is_saved(settings.outputs, output.example)]
     return sorted(saved, key=lambda output: -output.size)
 
 
@@ -68,24 +68,17 @@ def _find_identical(outputs: list[LargeOutput]) -> list[LargeOutput]:
 
 def shared_bytes(done: Sequence[RunStatus], settings: Settings | None = None) -> int:
     """Return the size of the large files that are identical in all runs, which merged/ stores only once."""
-    large_files = [
-        output for output in _find_large_outputs(done, settings) if not (output.is_folder or "**" in output.pattern)
-    ]
-    return sum(output.size for output in large_files if output.is_identical)
+    identical = [output for output in _find_large_outputs(done, settings) if output.is_identical]
+    return sum(output.size for output in identical if not (output.is_folder or "**" in output.pattern))
 
 
 def excluded_bytes(run_status: RunStatus, settings: Settings) -> int:
     """Return how many bytes of a run's large outputs these settings would not save."""
     if not (run_status.outcome and run_status.batch) or run_status.batch.settings.outputs == settings.outputs:
         return 0
-    excluded = [
-        entry
-        for entry in _find_large_outputs([run_status], None)
-        if not file_patterns.is_saved(settings.outputs, entry.example)
-    ]
-    folders = [
-        entry for entry in excluded if entry.is_folder and not file_patterns.is_saved(settings.outputs, entry.pattern)
-    ]
+    outputs = _find_large_outputs([run_status], None)
+    excluded = [entry for entry in outputs if not is_saved(settings.outputs, entry.example)]
+    folders = [entry for entry in excluded if entry.is_folder and not is_saved(settings.outputs, entry.pattern)]
     files = [entry for entry in excluded if not (entry.is_folder or any(folder.covers(entry) for folder in folders))]
     return sum(entry.size for entry in (*folders, *files))
 
@@ -106,8 +99,6 @@ def make_notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iter
     if not others:
         return
     note = f"the largest outputs of a run: {format_names(list(map(str, others)))}"
-    optional = [
-        output.exclusion for output in others if not file_patterns.is_small_metrics(output.example, output.size)
-    ]
+    optional = [output.exclusion for output in others if not is_small_metrics(output.example, output.size)]
     advice = f"Keep only the entries for files that you do not need, and put this line in {file}"
     yield f"{note}. {advice}:\n{format_outputs_setting([*entries, *optional])}" if optional else note

@@ -63,15 +63,13 @@ def make_table(status: Status, usages: list[ResourceUsage]) -> Table:
         rows.append([*map(parameters.get, status.varying), len(usage.runs), *sizes, longest])
     notes = [_describe_waste(usages, name) for name in SIZES] if usages else []
     if incomplete := sum(not usage.complete for usage in usages):
-        notes.append(
-            f"other seeds of {units.plural(incomplete, 'configuration')} ran out, so those requests are not lowered"
-        )
+        count = units.plural(incomplete, "configuration")
+        notes.append(f"other seeds of {count} ran out, so those requests are not lowered")
     caption = f"{status.sweep}: peak use of a successful run / request, in GB"
     return Table(caption, status.varying, ["runs", "memory", "disk", "time"], rows, notes)
 
 
 def _describe_waste(usages: list[ResourceUsage], name: SizeName) -> str:
-    """Return a note on how much of the requested memory or disk was not used."""
     requested = unused = 0.0
     for run_status in (item for usage in usages for item in usage.runs):
         assert run_status.outcome

@@ -1,4 +1,4 @@
-"""The progress and ETA of running runs, and warnings about runs that have stalled or diverged."""
+"""The progress of running runs, the ETA of a run and of a sweep, and warnings about stalled or diverged runs."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from htsweep.model import parameters, units
-from htsweep.model.values import Command
+from htsweep.model import units
+from htsweep.model.parameters import Params
+from htsweep.model.values import ACTIVE_STATES, Command
 from htsweep.run_status import RunStatus
 from htsweep.store import progress_reports
 from htsweep.worker.metrics import name_heuristics
@@ -44,7 +45,7 @@ class RunProgress(NamedTuple):
         }
 
 
-def read_progress(runs: Sequence[RunStatus], parameters: Mapping[Command, parameters.Params]) -> dict[int, RunProgress]:
+def read_progress(runs: Sequence[RunStatus], parameters: Mapping[Command, Params]) -> dict[int, RunProgress]:
     """Return the progress of each running run that has reported, by run number."""
     reported = [(item, summary) for item in runs if item.state == "running" and (summary := _read_summary(item))]
     if not reported:
@@ -56,10 +57,8 @@ def read_progress(runs: Sequence[RunStatus], parameters: Mapping[Command, parame
         assert run_status.batch
         latest, idle = summary["latest"], now - summary["moved"]
         longest_gap = summary["longest"] if latest else slowest
-        report_interval = max(
-            run_status.batch.settings.live_interval,
-            len(run_status.batch.jobs) / progress_reports.MAX_REPORTS_PER_SECOND,
-        )
+        batch = run_status.batch
+        report_interval = max(batch.settings.live_interval, len(batch.jobs) / progress_reports.MAX_REPORTS_PER_SECOND)
         stalled = idle if idle > max(STALL_INTERVALS * max(report_interval, 1), STALL_GAPS * longest_gap) else 0
         total = final_steps.estimate(run_status.run.command, latest) if latest else None
         seconds_left = None
@@ -70,22 +69,16 @@ def read_progress(runs: Sequence[RunStatus], parameters: Mapping[Command, parame
 
 
 def _read_summary(run_status: RunStatus) -> ProgressSummary | None:
-    report = (
-        progress_reports.read_current(run_status.batch, run_status.job, run_status.seen.since)
-        if run_status.batch
-        else None
-    )
+    if not run_status.batch:
+        return None
+    report = progress_reports.read_current(run_status.batch, run_status.job, run_status.seen.since)
     return report.summary if report and report.summary["run"] == run_status.run.number else None
 
 
 class _FinalStepEstimator:
-    """Estimates the step at which a run will end.
+    """Estimates a run's last step: from its configuration's done runs, else its arguments, else all done runs."""
 
-    It tries the last step of the configuration's done runs, then the run's arguments, then the last step of all done
-    runs.
-    """
-
-    def __init__(self, runs: Sequence[RunStatus], parameters: Mapping[Command, parameters.Params]) -> None:
+    def __init__(self, runs: Sequence[RunStatus], parameters: Mapping[Command, Params]) -> None:
         self.parameters = parameters
         self.reached: dict[object, list[float]] = {}
         for run_status in runs:
@@ -101,13 +94,12 @@ class _FinalStepEstimator:
         if key not in self._candidates:
             steps = self.reached.get(command.key)
             from_done_runs = [statistics.median(steps)] if steps else []
-            self._candidates[key] = from_done_runs + (
-                _final_step_from_arguments(self.parameters[command], latest["axis"]) or self.common
-            )
+            from_arguments = _final_step_from_arguments(self.parameters[command], latest["axis"])
+            self._candidates[key] = from_done_runs + (from_arguments or self.common)
         return next((total for total in self._candidates[key] if total >= latest["step"]), None)
 
 
-def _final_step_from_arguments(row: parameters.Params, axis: str) -> list[float]:
+def _final_step_from_arguments(row: Params, axis: str) -> list[float]:
     """Return the largest argument in the axis's unit, in a list: --total-timesteps rather than --num-steps."""
 
     def unit(name: str) -> object:
@@ -131,3 +123,41 @@ def find_warnings(
     latest_points = [(item, report.latest) for item, report in reported if report.latest]
     if broken := [(item, point["broken"]) for item, point in latest_points if point["broken"]]:
         yield [item for item, _ in broken], f"has turned NaN or infinite in {broken[0][1]}"
+
+
+def estimate_time_left(runs: Sequence[RunStatus], progress: Mapping[int, RunProgress]) -> float | None:
+    """Estimate the seconds until all runs have ended, if as many jobs as now keep running.
+
+    A running run uses its own ETA. Other runs take as long as the done runs of their configuration, or else as long as
+    its running runs.
+    """
+    running = {(item.batch, item.job) for item in runs if item.state == "running"}
+    if not running or not (typical := _typical_seconds(runs, progress)):
+        return None
+    default, now = statistics.median(typical.values()), time.time()
+    jobs: dict[object, float] = {}
+    for item in runs:
+        if item.state in ACTIVE_STATES:
+            remaining = progress[item.run.number].seconds_left if item.run.number in progress else None
+            if remaining is None:
+                remaining = max(typical.get(item.run.command.key, default) - _seconds_running(item, now), 0)
+            jobs[item.batch, item.job] = jobs.get((item.batch, item.job), 0) + remaining
+    return max(*jobs.values(), sum(jobs.values()) / len(running), 1)
+
+
+def _seconds_running(run_status: RunStatus, now: float) -> float:
+    """Return how long a run has been running. In a packed job this is known only for the first run."""
+    is_first = run_status.batch and run_status.batch.jobs[run_status.job][0].number == run_status.run.number
+    return now - run_status.seen.since if run_status.state == "running" and run_status.seen.since and is_first else 0
+
+
+def _typical_seconds(runs: Sequence[RunStatus], progress: Mapping[int, RunProgress]) -> dict[object, float]:
+    """Return the median duration of each configuration that has done runs, or running runs with an ETA."""
+    taken: dict[object, list[float]] = {}
+    expected: dict[object, list[float]] = {}
+    for item in runs:
+        if item.state == "done" and item.outcome:
+            taken.setdefault(item.run.command.key, []).append(item.outcome["seconds"])
+        elif (report := progress.get(item.run.number)) and report.total_seconds:
+            expected.setdefault(item.run.command.key, []).append(report.total_seconds)
+    return {key: statistics.median(times) for key, times in (expected | taken).items()}
