@@ -10,8 +10,8 @@ from htsweep.store.batch import Batch, Payload
 from htsweep.worker import EXIT_GIVE_UP
 from htsweep.worker.spec import Outcome
 
-NO_JOB = JobState("new")
-DerivedState = tuple[State, "Failure | None", str]  # state, failure, detail
+_NO_JOB = JobState("new")
+_DerivedState = tuple[State, "Failure | None", str]  # state, failure, detail
 
 
 class RunStatus(NamedTuple):
@@ -25,7 +25,7 @@ class RunStatus(NamedTuple):
     attempts: int = 0
     batch: Batch | None = None  # the batch of its latest attempt
     job: int = -1
-    seen: JobState = NO_JOB  # the state of its job, according to the scheduler
+    seen: JobState = _NO_JOB  # the state of its job, according to the scheduler
     outcome: Outcome | None = None
     only_merged: bool = False  # it is done, but its tarball is gone and only its files in merged/ remain
     outdated: bool = False  # it was done, but one of its input runs has been resubmitted since
@@ -48,7 +48,7 @@ class RunStatus(NamedTuple):
 
 def derive_state(
     run: int, job_state: JobState, outcome: Outcome | None, cancelled: bool, tarball_problem: str
-) -> DerivedState:
+) -> _DerivedState:
     """Return a run's state, failure and detail.
 
     `tarball_problem` says what is wrong with the tarball of a run that recorded a success.
@@ -64,7 +64,7 @@ def derive_state(
     return _derive_failure(run, job_state, outcome)
 
 
-def _derive_failure(run: int, job_state: JobState, outcome: Outcome | None) -> DerivedState:
+def _derive_failure(run: int, job_state: JobState, outcome: Outcome | None) -> _DerivedState:
     if job_state.failure and job_state.culprit not in (None, run):
         return "new", None, f"its job was lost because of run {job_state.culprit}"
     if job_state.failure:
@@ -75,11 +75,8 @@ def _derive_failure(run: int, job_state: JobState, outcome: Outcome | None) -> D
         return "failed", "bad_output", "the job exited with 0, but its outcome was not returned"
     if job_state.exit_code == EXIT_GIVE_UP:
         return "failed", "setup", "the job could not set up its environment"
-    return (
-        "failed",
-        "infrastructure",
-        job_state.detail or f"the job ended with status {job_state.exit_code} and no outcome",
-    )
+    detail = job_state.detail or f"the job ended with status {job_state.exit_code} and no outcome"
+    return "failed", "infrastructure", detail
 
 
 def is_input_outdated(source: Input, taken_at: float, batch_by_run: Mapping[int, Batch]) -> bool:

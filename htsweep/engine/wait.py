@@ -40,27 +40,27 @@ class Waiter:
         statuses are also yielded after `refresh_every` seconds without a change. Anything that could block the wait
         for ever is logged when it is first seen.
         """
-        ask, previous = True, None
+        query_queue, previous = True, None
         logged: set[tuple[str, str]] = set()
         changed_at = yielded_at = time.monotonic()
         while True:
             began = time.monotonic()
-            self._last_poll = sweep_states = advance(self.tracker, ask)
-            runs = [item for sweep_state in sweep_states for item in sweep_state.runs.values()]
-            searching = self.only is None and any(sweep_state.searching for sweep_state in sweep_states)
+            self._last_poll = states = advance(self.tracker, query_queue)
+            runs = [item for state in states for item in state.runs.values()]
+            searching = self.only is None and any(state.searching for state in states)
             current = [searching, *((item.state, item.attempts) for item in runs)]
             if current != previous or began - yielded_at > refresh_every:
                 yielded_at = began
-                yield list(map(submitted_status, sweep_states))
+                yield list(map(submitted_status, states))
             if not searching and ACTIVE_STATES.isdisjoint(self.states(runs)):
                 return
-            for sweep_state in sweep_states:
-                _log_blockers(sweep_state, logged)
-            if ask or current != previous:
+            for state in states:
+                _log_blockers(state, logged)
+            if query_queue or current != previous:
                 previous, changed_at = current, time.monotonic()
-            min_pause = 0 if ask else MIN_PAUSE_FACTOR * (time.monotonic() - began)
-            time.sleep(max(min_pause, self.tracker.poll_interval(sweep_states)))
-            ask = recheck and time.monotonic() - changed_at > RECHECK_AFTER
+            min_pause = 0 if query_queue else MIN_PAUSE_FACTOR * (time.monotonic() - began)
+            time.sleep(max(min_pause, self.tracker.poll_interval(states)))
+            query_queue = recheck and time.monotonic() - changed_at > RECHECK_AFTER
 
     def collect(self) -> tuple[list[Status], list[Collected]]:
         """After `follow`, merge the done runs if there is disk space. Return the statuses and the results of merging.
@@ -68,28 +68,22 @@ class Waiter:
         The statuses are read again if merging finds a damaged tarball.
         """
         statuses = list(map(load_sweep.full_status, self._last_poll))
-        merged = [
-            merge_results(status)
-            for state, status in zip(self._last_poll, statuses)
-            if _check_disk_space(state, status)
-        ]
+        merged = []
+        for state, status in zip(self._last_poll, statuses):
+            if shortage := disk_space.why_not_collect(state, status.settings):
+                status.notes.append(shortage)
+            else:
+                merged.append(merge_results(status))
         if any(result.problems for result in merged):
             statuses = list(map(load_sweep.full_status, catch_up(Tracker(self.tracker.stores))))
         return statuses, merged
 
 
-def _check_disk_space(sweep_state: SweepState, status: Status) -> bool:
-    """Return whether there is disk space to collect a sweep. If not, add a note to its status."""
-    if shortage := disk_space.why_not_collect(sweep_state, status.settings):
-        status.notes.append(shortage)
-    return not shortage
-
-
-def _log_blockers(sweep_state: SweepState, logged: set[tuple[str, str]]) -> None:
+def _log_blockers(state: SweepState, logged: set[tuple[str, str]]) -> None:
     """Log why runs are held, and the sweep's notes. Each cause is logged only once."""
-    sweep = sweep_state.store.name
-    reasons = dict.fromkeys(item.detail for item in sweep_state.runs.values() if item.state == "held")
-    for note in sweep_state.notes + [f"a run is held: {reason}" for reason in reasons]:
+    sweep = state.store.name
+    reasons = dict.fromkeys(item.detail for item in state.runs.values() if item.state == "held")
+    for note in state.notes + [f"a run is held: {reason}" for reason in reasons]:
         if (cause := (sweep, failures.generalize_message(note))) not in logged:
             logged.add(cause)
             log.info(f"{sweep}: {note}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -49,10 +49,6 @@ def read_search_spec(batch: Batch) -> SearchSpec:
     if not (spec := records.read(batch.folder / SEARCH_FILE, SearchSpec)):
         raise damaged_file_error(batch.folder / SEARCH_FILE, "it is gone")
     return spec
-
-
-def read_searches(batches: Iterable[Batch]) -> list[Search]:
-    return [read_search_spec(batch).search for batch in batches if batch.is_search]
 
 
 def read_last_search(store: Store) -> Search | None:
@@ -143,16 +139,15 @@ def last_search_status(store: Store, runs: Sequence[RunStatus], is_active: bool)
     batches = store.batches()
     if not (batch := last_search(batches)):
         return None
-    search_status = planned_search_status(
-        read_search_spec(batch).search, store, {status.run.key: status for status in runs}, batches
-    )
-    search_status.ending = batch.read_search_end()
-    search_status.state = "live" if is_active else "interrupted"
-    if search_status.ending:
-        search_status.state = search_status.ending.how
-    if search_status.state == "finished" and not all(progress.is_finished for progress in search_status.groups):
-        search_status.state = "reopened"  # by a retry
-    return search_status
+    by_key = {item.run.key: item for item in runs}
+    status = planned_search_status(read_search_spec(batch).search, store, by_key, batches)
+    status.ending = batch.read_search_end()
+    status.state = "live" if is_active else "interrupted"
+    if status.ending:
+        status.state = status.ending.how
+    if status.state == "finished" and not all(progress.is_finished for progress in status.groups):
+        status.state = "reopened"  # by a retry
+    return status
 
 
 def search_has_finished(state: SweepState, search: Search | None) -> bool:
@@ -163,12 +158,10 @@ def search_has_finished(state: SweepState, search: Search | None) -> bool:
 
 def tuning_info(store: Store, runs: Sequence[RunStatus]) -> TuningInfo:
     """Return the role of each run, and the tuned parameters. An evaluation has the role of its training run."""
-    tunings = [search for search in read_searches(store.batches()) if search.tune]
-    return (
-        TuningInfo(_seed_roles(tunings, store, runs), _tuned_parameters(tunings[-1], runs))
-        if tunings
-        else _inherited_tuning_info(store, runs)
-    )
+    specs = [read_search_spec(batch) for batch in store.batches() if batch.is_search]
+    if tunings := [spec.search for spec in specs if spec.search.tune]:
+        return TuningInfo(_seed_roles(tunings, store, runs), _tuned_parameters(tunings[-1], runs))
+    return _inherited_tuning_info(store, runs)
 
 
 def _seed_roles(tunings: list[Search], store: Store, runs: Sequence[RunStatus]) -> dict[int, str]:
@@ -176,16 +169,15 @@ def _seed_roles(tunings: list[Search], store: Store, runs: Sequence[RunStatus]) 
 
     A seed that was ever used to choose cannot confirm, and only the runs of a current winner can.
     """
-    search_status = planned_search_status(
-        tunings[-1], store, {status.run.key: status for status in runs}, store.batches()
-    )
+    last = tunings[-1]
+    groups = planned_search_status(last, store, {item.run.key: item for item in runs}, store.batches()).groups
     choosing = {seed for tuning in tunings for seed in tuning.seeds}
-    winners = {tunings[-1].configuration_key(progress.winner) for progress in search_status.groups if progress.winner}
+    winners = {last.configuration_key(progress.winner) for progress in groups if progress.winner}
 
     def role(status: RunStatus) -> str:
         if status.run.seed in choosing:
             return ROLE_CHOOSING
-        confirms = status.run.seed in tunings[-1].fresh and tunings[-1].configuration_key(status.run.command) in winners
+        confirms = status.run.seed in last.fresh and last.configuration_key(status.run.command) in winners
         return ROLE_CONFIRMING if confirms else ROLE_OTHER
 
     return {status.run.number: role(status) for status in runs}
@@ -194,18 +186,16 @@ def _seed_roles(tunings: list[Search], store: Store, runs: Sequence[RunStatus]) 
 def _tuned_parameters(tuning: Search, runs: Sequence[RunStatus]) -> list[str]:
     rows = parameters.parse_configurations(status.run.command for status in runs)
     groups = build_search.group_commands(rows, grouping_parameters(tuning.groups))
-    differing = {
-        name for group in groups for name in parameters.find_differing([rows[command] for command in group.commands])
-    }
+    differing: set[str] = set()
+    for group in groups:
+        differing.update(parameters.find_differing([rows[command] for command in group.commands]))
     return sorted(differing.difference(tuning.repeats))
 
 
 def _inherited_tuning_info(store: Store, runs: Sequence[RunStatus]) -> TuningInfo:
     inputs = [(status.run.number, origin) for status in runs for origin in status.run.command.inputs]
-    sources = {
-        name: _source_tuning_info(Store.for_sweep(store.project, name))
-        for name in {origin.sweep for _, origin in inputs}
-    }
+    names = {origin.sweep for _, origin in inputs}
+    sources = {name: _source_tuning_info(Store.for_sweep(store.project, name)) for name in names}
     roles = {number: role for number, origin in inputs if (role := sources[origin.sweep].roles.get(origin.run))}
     tuned = sorted({name for source in sources.values() for name in source.tuned})
     return TuningInfo(roles, _inherited_names(tuned, runs) if tuned else [])

@@ -103,10 +103,8 @@ class Status:
 
     @cached_property
     def params(self) -> dict[Command, parameters.Params]:
-        """The parameters of each command."""
-        return parameters.parse_configurations(
-            unique_commands(item.run.command for item in self.runs), self.versions.defaults
-        )
+        commands = unique_commands(item.run.command for item in self.runs)
+        return parameters.parse_configurations(commands, self.versions.defaults)
 
     @cached_property
     def versions(self) -> SweepVersions:
@@ -140,18 +138,14 @@ class Status:
     @cached_property
     def progress(self) -> dict[int, RunProgress]:
         """The progress of each running run that has reported, by run number."""
-        if "running" not in self.counts:
-            return {}
-        return eta.read_progress(self.runs, self.params)
+        return eta.read_progress(self.runs, self.params) if "running" in self.counts else {}
 
     @cached_property
     def tuning(self) -> TuningInfo:
-        """Which parameters were tuned, and the role of each run in tuning."""
         return self.lineage.tuning if self.lineage else search_state.tuning_info(self.store, self.runs)
 
     @cached_property
     def _input_sweeps(self) -> list[Status]:
-        """The statuses of the sweeps that this sweep takes inputs from."""
         names = {source.sweep for command in self.params for source in command.inputs}
         stores = [Store.for_sweep(self.store.project, name) for name in sorted(names)]
         return list(map(submitted_status, Tracker(stores, write=False).poll(query_queue=False)))
@@ -207,10 +201,8 @@ class Status:
         if any(parameters.is_same_name(name, SEED_ROLE) for name in names) and self.tuning.roles:
             rows = [row | {SEED_ROLE: self.tuning.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
         if any(parameters.is_same_name(name, VERSION_PARAMETER) for name in names) and self.version_ids:
-            rows = [
-                {VERSION_PARAMETER: self.version_ids.get(item.run.number, "")} | row
-                for item, row in zip(self.runs, rows)
-            ]
+            ids = self.version_ids
+            rows = [{VERSION_PARAMETER: ids.get(item.run.number, "")} | row for item, row in zip(self.runs, rows)]
         passes = make_run_filter(where, rows)
         chosen = [item for item, row in zip(self.runs, rows) if passes(row, item.run.seed, item.batch)]
         if not chosen:
@@ -295,8 +287,8 @@ def summarize(status: Status) -> SweepSummary:
     return SweepSummary(status.sweep, status.counts, [*status.notes, *searches])
 
 
-def submitted_status(sweep_state: SweepState) -> Status:
+def submitted_status(state: SweepState) -> Status:
     """Return the status of the runs that were ever submitted, without reading the user's files."""
-    runs = sorted(sweep_state.runs.values(), key=lambda run_status: run_status.run.number)
-    notes = list(sweep_state.notes)
-    return Status(sweep_state.store, runs, notes, searching=sweep_state.searching, may_write=sweep_state.may_write)
+    runs = sorted(state.runs.values(), key=lambda item: item.run.number)
+    notes = list(state.notes)
+    return Status(state.store, runs, notes, searching=state.searching, may_write=state.may_write)

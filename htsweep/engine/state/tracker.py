@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +27,10 @@ from htsweep.util.files import exists, temporary_path
 from htsweep.worker.spec import Outcome
 
 NOT_RETURNED_YET = "it has ended, but its files are not copied back yet"
+SAVE_EVERY = 60  # seconds, so that a waiting command does not write its caches at every poll
+
+BatchStates = dict[Batch, BatchState]
+_LatestAttempts = tuple[dict[int, Batch], dict[int, Command]]  # the batch and command of each run's latest attempt
 
 
 class PackedJob(NamedTuple):
@@ -53,7 +57,7 @@ class PackedJob(NamedTuple):
         return run_status
 
 
-def read_packed_job(batch: Batch, job: int, job_state: JobState) -> PackedJob | None:
+def _read_packed_job(batch: Batch, job: int, job_state: JobState) -> PackedJob | None:
     """Return a packed job's progress, or None if the job's own state applies to all its runs."""
     if not job_state.starts or (job_state.state == "done" and job_state.starts == 1):
         return None
@@ -62,12 +66,6 @@ def read_packed_job(batch: Batch, job: int, job_state: JobState) -> PackedJob | 
     report = progress_reports.read_current(batch, job, job_state.since) if job_state.state == "running" else None
     reporting = [index for index, run in enumerate(batch.jobs[job]) if report and run.number == report.summary["run"]]
     return PackedJob(job_state, returned, max([len(returned), *reporting]))
-
-
-SAVE_EVERY = 60  # seconds, so that a waiting command does not write its caches at every poll
-
-BatchStates = dict[Batch, BatchState]
-_LatestAttempts = tuple[dict[int, Batch], dict[int, Command]]  # the batch and command of each run's latest attempt
 
 
 @dataclass
@@ -137,19 +135,16 @@ class Tracker:
             self._input_trackers[sweep] = Tracker([Store.for_sweep(self.stores[0].project, sweep)], self.write)
         return self._input_trackers[sweep]
 
-    def poll_interval(self, sweep_states: Sequence[SweepState]) -> float:
+    def poll_interval(self, states: Sequence[SweepState]) -> float:
         """Return the seconds until the next poll. A scheduler that has just refused runs is given more time."""
-        active = {item.batch for state in sweep_states for item in state.runs.values() if item.state in ACTIVE_STATES}
-        active |= {state.search for state in sweep_states if state.searching}
+        active = {item.batch for state in states for item in state.runs.values() if item.state in ACTIVE_STATES}
+        active |= {state.search for state in states if state.searching}
         intervals = [self.backend(batch.backend).poll_interval(batch) for batch in active if batch]
-        intervals += [batch.settings.follow_interval for state in sweep_states for batch in state.stalled]
+        intervals += [batch.settings.follow_interval for state in states for batch in state.stalled]
         return max(intervals, default=0)
 
     def poll(self, query_queue: bool) -> list[SweepState]:
-        """Return each sweep's state without downloading anything. `ask` says whether to query the queue.
-
-        A job whose results are still in a bucket shows as running.
-        """
+        """Return each sweep's state without downloading anything. A job with results in a bucket shows as running."""
         return self.sweep_states(self.observe(self.load_unfinished(), query_queue))
 
     def load_unfinished(self) -> list[Batch]:
@@ -161,7 +156,6 @@ class Tracker:
         return [batch for store, batch in all_batches if not self._load_cache(store, batch)]
 
     def observe(self, batches: list[Batch], query_queue: bool) -> BatchStates:
-        """Return the state of each batch according to its backend. `ask` says whether to query the queue."""
         # Read the leases before asking the scheduler, or a slow `submit` could look like a killed one.
         submitting = [batch for batch in batches if lease.is_held(batch.folder)]
         batch_states: BatchStates = {}
@@ -182,15 +176,15 @@ class Tracker:
             self._save_caches(sweep_states)
         return sweep_states
 
-    def _save_caches(self, sweep_states: list[SweepState]) -> None:
+    def _save_caches(self, states: list[SweepState]) -> None:
         self._saved_at = time.monotonic()
-        for sweep_state in sweep_states:
-            self._tarball_checks[sweep_state.store].save()
-            for batch in [batch for batch in sweep_state.batches if batch not in self._finished]:
+        for state in states:
+            self._tarball_checks[state.store].save()
+            for batch in [batch for batch in state.batches if batch not in self._finished]:
                 # A failure may be from an earlier start, if the last outcome is slow to appear on a shared disk.
                 final = {run: outcome for run, outcome in self._outcomes[batch].items() if not outcome["failure"]}
                 if len(final) > self._cached_counts[batch]:
-                    records.write_cache(sweep_state.store.cache_path(batch.token), BatchCache(final))
+                    records.write_cache(state.store.cache_path(batch.token), BatchCache(final))
                     self._cached_counts[batch] = len(final)
 
     def _load_cache(self, store: Store, batch: Batch) -> bool:
@@ -203,7 +197,6 @@ class Tracker:
         return batch in self._finished
 
     def _cache_if_finished(self, store: Store, batch: Batch, batch_state: BatchState) -> None:
-        """Cache the final state of a batch whose jobs have all ended."""
         if batch not in self._finished and not batch_state.notes and not batch_state.is_active(batch):
             self._finished[batch] = BatchState(batch_state.other_jobs, batch_state.jobs)
             if self.write:
@@ -216,58 +209,49 @@ class Tracker:
             number = status.run.number
             if status.state in ("failed", "cancelled") and (batch, number) not in self._logs_saved:
                 self._logs_saved.add((batch, number))
-                if status.seen.starts and (
-                    report := progress_reports.read_last(batch, status.job, number, status.outcome)
-                ):
+                report = status.seen.starts and progress_reports.read_last(batch, status.job, number, status.outcome)
+                if report:
                     progress_reports.save_log_tails(batch, report)
 
     def _build_sweep_state(self, store: Store, batch_states: BatchStates) -> SweepState:
         batches, last = self._batches[store]
-        sweep_state = SweepState(store, last_batch_number=last, may_write=self.write)
+        state = SweepState(store, last_batch_number=last, may_write=self.write)
         for batch in batches:
             if batch_states[batch].other_jobs.state != "new":
-                sweep_state.batches.append(batch)
+                state.batches.append(batch)
             elif self.write and not batch.copy_of:
                 with suppress(OSError):
                     store.mark_void(batch)
         if store not in self._tarball_checks:
             self._tarball_checks[store] = TarballCheckCache(store)
-        current, sweep_state.search = current_batch_by_run(sweep_state.batches), last_search(sweep_state.batches)
-        if sweep_state.search and not sweep_state.search.read_search_end():
-            sweep_state.searching = batch_states[sweep_state.search].is_active(sweep_state.search)
-        builder = _RunStatusBuilder(self, sweep_state, self._tarball_checks[store], current)
-        for batch in sweep_state.batches:
+        state.search = last_search(state.batches)
+        if state.search and not state.search.read_search_end():
+            state.searching = batch_states[state.search].is_active(state.search)
+        builder = _RunStatusBuilder(self, state, self._tarball_checks[store])
+        for batch in state.batches:
             batch_state = batch_states[batch]
-            sweep_state.notes += [note for note in batch_state.notes if note not in sweep_state.notes]
-            sweep_state.unconfirmed |= batch_state.unconfirmed
+            state.notes += [note for note in batch_state.notes if note not in state.notes]
+            state.unconfirmed |= batch_state.unconfirmed
             runs = list(builder.build_batch(batch, batch_state, self._outcomes[batch]))
-            sweep_state.runs.update((item.run.key, item) for item in runs)
+            state.runs.update((item.run.key, item) for item in runs)
             store.require_present()
             if self.write and batch not in self._finished and not self.backend(batch.backend).shares_filesystem:
                 self._save_log_tails(batch, runs)
             self._cache_if_finished(store, batch, batch_state)
         if builder.read_errors:
-            first = builder.read_errors[0]
+            first, count = builder.read_errors[0], plural(len(builder.read_errors), "run")
             problem = f"{first.filename} could not be read: {first.strerror}"
-            sweep_state.notes.append(
-                f"{problem}; {plural(len(builder.read_errors), 'run')} counted as done without checking the tarball"
-            )
-        return sweep_state
+            state.notes.append(f"{problem}; {count} counted as done without checking the tarball")
+        return state
 
 
 class _RunStatusBuilder:
     """Derives the status of each run, in one pass over a sweep's batches in order."""
 
-    def __init__(
-        self, tracker: Tracker, sweep_state: SweepState, tarball_checks: TarballCheckCache, current: Mapping[int, Batch]
-    ) -> None:
-        self.tracker, self.store, self.tarball_checks, self.current = (
-            tracker,
-            sweep_state.store,
-            tarball_checks,
-            current,
-        )
-        self.ledger, self.removed = MergeLedger(sweep_state.store), sweep_state.removed
+    def __init__(self, tracker: Tracker, state: SweepState, tarball_checks: TarballCheckCache) -> None:
+        self.tracker, self.store, self.tarball_checks = tracker, state.store, tarball_checks
+        self.current = current_batch_by_run(state.batches)
+        self.ledger, self.removed = MergeLedger(state.store), state.removed
         self.attempts: dict[int, int] = {}
         self.read_errors: list[OSError] = []  # one for each run whose files could not be read
         self.input_sweeps: dict[str, _LatestAttempts] = {}  # of the sweeps that inputs come from
@@ -277,7 +261,7 @@ class _RunStatusBuilder:
         cancelled, removed = batch.cancelled_runs(), batch.removed_runs()
         for job, runs in enumerate(batch.jobs):
             job_state = batch_state.job_state(job)
-            packed_job = read_packed_job(batch, job, job_state) if len(runs) > 1 else None
+            packed_job = _read_packed_job(batch, job, job_state) if len(runs) > 1 else None
             for position, run in enumerate(runs):
                 number, outcome = run.number, None
                 run_state = packed_job.state_at(position) if packed_job else job_state
@@ -308,21 +292,13 @@ class _RunStatusBuilder:
             problem, only_merged = "", False
         if problem == MISSING and not only_merged and self.ledger.entry(number, batch.number):
             problem += ", as are its files in merged/"
-        verdict = derive_state(number, job_state, outcome, cancelled, "" if only_merged else problem)
+        derived = derive_state(number, job_state, outcome, cancelled, "" if only_merged else problem)
         exit_code = outcome["exit_code"] if outcome and not job_state.failure else None
-        run_status = RunStatus(
-            run, *verdict, exit_code, self.attempts[number], batch, job, job_state, outcome, only_merged
-        )
-        return (
-            self._check_inputs(run_status, batch) if run.command.inputs and run_status.state == "done" else run_status
-        )
-
-    def _check_inputs(self, run_status: RunStatus, batch: Batch) -> RunStatus:
-        """Mark a done run as new again if one of its inputs has been resubmitted."""
-        if source := self._find_outdated_input(run_status.run.command, batch):
+        status = RunStatus(run, *derived, exit_code, self.attempts[number], batch, job, job_state, outcome, only_merged)
+        if run.command.inputs and status.state == "done" and (source := self._find_outdated_input(run.command, batch)):
             detail = f"out of date: {source.name} has been resubmitted"
-            return run_status._replace(state="new", detail=detail, only_merged=False, outdated=True)
-        return run_status
+            return status._replace(state="new", detail=detail, only_merged=False, outdated=True)
+        return status
 
     def _find_outdated_input(self, command: Command, batch: Batch) -> Input | None:
         """Return a direct or indirect input of the command that has been resubmitted, if there is one."""
@@ -330,9 +306,8 @@ class _RunStatusBuilder:
             current, commands = self._load_input_sweep(source.sweep)
             if is_input_outdated(source, batch.created, current):
                 return source
-            if source.run in current and (
-                indirect := self._find_outdated_input(commands[source.run], current[source.run])
-            ):
+            indirect = source.run in current and self._find_outdated_input(commands[source.run], current[source.run])
+            if indirect:
                 return indirect
         return None
 

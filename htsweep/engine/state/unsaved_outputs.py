@@ -7,7 +7,7 @@ import posixpath
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -77,16 +77,11 @@ def unlisted_names(run_status: RunStatus) -> list[str]:
     """Return the names of a run's unsaved files that `outputs` neither listed nor excluded."""
     if not run_status.batch:
         return []
-    settings = run_status.batch.settings
-    return [
-        row.name
-        for row in skipped_outputs(run_status)
-        if row.why == select_files.UNLISTED and not _is_excluded(row, settings)
-    ]
+    unlisted = [row for row in skipped_outputs(run_status) if row.why == select_files.UNLISTED]
+    return [row.name for row in unlisted if not _is_excluded(row, run_status.batch.settings)]
 
 
 def _not_saved_note(rows: list[SkippedOutput], settings: Settings, file: str) -> str:
-    """Return the note on files that `outputs` could save, with the way to save them."""
     groups = _group_by_pattern(rows)
     sizes = Counter({pattern: sum(row.size for row in group) for pattern, group in groups.items()})
     largest_first = sizes.most_common()
@@ -103,12 +98,13 @@ def _not_saved_note(rows: list[SkippedOutput], settings: Settings, file: str) ->
 
 
 def _group_by_pattern(rows: list[SkippedOutput]) -> dict[str, list[SkippedOutput]]:
-    """Group files by the entry of `outputs` that would save them."""
+    """Group files by the entry of `outputs` that would save them. Many entries are merged by file suffix."""
     general = {row.name: file_patterns.generalize(file_patterns.top_folder(row.name)) for row in rows}
-    fewer = _merge_patterns(set(general.values()))
+    if len(set(general.values())) > MAX_NAMES:
+        general = {name: _suffix_pattern(pattern) for name, pattern in general.items()}
     groups: dict[str, list[SkippedOutput]] = {}
     for row in rows:
-        groups.setdefault(fewer[general[row.name]], []).append(row)
+        groups.setdefault(general[row.name], []).append(row)
     return groups
 
 
@@ -123,7 +119,6 @@ def format_outputs_setting(entries: Sequence[str]) -> str:
 
 
 def _rerun_command(rows: list[SkippedOutput]) -> str:
-    """Return the command that repeats exactly these runs."""
     spans: list[list[int]] = []
     for number in sorted({row.run_status.run.number for row in rows}):
         if spans and spans[-1][-1] == number - 1:
@@ -134,13 +129,6 @@ def _rerun_command(rows: list[SkippedOutput]) -> str:
     batch = rows[0].run_status.batch
     assert batch
     return f"submit {shlex.quote(batch.sweep)} --run {numbers} --rerun"
-
-
-def _merge_patterns(names: Collection[str]) -> dict[str, str]:
-    """Map each pattern to itself or, if there are many, a file's pattern to one for its suffix."""
-    if len(names) <= MAX_NAMES:
-        return {name: name for name in names}
-    return {name: _suffix_pattern(name) for name in names}
 
 
 def _suffix_pattern(name: str) -> str:
