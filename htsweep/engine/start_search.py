@@ -68,9 +68,8 @@ def _runs_to_stage(sweep_plan: Plan) -> list[RunRequest]:
 
 
 def _with_due_runs(spec: BatchSpec, due: Sequence[RunRequest]) -> BatchSpec:
-    return replace(
-        spec, runs=[(command, seed) for command, seed in due if command.identifying_labels == _variant(spec)]
-    )
+    variant = _variant(spec)
+    return replace(spec, runs=[(command, seed) for command, seed in due if command.identifying_labels == variant])
 
 
 def _variant(spec: BatchSpec) -> dict[str, str]:

@@ -33,6 +33,12 @@ from htsweep.util import shipped_files
 from htsweep.util.console import log
 from htsweep.worker import WORK_DIR
 
+_SANDBOX = os.path.relpath(".", WORK_DIR)  # relative to the command's working directory
+_PRODUCTS = {"container": "image.sif", "packages": "packages.tar.gz", "archive": "archive.tar.gz"}
+_TRAINING_SETTINGS = (
+    "timeout", "retries", "checkpoint_every", "stage_results_above", "then", "services", "nodes", "max_outputs",
+)  # fmt: skip
+
 
 def job_store(project: Project, name: str) -> Store:
     return Store(project, project.staging / "jobs" / name)
@@ -40,17 +46,7 @@ def job_store(project: Project, name: str) -> Store:
 
 def job_settings(settings: Settings, *dropped: str, **changes: Any) -> Settings:
     """Return the settings for a utility job: without those for training runs or in `dropped`, and with `changes`."""
-    unwanted = {
-        "timeout",
-        "retries",
-        "checkpoint_every",
-        "stage_results_above",
-        "then",
-        "services",
-        "nodes",
-        "max_outputs",
-        *dropped,
-    }
+    unwanted = {*_TRAINING_SETTINGS, *dropped}
     kept = {name: value for name, value in settings.raw.items() if name not in unwanted}
     return read_settings(yaml_document.merge(kept, {"seed_args": [], "outputs": [], "live_interval": "0", **changes}))
 
@@ -69,11 +65,7 @@ def run_job(store: Store, spec: BatchSpec, description: str) -> tuple[Status, Ru
     if not tracker.backend(spec.backend).runs_in_foreground:
         log.info(f"waiting for {description}; after Ctrl-C the job continues, and the same command waits for it again")
     *_, (status,) = Waiter(tracker).follow(recheck=True)  # the last poll
-    return status, max(status.runs, key=lambda run_status: run_status.batch.number if run_status.batch else 0)
-
-
-_SANDBOX = os.path.relpath(".", WORK_DIR)  # relative to the command's working directory
-_PRODUCTS = {"container": "image.sif", "packages": "packages.tar.gz", "archive": "archive.tar.gz"}
+    return status, max(status.runs, key=lambda item: item.batch.number if item.batch else 0)
 
 
 def build_environment(
@@ -89,9 +81,8 @@ def build_environment(
         keys = area.site.build_submit_keys(settings.submit)
         build_settings = job_settings(settings, *dropped, environment={"packages": "none"}, submit=keys)
         code = _with_recipe_files(payload.list_code_within_limit(project, settings, revision.folder), revision, recipe)
-        job_payload = payload.stage_payload(
-            area, build_settings, code, environment.installer_variables(), revision=revision
-        )
+        variables = environment.installer_variables()
+        job_payload = payload.stage_payload(area, build_settings, code, variables, revision=revision)
         job_payload, argv = _build_command(area, job_payload, recipe, f"{_SANDBOX}/out/{product.name}")
         command = Command(tuple(argv), Resources(options.build_memory, options.build_disk, options.build_cpus))
         spec = BatchSpec([(command, 0)], job_payload, build_settings, backend)
@@ -104,11 +95,11 @@ def build_environment(
 
 
 def build_missing_environments(
-    project: Project, sides: Sequence[tuple[Settings, Revision]], backend: str, dry_run: bool
+    project: Project, variants: Sequence[tuple[Settings, Revision]], backend: str, dry_run: bool
 ) -> None:
     """Build the environments that these revisions lack. All recipes are checked before the first is built."""
     missing = {}
-    for settings, revision in sides:
+    for settings, revision in variants:
         area = stage_payload.staging_area(project, settings, backend)
         try:
             recipe = environment.recipe_for_revision(area, settings, revision)

@@ -65,7 +65,6 @@ class Sent:
         return f"<Sent: {plural(self.count, 'run')} of {self.store.name}>"
 
     def add(self, other: Sent) -> None:
-        """Add the batches of a later submission."""
         self.batches += other.batches
         self.files += other.files
         self.count += other.count
@@ -131,13 +130,11 @@ def _split_for_backend(spec: BatchSpec, state: SweepState, backend: Backend) -> 
     groups = [spec.runs] if spec.waits else backend.split_runs(project, spec.settings, spec.runs)
     if len(groups) == 1:
         return [spec]
-    spec = replace(
-        spec, numbers={run.key: run.number for run in select_runs.number_runs(spec.runs, state, spec.numbers)}
-    )
+    numbered = select_runs.number_runs(spec.runs, state, spec.numbers)
+    spec = replace(spec, numbers={run.key: run.number for run in numbered})
     if 0 < limit < len(groups):
-        log.warning(
-            f"these runs need {len(groups)} batches, and each runs at least one job, which exceeds max_parallel"
-        )
+        problem = f"these runs need {len(groups)} batches, and each runs at least one job"
+        log.warning(f"{problem}, which exceeds max_parallel")
     shares = select_runs.split_limit(limit, [len(runs) for runs in groups])
     return [
         replace(spec, runs=runs, settings=spec.settings.with_overrides({"max_parallel": str(share)} if limit else {}))
@@ -189,9 +186,8 @@ def _submit_claimed(backend: Backend, state: SweepState, batch: Batch, files: di
             store.move_to_attempts(batch, current_batch_by_run(state.batches))
             write_files(batch, files)
             staged = (*batch.payload.files, *batch.payload.own.values())
-            file_hashes.copy_indexes(
-                store.project, store.records, (file for file in staged if file.role in ("code", "inputs"))
-            )
+            indexed = (file for file in staged if file.role in ("code", "inputs"))
+            file_hashes.copy_indexes(store.project, store.records, indexed)
         except OSError:
             store.mark_void(batch)
             raise

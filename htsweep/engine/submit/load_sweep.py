@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from htsweep import planners
 from htsweep.config import search_settings
@@ -40,21 +41,22 @@ def load(target: resolve_sweep.SweepTarget) -> Sweep:
     # A sweep that was started by an earlier release keeps that release's default.
     earlier = [batch for batch in target.store.batches() if batch.request and batch.first_format < 4]
     if earlier and earlier[-1].settings.seed_args == OLD_SEED_ARGS:
-        return replace(sweep, settings=sweep.settings.with_overrides({"seed_args": list(OLD_SEED_ARGS)}))
-    return (
-        replace(sweep, settings=sweep.settings.with_overrides({"seed_args": HYDRA_SEED_ARGS}))
-        if sweep.style == "hydra"
-        else sweep
-    )
+        return _with_settings(sweep, {"seed_args": list(OLD_SEED_ARGS)})
+    if sweep.style == "hydra":
+        return _with_settings(sweep, {"seed_args": HYDRA_SEED_ARGS})
+    return sweep
+
+
+def _with_settings(sweep: Sweep, overrides: dict[str, Any]) -> Sweep:
+    return replace(sweep, settings=sweep.settings.with_overrides(overrides))
 
 
 def load_with_last_overrides(target: resolve_sweep.SweepTarget, seeds: Seeds | None) -> Sweep:
     """Load a sweep. If no seeds are given, the search options of its last submission still apply."""
     last = last_request(target.store.batches()) if seeds is None else None
     if last and last.searches:
-        target = replace(
-            target, overrides=_kept_search_overrides(last.overrides, target.overrides) | dict(target.overrides)
-        )
+        kept = _kept_search_overrides(last.overrides, target.overrides)
+        target = replace(target, overrides=kept | dict(target.overrides))
     return load(target)
 
 
@@ -103,11 +105,10 @@ def _apply_project_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, list[
     """Turn off the project-wide `tune` if something else chooses the sweep's seeds. Return the sweep and warnings."""
     if not (sweep.settings.tune and (seeds or sweep.sources or sweep.settings.until_decided)):
         return sweep, []
-    untuned = replace(sweep, settings=sweep.settings.with_overrides({"tune": "off"}))
+    untuned = _with_settings(sweep, {"tune": "off"})
     if isinstance(seeds, int) and sweep.path and not sweep.settings.until_decided:
-        return untuned, [
-            f"with a count of seeds, {sweep.name} is not tuned; with none, `tune` in {SETTINGS_FILE} applies"
-        ]
+        warning = f"with a count of seeds, {sweep.name} is not tuned; with none, `tune` in {SETTINGS_FILE} applies"
+        return untuned, [warning]
     return untuned, []
 
 
@@ -173,22 +174,20 @@ def full_status(state: SweepState) -> Status:
     if sweep:
         status.versions = SweepVersions(state.store, status.may_write, sweep.settings)
     mark_stale(status, {request.key: sweep} if sweep else {})
-    if stale := [run_status.stale for run_status in status.runs if run_status.stale and not run_status.superseded]:
+    if stale := [item.stale for item in status.runs if item.stale and not item.superseded]:
         status.notes.append(stale_note(status.sweep, stale))
-    if superseded := sum(run_status.superseded for run_status in status.runs):
+    if superseded := sum(item.superseded for item in status.runs):
         status.notes.append(f"tables leave out {plural(superseded, 'stale run')} of lines that are no longer in {file}")
-    if outdated := [run_status for run_status in status.runs if run_status.outdated]:
-        first = outdated[0]
-        status.notes.append(
-            f"tables leave out {plural(len(outdated), 'run')}; run {first.run.number} is {first.detail}"
-        )
+    if outdated := [item for item in status.runs if item.outdated]:
+        first, count = outdated[0], plural(len(outdated), "run")
+        status.notes.append(f"tables leave out {count}; run {first.run.number} is {first.detail}")
     status.notes += unsaved_outputs.make_notes(status.runs, status.settings, where_to_set(file))
     status.notes += large_outputs.make_notes(status.runs, status.settings, where_to_set(file))
     return status
 
 
 def staleness_checker(status: Status, loaded: Mapping[object, Sweep] | None = None) -> StalenessChecker:
-    """Return a comparison with the current project. `loaded` has the sweeps already read, by `Request.key`."""
+    """Return a checker for the current project. `loaded` has the sweeps already read, by `SubmitRequest.key`."""
     return StalenessChecker(status.versions, functools.partial(_load_request, status.store), loaded)
 
 
@@ -221,14 +220,13 @@ def _load_as_requested(state: SweepState, request: SubmitRequest) -> Sweep:
     sweep = _load_request(state.store, request)
     if request.searches or not (state.batches and sweep.settings.has_search):
         return sweep
-    turned_off = {name: "off" for name in search_settings.SEARCH_KEYS if getattr(sweep.settings, name)}
-    return replace(sweep, settings=sweep.settings.with_overrides(turned_off))
+    return _with_settings(sweep, {name: "off" for name in search_settings.SEARCH_KEYS if getattr(sweep.settings, name)})
 
 
 def _add_unsubmitted(status: Status, state: SweepState, sweep_plan: Plan, file: str) -> None:
     unsubmitted = [(command, seed) for command, seed in sweep_plan.runs if (command.key, seed) not in state.runs]
     current = {command.key for command in unique_commands(command for command, _ in sweep_plan.runs)}
-    commands = (run_status.run.command for run_status in status.runs)
+    commands = (item.run.command for item in status.runs)
     former = [command for command in commands if command.key not in current and not command.inputs]
     if former:
         status.notes.append(f"{plural(len(former), 'run')} came from other options, or commands that are not in {file}")
@@ -237,5 +235,5 @@ def _add_unsubmitted(status: Status, state: SweepState, sweep_plan: Plan, file: 
         status.unplanned = frozenset(state.runs[key].run.number for key in state.runs.keys() - planned_keys)
     if unsubmitted:
         status.runs += map(RunStatus, select_runs.number_runs(unsubmitted, state))
-        status.runs.sort(key=lambda run_status: run_status.run.number)
+        status.runs.sort(key=lambda item: item.run.number)
     status.settings = sweep_plan.sweep.settings

@@ -27,6 +27,15 @@ _PLACEHOLDERS = (
     "seed", "run", "checkpoint", "source", "host", "port", "bind", "nodes", "node_rank", "master_addr", "master_port",
     "resume_args",
 )  # fmt: skip
+_SHELL = re.compile(r"(.*/)?(ba|da|z|k)?sh")
+_ALL_ARGUMENTS = re.compile(r"\$\{?[@*!]|\bBASH_ARGV\b|\b(shift|getopts)\b|\bfor +\w+\s*(;|\n|do\b)")
+_STARTS_A_PROGRAM = re.compile(
+    r"\b(python[\d.]*(?= +(?!-c\b|-\s|-m pip\b|-V\b|--version|<<))|torchrun|accelerate|deepspeed|julia|Rscript|java)\s"
+    r"|(^|[;&|]\s*|\b(exec|srun|mpirun|run|bash|sh) +)(\./\w|(\"?\$\S+ (-\w+ )*)?[\w./-]+\.(sh|py)\b)",
+    re.M,
+)
+_SEED_VARIABLES = re.compile(r"\bHTSWEEP_(SEED|RUN)\b")
+_MAX_SCRIPT_BYTES = 1024**2
 
 
 def enforce(results: Iterable[CheckResult], settings: Settings) -> None:
@@ -47,9 +56,8 @@ def report(results: Iterable[CheckResult]) -> None:
 def check_writable(folder: Path) -> Iterator[CheckResult]:
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        yield CheckResult(
-            "error", f"results cannot be written under {nearest}", "make it a folder that you can write to"
-        )
+        fix = "make it a folder that you can write to"
+        yield CheckResult("error", f"results cannot be written under {nearest}", fix)
 
 
 def check_scripts(
@@ -73,9 +81,8 @@ def check_scripts(
             yield CheckResult("warning" if only_warn else "error", problem, fix)
     unstaged = [arg for arg in arguments if _is_unstaged_file(root, arg, names)]
     for arg in sorted(unstaged)[:3]:
-        yield CheckResult(
-            "warning", f"{arg} is here but not in the snapshot", "if jobs read it, list it under `inputs`"
-        )
+        fix = "if jobs read it, list it under `inputs`"
+        yield CheckResult("warning", f"{arg} is here but not in the snapshot", fix)
 
 
 def _script_argument(argv: tuple[str, ...], end: int) -> tuple[str, ...]:
@@ -152,9 +159,8 @@ def _check_submission_size(
         yield CheckResult("error", problem, fix)
     size_gb = sum(file.size for file in payload.files) / units.GB
     if size_gb > site.max_transfer:
-        problem = (
-            f"each job would fetch {units.format_size(size_gb)}; the site allows {units.format_size(site.max_transfer)}"
-        )
+        allowed = units.format_size(site.max_transfer)
+        problem = f"each job would fetch {units.format_size(size_gb)}; the site allows {allowed}"
         yield CheckResult("error", problem, "list fewer inputs, or choose another `site`")
 
 
@@ -179,19 +185,14 @@ def _check_job_length(command: Command, settings: Settings, site: SiteProfile) -
 
 def check_placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[CheckResult]:
     """Warn of misspelt placeholders. Braces may belong to the program, so only near misses are reported."""
-    known = list(_PLACEHOLDERS)
-    known += [f"{name}.{part}" for name in settings.services for part in ("host", "port")]
+    known = [*_PLACEHOLDERS, *(f"{name}.{part}" for name in settings.services for part in ("host", "port"))]
     text = " ".join(arg for command in commands for arg in command.argv if "{" in arg or "$(" in arg)
     if macro := re.search(r"\$\((Process|ProcId|Step|Cluster|ClusterId)\)", text, re.I):
         yield CheckResult("warning", f"{macro[0]} reaches the program as typed", "write {run} or {seed} in its place")
     for name in sorted(set(re.findall(r"(?<!\$)\{([a-z_.]+)\}", text)) - set(known)):
-        if name.startswith("param."):
-            continue
-        suggestion = suggest(name.removesuffix("_id"), known, 0.8)
-        if suggestion.startswith("did"):
-            yield CheckResult(
-                "warning", f"{{{name}}} is not a placeholder, and reaches the program as typed", suggestion
-            )
+        fix = suggest(name.removesuffix("_id"), known, 0.8)
+        if fix.startswith("did") and not name.startswith("param."):
+            yield CheckResult("warning", f"{{{name}}} is not a placeholder, and reaches the program as typed", fix)
 
 
 def check_packing(
@@ -206,17 +207,6 @@ def check_packing(
         shortest = units.format_duration(site.shortest_job)
         problem = f"runs take about {units.format_duration(median)}, and sites ask for jobs of {shortest}"
         yield CheckResult("warning", problem, f"pack them with --runs-per-job {size}")
-
-
-_SHELL = re.compile(r"(.*/)?(ba|da|z|k)?sh")
-_ALL_ARGUMENTS = re.compile(r"\$\{?[@*!]|\bBASH_ARGV\b|\b(shift|getopts)\b|\bfor +\w+\s*(;|\n|do\b)")
-_STARTS_A_PROGRAM = re.compile(
-    r"\b(python[\d.]*(?= +(?!-c\b|-\s|-m pip\b|-V\b|--version|<<))|torchrun|accelerate|deepspeed|julia|Rscript|java)\s"
-    r"|(^|[;&|]\s*|\b(exec|srun|mpirun|run|bash|sh) +)(\./\w|(\"?\$\S+ (-\w+ )*)?[\w./-]+\.(sh|py)\b)",
-    re.M,
-)
-_SEED_VARIABLES = re.compile(r"\bHTSWEEP_(SEED|RUN)\b")
-_MAX_SCRIPT_BYTES = 1024**2
 
 
 def refuse_lost_seeds(root: Path, commands: Iterable[Command], settings: Settings) -> None:

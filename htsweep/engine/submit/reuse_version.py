@@ -39,9 +39,8 @@ def find_earlier_batch(store: Store, reference: str) -> Batch:
         return find_batch(store.project, reference)
     code = reference.partition("-")[0]  # tables may add a suffix
     for stores in ([store], Store.all_sweeps(store.project)):
-        matches = {
-            batch.version_hash: batch for sweep in stores for batch in sweep.batches() if batch.matches_version(code)
-        }
+        batches = (batch for sweep in stores for batch in sweep.batches())
+        matches = {batch.version_hash: batch for batch in batches if batch.matches_version(code)}
         if len(matches) == 1:
             return matches.popitem()[1]
         if matches:
@@ -57,10 +56,8 @@ def with_earlier_settings(sweep: Sweep, batch: Batch, overrides: Mapping[str, st
     if name := next((name for name in _PAYLOAD_SETTINGS if name in overridden), None):
         raise HtsweepError(f"with --like, `{name}` comes from the earlier submission", "leave out one of the two")
     current, stored = sweep.settings.raw, batch.settings.raw
-    reused = {
-        *_PAYLOAD_SETTINGS,
-        *(name for raw in (current, stored) for name, scope in iter_scopes(raw) if scope == "run"),
-    }
+    reused = {name for raw in (current, stored) for name, scope in iter_scopes(raw) if scope == "run"}
+    reused.update(_PAYLOAD_SETTINGS)
     merged = {name: value for name, value in current.items() if name not in reused}
     merged |= {name: value for name, value in stored.items() if name in reused}
     reused_overrides = {name: value for name, value in overridden.items() if name in reused}
@@ -89,9 +86,8 @@ def with_earlier_commands(sweep: Sweep, batch: Batch, batches: Sequence[Batch]) 
         return sweep
     runs = (run for other in batches if other.version_hash == batch.version_hash for run in other.runs)
     commands = {run.command.key[0]: replace(run.command, labels=(), inputs=()) for run in runs}
-    log.info(
-        f"no line of {sweep.name} has run before, so the {plural(len(commands), 'command')} of that version are used"
-    )
+    count = plural(len(commands), "command")
+    log.info(f"no line of {sweep.name} has run before, so the {count} of that version are used")
     return replace(sweep, commands=list(commands.values()))
 
 
@@ -103,13 +99,13 @@ def with_earlier_arguments(plan: Plan, batch: Batch, batches: Sequence[Batch]) -
         problem = f"{plan.sweep.name} has sides, and {batch.sweep}/{batch.number} was none of them"
         raise HtsweepError(problem, "name a submission of the side that is to get more runs")
     earlier_runs = (run for other in batches if other.version_hash == batch.version_hash for run in other.runs)
-    earlier = {run.command.key: run.command for run in earlier_runs}
+    earlier_commands = {run.command.key: run.command for run in earlier_runs}
 
-    def as_then(command: Command) -> Command:
-        original = earlier.get(command.key, command)
+    def restore_arguments(command: Command) -> Command:
+        original = earlier_commands.get(command.key, command)
         return replace(command, argv=original.argv, known_as=original.known_as)
 
-    return replace(plan, runs=map_commands(runs, as_then), settings={})
+    return replace(plan, runs=map_commands(runs, restore_arguments), settings={})
 
 
 def reused_version(batch: Batch, settings: Settings, may_write: bool) -> StoredVersion:
@@ -130,8 +126,8 @@ def stage_reused_payload(
         raise HtsweepError(problem, f"check out its commit, {old.commit}" if old.commit else "restore it from a backup")
     if version.files is not None and version.inputs is not None and not old.own:
         commands = unique_commands(command for command, _ in runs)
-        findings = preflight.check_scripts(project.root, commands, {*version.files, *version.inputs}, sweep.settings)
-        preflight.enforce(findings, sweep.settings)
+        checks = preflight.check_scripts(project.root, commands, {*version.files, *version.inputs}, sweep.settings)
+        preflight.enforce(checks, sweep.settings)
     gone = {file.role for file in old.files if file.role in VERSIONED_ROLES and file.find_problem(project)}
     with stage_payload.open_staging_area(project, sweep.settings, backend, dry_run=not comparer.may_write) as area:
         files = [file for file in old.files if file.role in VERSIONED_ROLES and file.role not in gone]
@@ -155,9 +151,8 @@ def _stage_again(
     relevant = [change for change in changes if (needs_inputs if change.kind == "input" else needs_environment)]
     if changed := changed_names(relevant):
         problem = f"staging/ no longer has the {' and '.join(sorted(roles))} of that submission"
-        raise HtsweepError(
-            f"{problem}, and today's differ in {format_list(changed)}", "restore those, or leave out --like"
-        )
+        problem += f", and today's differ in {format_list(changed)}"
+        raise HtsweepError(problem, "restore those, or leave out --like")
     files = list(payload.stage_environment_only(area, sweep.settings, git.working_tree(version.project.root)).files)
     if needs_inputs:
         entries = payload.list_inputs(version.project.root, input_placeholders.shared_inputs(sweep.settings.inputs))

@@ -65,7 +65,7 @@ def split_limit(total: int, sizes: Sequence[int]) -> list[int]:
 
 
 def pack_jobs(
-    runs: Sequence[Run], settings: Settings, state: SweepState, resumed: Container[Key] = ()
+    runs: Sequence[Run], settings: Settings, state: SweepState, resumed: Container[Key]
 ) -> list[tuple[Run, ...]]:
     """Pack runs into jobs. Runs share a job only if they have the same resources and inputs.
 

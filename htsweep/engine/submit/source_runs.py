@@ -12,21 +12,14 @@ from htsweep.config.settings import Settings
 from htsweep.engine.state import unsaved_outputs
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES, Input, RunRequest
+from htsweep.model.values import ACTIVE_STATES, RunRequest
 from htsweep.run_status import RunStatus
 from htsweep.store import read_tarball
 from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.sweep_folder import Store
 from htsweep.util.console import log
 from htsweep.worker import CHECKPOINT_PATTERNS
-from htsweep.worker.outputs.checkpoints import (
-    ambiguity_message,
-    ambiguous_candidates,
-    find_newest,
-    is_part_of,
-    narrow_patterns,
-    uses_checkpoint,
-)
+from htsweep.worker.outputs import checkpoints
 from htsweep.worker.tarball import read_note
 
 SourceRuns = Mapping[str, RunStatus]  # the runs that provide inputs, by `Input.name`
@@ -37,7 +30,7 @@ def count_active(sources: SourceRuns) -> int:
 
 
 def waiting_runs(runs: Sequence[RunRequest], sources: SourceRuns) -> list[RunRequest]:
-    return [run for run in runs if any(sources[run_input.name].state in ACTIVE_STATES for run_input in run[0].inputs)]
+    return [run for run in runs if any(sources[source.name].state in ACTIVE_STATES for source in run[0].inputs)]
 
 
 def refuse_unclear_checkpoint(runs: Sequence[RunRequest], sources: SourceRuns, settings: Settings) -> None:
@@ -45,8 +38,8 @@ def refuse_unclear_checkpoint(runs: Sequence[RunRequest], sources: SourceRuns, s
 
     Only one done source run is checked here, since reading its files takes time. Each job checks its own.
     """
-    inputs = (run_input for command, _ in runs if uses_checkpoint(command.argv) for run_input in command.inputs)
-    source_runs = (sources[run_input.name] for run_input in inputs)
+    inputs = (source for command, _ in runs if checkpoints.uses_checkpoint(command.argv) for source in command.inputs)
+    source_runs = (sources[source.name] for source in inputs)
     status = next((status for status in source_runs if status.state == "done"), None)
     if not (status and status.batch) or status.only_merged or settings.checkpoint != CHECKPOINT_PATTERNS:
         return
@@ -55,9 +48,9 @@ def refuse_unclear_checkpoint(runs: Sequence[RunRequest], sources: SourceRuns, s
         times = read_tarball.write_times(tarball)
         elsewhere = read_note(tarball).get("places", {})
         results = [name for name in times if name not in elsewhere]
-        chosen = find_newest(times, narrow_patterns(results, CHECKPOINT_PATTERNS)) or ""
-        if candidates := ambiguous_candidates(chosen, times, results, CHECKPOINT_PATTERNS):
-            cause, hint = ambiguity_message(candidates)
+        chosen = checkpoints.find_newest(times, checkpoints.narrow_patterns(results, CHECKPOINT_PATTERNS)) or ""
+        if candidates := checkpoints.ambiguous_candidates(chosen, times, results, CHECKPOINT_PATTERNS):
+            cause, hint = checkpoints.ambiguity_message(candidates)
             raise HtsweepError(f"in run {status.run.number} of {status.batch.results.name}, {cause}", hint)
 
 
@@ -74,15 +67,12 @@ def prepare_ready_runs(
     tarballs = _SourceTarballs(settings.checkpoint, write)
     attempts = {name: tarballs.prepare(name, status) for name, status in sources.items() if status.state == "done"}
     tarballs.report()
-    return [
-        (replace(command, inputs=tuple(_with_attempt(run_input, attempts) for run_input in command.inputs)), seed)
-        for command, seed in runs
-        if all(attempts.get(run_input.name) for run_input in command.inputs)
-    ]
-
-
-def _with_attempt(run_input: Input, attempts: Mapping[str, str]) -> Input:
-    return replace(run_input, attempt=attempts[run_input.name])
+    ready = []
+    for command, seed in runs:
+        if all(attempts.get(source.name) for source in command.inputs):
+            pinned = tuple(replace(source, attempt=attempts[source.name]) for source in command.inputs)
+            ready.append((replace(command, inputs=pinned), seed))
+    return ready
 
 
 @dataclass
@@ -107,7 +97,8 @@ class _SourceTarballs:
             log.warning(f"nothing is submitted for {name}, whose {missing}; {hint}")
             return ""
         # Files that `outputs` did not list have no recorded time, so any of them may be newer than the saved ones.
-        if unsaved := find_newest(dict.fromkeys(unsaved_outputs.unlisted_names(status), 0.0), self.patterns):
+        unlisted = dict.fromkeys(unsaved_outputs.unlisted_names(status), 0.0)
+        if unsaved := checkpoints.find_newest(unlisted, self.patterns):
             self.warnings.append(f"{name} did not save {unsaved}")
         if self.write:
             self._pack(status, ledger)
@@ -140,12 +131,12 @@ def _missing_checkpoint(status: RunStatus, ledger: MergeLedger, patterns: Sequen
     absent |= dict.fromkeys(pruned, "has been pruned")
     if status.only_merged:
         absent |= {file.name: "has been deleted" for file in ledger.missing_files(number)}
-    if not find_newest(dict.fromkeys(absent, 0.0), patterns):
+    if not checkpoints.find_newest(dict.fromkeys(absent, 0.0), patterns):
         return None
     collected = ledger.can_replace_tarball(number, status.batch.number)
     try:
         times = ledger.write_times(number) if collected else read_tarball.write_times(ledger.store.tarball(number))
     except read_tarball.UnreadableTarball as error:
         return f"files cannot be read, as {error}"
-    chosen = find_newest(times | lost | pruned, patterns) or ""
-    return next((f"{name} {why}" for name, why in absent.items() if is_part_of(name, chosen)), None)
+    chosen = checkpoints.find_newest(times | lost | pruned, patterns) or ""
+    return next((f"{name} {why}" for name, why in absent.items() if checkpoints.is_part_of(name, chosen)), None)

@@ -29,7 +29,6 @@ from htsweep.worker.filesystem import is_marked_private
 
 
 def backend_name(requested: str | None, settings: Settings) -> str:
-    """Return the backend that the user requested, or else that of the settings, or else the default."""
     return requested or settings.backend or backends.default_name()
 
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from htsweep.engine.state import search_state
 from htsweep.engine.state.tracker import SweepState
 from htsweep.engine.submit import select_runs, stage_payload
-from htsweep.engine.versions import external_packages
 from htsweep.engine.versions.changes import PACKAGE_PREFIX, Change, changed_names
+from htsweep.engine.versions.external_packages import external_key
 from htsweep.engine.versions.stale_runs import SHORT_ID_LENGTH, VERSIONED_STATES, SweepVersions, stale_note
 from htsweep.engine.versions.version import PlannedVersion, StoredVersion, Version
 from htsweep.model.errors import HtsweepError, VersionConflict
@@ -79,10 +79,10 @@ def check_versions(
             area = stage_payload.staging_area(project, sweep.settings, backend)
             return PlannedVersion(area, sweep, revision, hashes, state.may_write)
 
-        def new(command: Command) -> Version:
+        def new_version(command: Command) -> Version:
             return like or planned(tuple(label for label in command.labels if label.identifies))
 
-        due = _VersionCheck(state, versions, sweep_plan, new).check(requested, due, options)
+        due = _VersionCheck(state, versions, sweep_plan, new_version).check(requested, due, options)
     if state.may_write:
         hashes.save()
     if options.limit is not None:
@@ -117,10 +117,12 @@ def warn_of_other_revisions(state: SweepState, sweep_plan: Plan) -> None:
 
 @dataclass
 class _VersionCheck:
+    """Compares the submitted runs with the version that new runs are about to get."""
+
     state: SweepState
     versions: SweepVersions
     sweep_plan: Plan
-    new_version: Callable[[Command], Version]  # the version that a command's runs are about to get
+    new_version: Callable[[Command], Version]
 
     def check(self, requested: list[RunRequest], due: list[RunRequest], options: SubmitOptions) -> list[RunRequest]:
         """Apply the options, and return the runs to submit.
@@ -129,66 +131,61 @@ class _VersionCheck:
         """
         commands = unique_commands(command for command, _ in requested)
         search = self.sweep_plan.search
-        search_continues = (
-            search and options.is_whole_sweep and (due or not search_state.search_has_finished(self.state, search))
+        whole_search = search and options.is_whole_sweep
+        searched = (
+            commands if whole_search and (due or not search_state.search_has_finished(self.state, search)) else []
         )
-        stale, searched = self.stale(commands), commands if search_continues else []
+        stale = self.find_stale(commands)
         if options.rerun_stale:
-            due = self._add_reruns(due, stale, requested, options)
-            due = self._add_reruns(due, self.conflicts(due, searched), requested, options)
+            due = self.add_reruns(due, stale, requested, options)
+            due = self.add_reruns(due, self.find_conflicts(due, searched), requested, options)
         if options.limit is not None:
             due = select_runs.spread_sample(due, options.limit)
-        conflicts = {} if options.rerun_stale else self.conflicts(due, searched)
+        conflicts = {} if options.rerun_stale else self.find_conflicts(due, searched)
         if options.accept_changes:
-            changes = conflicts or stale or self.versions.package_changes(self._sibling_runs(commands))
+            changes = conflicts or stale or self.versions.package_changes(self.sibling_runs(commands))
             self.accept(changes, options.is_selection)
-            stale = self.stale(commands)
+            stale = self.find_stale(commands)
         elif conflicts or self.sweep_plan.respellings:
             self.refuse(conflicts or stale, self.sweep_plan.respellings)
         replaced = {(command.key, seed) for command, seed in due} if stale else ()
-        still_stale = [
-            changed_names(stale[status.run.number])
-            for status in self.runs_numbered(stale)
-            if status.run.key not in replaced
-        ]
-        if still_stale:
-            self.state.notes.append(stale_note(self.state.store.name, still_stale))
+        if kept := [item.run.number for item in self.runs_numbered(stale) if item.run.key not in replaced]:
+            self.state.notes.append(stale_note(self.state.store.name, [changed_names(stale[run]) for run in kept]))
         return due
 
-    def _add_reruns(
+    def add_reruns(
         self, due: list[RunRequest], numbers: Collection[int], requested: list[RunRequest], options: SubmitOptions
     ) -> list[RunRequest]:
         """Add these runs to `due`, with their current commands. This includes seeds beyond the requested count."""
         commands = {command.key: command for command, _ in requested}
         selected = {(command.key, seed) for command, seed in requested}
         runs = {(command.key, seed): (command, seed) for command, seed in due}
-        for _, command, seed in sorted(
-            (status.run for status in self.runs_numbered(numbers)), key=lambda run: run.number
-        ):
+        reruns = [item.run for item in self.runs_numbered(numbers)]
+        for _, command, seed in sorted(reruns, key=lambda run: run.number):
             if command.key in commands and ((command.key, seed) in selected or not options.is_selection):
                 runs.setdefault((command.key, seed), (commands[command.key], seed))
         return list(runs.values())
 
-    def _sibling_runs(self, commands: Iterable[Command]) -> list[RunStatus]:
+    def sibling_runs(self, commands: Iterable[Command]) -> list[RunStatus]:
         """Return the done and active runs of these commands' configurations."""
         runs = [status for status in self.state.runs.values() if status.state in VERSIONED_STATES]
         configurations = set(map(self.versions.configuration_hash, unique_commands(commands))) if runs else ()
         return [status for status in runs if self.versions.configuration_hash(status.run.command) in configurations]
 
-    def stale(self, commands: Iterable[Command]) -> dict[int, list[Change]]:
+    def find_stale(self, commands: Iterable[Command]) -> dict[int, list[Change]]:
         """Return the changes since each stale run of these commands. Code that was pinned on purpose is never stale."""
 
-        def today(batch: Batch) -> Version | None:
+        def current(batch: Batch) -> Version | None:
             new = self.new_version(batch.runs[0].command)
             by_option = batch.request and "commit" in batch.request.overrides and not new.settings.commit
             return None if batch.payload.pinned or by_option else new
 
-        return self.versions.find_stale(self._sibling_runs(commands), today, unknown=None)
+        return self.versions.find_stale(self.sibling_runs(commands), current, unknown=None)
 
-    def conflicts(self, due: Sequence[RunRequest], searched: Iterable[Command] = ()) -> dict[int, list[Change]]:
+    def find_conflicts(self, due: Sequence[RunRequest], searched: Iterable[Command]) -> dict[int, list[Change]]:
         """Return the changes since each run that would be averaged with `due`, or with later runs of `searched`."""
         replaced = {(command.key, seed) for command, seed in due}
-        runs = self._sibling_runs([*(command for command, _ in due), *searched])
+        runs = self.sibling_runs([*(command for command, _ in due), *searched])
         kept = [status for status in runs if status.run.key not in replaced]
         read = self.versions.read_by_configuration(runs) | self.versions.read_by_configuration(kept)
         conflicts = {}
@@ -219,26 +216,21 @@ class _VersionCheck:
         changed = changed_names(change for changes in by_run.values() for change in changes)
         problems = [f"{name} was written {before} and is now {after}" for name, before, after in respellings[:3]]
         if by_run:
-            problems.append(
-                f"{format_list(changed)} changed after {plural(len(runs), 'run')} of {sweep} had been submitted"
-            )
+            count = plural(len(runs), "run")
+            problems.append(f"{format_list(changed)} changed after {count} of {sweep} had been submitted")
         consequence = "That would repeat runs" if respellings else "New runs would be averaged with them"
         choices: list[tuple[str, object, str]] = [
             ("rerun_stale", True, "run the earlier runs again too"),
             ("accept_changes", True, "the change does not affect results"),
         ]
         # Only the user can install earlier versions of packages that were not staged.
-        is_unstaged = any(
-            external_packages.external_key(status) or (status.batch and status.batch.payload.packages)
-            for status in runs
-        )
+        is_unstaged = any(external_key(item) or (item.payload and item.payload.packages) for item in runs)
         is_lost = is_unstaged and any(name.startswith(PACKAGE_PREFIX) for name in changed)
         if not (respellings or is_lost):
-            siblings = self._sibling_runs(status.run.command for status in runs)
+            siblings = self.sibling_runs(status.run.command for status in runs)
             batches = (status.batch for status in siblings if status.batch)
-            version_id = self.versions.representative_batch(
-                self.versions.dependencies_by_run(siblings).values(), batches
-            ).version_id[:SHORT_ID_LENGTH]
+            batch = self.versions.representative_batch(self.versions.dependencies_by_run(siblings).values(), batches)
+            version_id = batch.version_id[:SHORT_ID_LENGTH]
             choices.append(("like", version_id, "give the new runs the earlier code and settings"))
         hint = f"`htsweep diff {shlex.quote(sweep)}` shows what has changed" if by_run else ""
         if is_lost:

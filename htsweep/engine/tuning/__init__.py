@@ -1,1 +1,1 @@
-"""Running a search: its records, the scores that its decisions need, and the submission of its runs."""
+"""Running a search: the scores that its decisions need, the submission of its runs, and its table of verdicts."""

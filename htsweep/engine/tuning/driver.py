@@ -119,9 +119,8 @@ def _batch_specs(batch: Batch, spec: SearchSpec, due: Sequence[RunRequest]) -> I
         settings = read_settings(stored_settings.mark_as_stored(variant.settings))
         for name in (name for run in runs for name in input_placeholders.fill_for_run(settings.inputs, *run)):
             if name not in variant.payload.own and "://" not in name:
-                raise HtsweepError(
-                    f"the input {name} was not staged, as no configuration needed it then", "submit again"
-                )
+                problem = f"the input {name} was not staged, as no configuration needed it then"
+                raise HtsweepError(problem, "submit again")
         payload = stage_payload.reuse_payload(replace(batch, payload=variant.payload), settings, spec.backend)
         yield BatchSpec(runs, payload, settings, spec.backend, batch.request)
 

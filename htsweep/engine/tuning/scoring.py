@@ -61,9 +61,8 @@ class SearchScorer:
             _refuse_uneven_ends(data)
         values = {keys[result]: score for result, score in data.scores.items()}
         seed_ignored = {keys[result] for result in data.identical_runs} if search.until_decided else ()
-        return SearchScores(
-            values, data.score_name, data.lower_is_better, tuple(notes.author_notes(data)), seed_ignored
-        )
+        warnings = tuple(notes.author_notes(data))
+        return SearchScores(values, data.score_name, data.lower_is_better, warnings, seed_ignored)
 
     def _dataset(self, search: Search, results: list[RunResult]) -> Dataset:
         """Return the dataset for the search's metric. Raise if it is unknown whether higher or lower is better."""
@@ -96,11 +95,8 @@ def _refuse_package_changes(state: SweepState, runs: Sequence[RunStatus]) -> Non
     if len(set(map(external_packages.external_key, runs))) < 2:
         return
     if changes := SweepVersions(state.store, state.may_write).package_changes(runs):
-        fix = (
-            "start a new search with -s name=NAME"
-            if search_state.has_ranking_decision(state.store)
-            else "submit with --rerun-stale"
-        )
+        has_decided = search_state.has_ranking_decision(state.store)
+        fix = "start a new search with -s name=NAME" if has_decided else "submit with --rerun-stale"
         packages = format_list(changed_names(itertools.chain(*changes.values())))
         raise HtsweepError(
             f"{packages} changed between the runs that are to be compared",

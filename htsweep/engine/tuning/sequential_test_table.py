@@ -26,32 +26,23 @@ METHOD_NOTE = (
 
 def verdict_table(status: SearchStatus, runs: Sequence[RunStatus], display_names: DisplayNames) -> Table:
     """Return a table with a row for each task and each pair of methods among these runs."""
-    shown = {run_status.run.command.key for run_status in runs}
+    shown = {item.run.command.key for item in runs}
     names = grouping_parameters(status.search.groups)
     rows, entries = [], []
     for progress in status.groups:
-        task = [
-            parameters.parse_value(progress.group.values[name]) if name in progress.group.values else None
-            for name in names
-        ]
+        values = progress.group.values
+        task = [parameters.parse_value(values[name]) if name in values else None for name in names]
         methods = status.search.by_configuration(command for command in progress.group.commands if command.key in shown)
         for (a, *_), (b, *_) in itertools.combinations(methods.values(), 2):
             cells, pair = _pair_cells(progress, a, b)
-            rows.append(
-                [*task, _method_title(status, a, display_names), _method_title(status, b, display_names), *cells]
-            )
+            titles = [_method_title(status, method, display_names) for method in (a, b)]
+            rows.append([*task, *titles, *cells])
             entries += pair
     caption = "no test has been made yet"
     if last := latest_decision(status):
         caption = f"{last.score} ({'lower' if last.lower else 'higher'} is better), with seeds added until decided"
     columns = ["seeds", "mean A", "mean B", "B-A", "verdict"]
-    notes = [
-        METHOD_NOTE,
-        *_failure_notes(entries),
-        *_untested_run_notes(status, runs),
-        *_state_notes(status),
-        *status.warnings,
-    ]
+    notes = [METHOD_NOTE, *_run_notes(status, runs, entries), *status.warnings]
     return Table(caption, [*names, "A", "B"], columns, rows, notes, display_names=display_names)
 
 
@@ -71,7 +62,7 @@ def _method_title(status: SearchStatus, command: Command, display_names: Display
 
 
 def _pair_cells(progress: GroupProgress, a: Command, b: Command) -> tuple[list[Any], list[SeedScores]]:
-    """Return the cells for the last look at two methods, and the entries that it was based on."""
+    """Return the cells for the last test of two methods, and the scores that it was based on."""
     search = progress.search
     keys = search.configuration_key(a), search.configuration_key(b)
     for decision in reversed(progress.decisions):
@@ -101,18 +92,12 @@ def _verdict_text(
     return "A is better" if better == progress.search.configuration_key(a) else "B is better"
 
 
-def _failure_notes(entries: list[SeedScores]) -> Iterator[str]:
-    failed = {(entry.command.key, seed) for entry in entries for seed in (*entry.crashed, *entry.unscored)}
-    if failed:
+def _run_notes(status: SearchStatus, runs: Sequence[RunStatus], entries: list[SeedScores]) -> Iterator[str]:
+    """Yield notes on the runs that failed, that the test did not use, or that may still come."""
+    if failed := {(entry.command.key, seed) for entry in entries for seed in (*entry.crashed, *entry.unscored)}:
         yield f"{plural(len(failed), 'run')} failed or ended in NaN: in no mean, and tested as their task's worst score"
-
-
-def _untested_run_notes(search_status: SearchStatus, runs: Sequence[RunStatus]) -> Iterator[str]:
-    tested = {key for progress in search_status.groups for key in progress.runs}
-    if count := sum(status.state == "done" and status.run.key not in tested for status in runs):
+    tested = {key for progress in status.groups for key in progress.runs}
+    if count := sum(item.state == "done" and item.run.key not in tested for item in runs):
         yield f"left out: {plural(count, 'done run')} of seeds or commands that the test did not ask for"
-
-
-def _state_notes(status: SearchStatus) -> Iterator[str]:
     if status.state != "finished":
         yield f"the search is {status.state}; `htsweep status` says more"
