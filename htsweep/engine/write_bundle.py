@@ -25,7 +25,6 @@ from htsweep.engine.state import unsaved_outputs
 from htsweep.engine.state.snapshot import take_snapshot
 from htsweep.engine.state.status import Status
 from htsweep.engine.versions import changes
-from htsweep.engine.versions.changes import NORMALIZED_CACHE
 from htsweep.metrics.load import choose_reader, holds_metrics
 from htsweep.run_status import RunStatus
 from htsweep.staging import file_hashes
@@ -96,9 +95,8 @@ def write_records_and_results(root: Path, status: Status, masker: Masker, spared
     _copy_masked(store.project.root / harvest.FILE, root / harvest.FILE, masker)
     if sweep_file := loader.find_sweep_file(store.project, status.request.file):
         _copy_masked(sweep_file, root / "described" / sweep_file.name, masker)  # only for people to read
-    batch_records = [
-        batch.folder / name for batch in store.batches() for name in ("manifest.json", SEARCH_FILE, SEARCH_END_FILE)
-    ]
+    names = ("manifest.json", SEARCH_FILE, SEARCH_END_FILE)
+    batch_records = [batch.folder / name for batch in store.batches() for name in names]
     for path in [*batch_records, *store.decision_paths()]:
         _copy_masked(path, copy.records / path.relative_to(store.records), masker)
     _copy_versions(status, copy)
@@ -122,7 +120,8 @@ def _copy_versions(status: Status, copy: Store) -> None:
             index = file_hashes.load_index(project, status.store.records, file, True)
             if index is not None:
                 file_hashes.write_index(copy.records, file.name, index)
-    records.write_cache(copy.cache_path(NORMALIZED_CACHE), status.versions.comparer.normalized_for_bundle(runs))
+    normalized = status.versions.comparer.normalized_for_bundle(runs)
+    records.write_cache(copy.cache_path(changes.NORMALIZED_CACHE), normalized)
     for path in changes.acceptance_files(project):
         write_text(copy.project.root / changes.ACCEPTED_FOLDER / path.name, path.read_text())
 
@@ -189,14 +188,11 @@ def _copy_logs(status: Status, run_status: RunStatus, copy: Store, masker: Maske
     assert run_status.batch
     store = status.store
     logs = [store.log_path(run_status.run.number, stream) for stream in ("out", "err")]
-    reports = [
-        Path(progress_reports.report_path(run_status.batch, run_status.job) + suffix)
-        for suffix in ("", progress_reports.POLLED_SUFFIX)
-    ]
+    report = progress_reports.report_path(run_status.batch, run_status.job)
     is_final = run_status.state in FINAL_STATES  # until the run ends, its logs may hold secrets
     in_full = list(logs) if whole_logs and is_final else []
     if run_status.state != "done":
-        in_full += reports
+        in_full += [Path(report), Path(report + progress_reports.POLLED_SUFFIX)]
     for path in in_full:
         _copy_masked(path, copy.folder / path.relative_to(store.folder), masker)
     if run_status.state != "failed":

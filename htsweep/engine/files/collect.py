@@ -13,12 +13,12 @@ from htsweep.engine.state.status import Status
 from htsweep.model.values import ACTIVE_STATES
 from htsweep.run_status import RunStatus
 from htsweep.store.batch import current_batch_by_run
-from htsweep.store.merge_ledger import MergedRun, MergeLedger
+from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.merger import Merger
 from htsweep.store.read_tarball import UnreadableTarball
 from htsweep.store.sweep_folder import Store
 from htsweep.store.tarballs import TarballCheckCache
-from htsweep.sweeps import merge_folders
+from htsweep.sweeps.merge_folders import run_folder, usable_template
 from htsweep.util.console import progress_bar
 
 SCRATCH_PREFIX = ".collect-"
@@ -54,7 +54,9 @@ def merge_results(status: Status) -> Collected:
         merger, runs = Merger(ledger), _current_runs(status)
         result = Collected(status, clashes=merger.clashes, omissions=merger.omissions)
         result.problems = [(item.run.number, item.detail) for item in status.runs if item.failure == "bad_output"]
-        _remove_replaced(merger, status, runs)
+        merged = [item for item in runs if item.run.number in ledger.entries]
+        if replaced := [item.run.number for item in merged if _is_replaced(ledger, item)]:
+            merger.remove_old_attempts(replaced)
         if done := [item for item in runs if item.state == "done"]:
             _merge_done_runs(merger, done, result)
         usable = {item.run.number for item in done} - {run for run, _ in result.problems}
@@ -68,48 +70,37 @@ def _current_runs(status: Status) -> list[RunStatus]:
     return [item for item in status.runs if item.batch and current.get(item.run.number) is item.batch]
 
 
-def _remove_replaced(merger: Merger, status: Status, runs: list[RunStatus]) -> None:
-    entries = merger.ledger.entries
-    merged = [item for item in runs if item.run.number in entries]
-    if replaced := [item.run.number for item in merged if _is_replaced(status, item, entries[item.run.number])]:
-        merger.remove_old_attempts(replaced)
-
-
 def _merge_done_runs(merger: Merger, done: list[RunStatus], result: Collected) -> None:
-    ledger = merger.ledger
-    template = merge_folders.usable_template(
-        result.status.settings.merge_as, (item.run.command for item in result.status.runs)
-    )
+    ledger, status = merger.ledger, result.status
+    template = usable_template(status.settings.merge_as, (item.run.command for item in status.runs))
     if template:
         result.moved = _move_to_layout(merger, done, template)
     elif ledger.record.apart:
         template = FOLDER_PER_RUN
-    if unmerged := [
-        item for item in done if item.run.number not in ledger.entries or ledger.missing_files(item.run.number)
-    ]:
+    by_number = {item.run.number: item for item in done}
+    if unmerged := [item for run, item in by_number.items() if run not in ledger.entries or ledger.missing_files(run)]:
         _merge_missing(merger, unmerged, template, result)
 
 
 def _move_to_layout(merger: Merger, done: list[RunStatus], template: str) -> int:
     """Move merged runs to the folders that the template gives, and return how many moved."""
     entries = merger.ledger.entries
-    folders = {
-        item.run.number: merge_folders.run_folder(template, item.run) for item in done if item.run.number in entries
-    }
+    folders = {item.run.number: run_folder(template, item.run) for item in done if item.run.number in entries}
     if changed := {run: folder for run, folder in folders.items() if entries[run].folder != folder}:
         merger.move(changed)
     return len(changed)
 
 
-def _is_replaced(status: Status, run_status: RunStatus, entry: MergedRun) -> bool:
+def _is_replaced(ledger: MergeLedger, run_status: RunStatus) -> bool:
     """Return whether a later attempt or another tarball has replaced the one that was merged."""
     assert run_status.batch
+    entry = ledger.entries[run_status.run.number]
     if run_status.outdated:
         return True
     if run_status.batch.number > entry.batch:  # without a receipt, the batch may never have been submitted
         return run_status.state not in ACTIVE_STATES or run_status.batch.read_receipt() is not None
     packed = run_status.state == "done" and not run_status.only_merged
-    return packed and os.path.getsize(status.store.tarball(run_status.run.number)) != entry.size
+    return packed and os.path.getsize(ledger.store.tarball(run_status.run.number)) != entry.size
 
 
 def _merge_missing(merger: Merger, unmerged: list[RunStatus], template: str, result: Collected) -> None:
@@ -143,7 +134,6 @@ def _may_separate(status: Status) -> bool:
 
 
 def _separate_runs(merger: Merger, status: Status) -> None:
-    """Move each merged run to a folder of its own."""
     merger.ledger.record.apart = True
     _move_to_layout(merger, status.runs, FOLDER_PER_RUN)
     merger.clashes.clear()
@@ -172,4 +162,4 @@ def _merge_run(merger: Merger, run_status: RunStatus, template: str, scratch: st
         batch_template = run_status.batch.settings.merge_as  # may have been given with -s
         if not template and batch_template != result.status.settings.merge_as:
             template = batch_template
-        merger.add(run, run_status.batch.number, merge_folders.run_folder(template, run_status.run), scratch)
+        merger.add(run, run_status.batch.number, run_folder(template, run_status.run), scratch)

@@ -13,7 +13,8 @@ from htsweep.engine.state.status import Status
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command
 from htsweep.staging import generated_files
-from htsweep.sweeps import command_file, loader, seed_arguments
+from htsweep.sweeps import command_file, loader
+from htsweep.sweeps.seed_arguments import HYDRA_SEED_ARGS, without_fixed_seed
 from htsweep.util.console import log
 
 
@@ -37,11 +38,8 @@ def write_chosen_commands(
         raise HtsweepError(f"{path} is the file of {status.sweep} itself", "choose another, such as commands/final.txt")
     if path.suffix.lower() in (*loader.YAML_SUFFIXES, ".json", ".md", ".tex"):
         raise HtsweepError(f"the winners are written as a command file, not as {path.suffix}", "end the name in .txt")
-    hydra = list(settings.seed_args) == seed_arguments.HYDRA_SEED_ARGS
+    hydra = list(settings.seed_args) == HYDRA_SEED_ARGS
     warn_of_lost_settings(settings, project.settings, [*search_settings.SEARCH_KEYS, *(["seed_args"] if hydra else [])])
-    unseeded = [
-        replace(command, argv=seed_arguments.without_fixed_seed(command.argv, settings.seed_args))
-        for command in commands
-    ]
+    unseeded = [replace(item, argv=without_fixed_seed(item.argv, settings.seed_args)) for item in commands]
     command_file.write_commands(path, unseeded, hydra=hydra, first_seed=first_seed)
     generated_files.record_file(project, path)

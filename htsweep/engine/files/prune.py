@@ -19,7 +19,7 @@ from htsweep.store.merge_ledger import MergeLedger, PrunedFiles
 from htsweep.store.read_tarball import UnreadableTarball
 from htsweep.store.sweep_folder import Store
 from htsweep.util.console import log, progress_bar
-from htsweep.worker import file_patterns
+from htsweep.worker.file_patterns import match_patterns
 
 
 class PruneTarget(NamedTuple):
@@ -48,18 +48,18 @@ class PrunePlan:
 
 def make_plan(ledger: MergeLedger, runs: Sequence[RunStatus], files: Sequence[str], metric: Metric) -> PrunePlan:
     """Return what can be pruned from `runs`, which must have ended and must not be needed by an active run."""
-    pruning = PrunePlan(ledger.store)
+    plan = PrunePlan(ledger.store)
     for run_status in progress_bar(runs, description="checking"):
-        pruning.attempts += _prunable_attempts(ledger.store, run_status)
-        pruning.copies += _redundant_tarballs(ledger, run_status)
+        plan.attempts += _prunable_attempts(ledger.store, run_status)
+        plan.copies += _redundant_tarballs(ledger, run_status)
         try:
             prunable, metrics = _find_matching_files(ledger, run_status, files, metric) if files else ([], [])
         except UnreadableTarball as error:
             log.warning(f"run {run_status.run.number} is not pruned: {error}")
             continue
-        pruning.files += prunable
-        pruning.metrics += metrics
-    return pruning
+        plan.files += prunable
+        plan.metrics += metrics
+    return plan
 
 
 def _find_matching_files(
@@ -71,32 +71,24 @@ def _find_matching_files(
     tarball, is_collected = ledger.store.tarball(run_status.run.number), run_files.is_collected(ledger, run_status)
     if not is_collected and ledger.store.is_foreign_staged_result(tarball):
         raise UnreadableTarball("its tarball in the staging area belongs to another copy of the project")
-    for file in _read_run_files(ledger, run_status):
-        if file_patterns.match_patterns(files, file.name) or file_patterns.match_patterns(
-            files, f"results/{file.name}"
-        ):
+    for file in _read_run_files(ledger, run_status.run.number, is_collected):
+        if match_patterns(files, file.name) or match_patterns(files, f"results/{file.name}"):
             is_needed = holds_metrics(file.name, file.size, file.content, metric)
             (metrics if is_needed else prunable).append(PruneTarget(run_status, file.name, file.size, file.written))
     if prunable and not is_collected:  # merged/ has a copy in place of each link
         names = {target.name for target in prunable}
-        kept = read_tarball.find_link_targets(
-            tarball, lambda name: name in names or bool(file_patterns.match_patterns(files, name))
-        )
+        kept = read_tarball.find_link_targets(tarball, lambda name: name in names or bool(match_patterns(files, name)))
         prunable = [target for target in prunable if target.name not in kept]
     return prunable, metrics
 
 
-def _read_run_files(ledger: MergeLedger, run_status: RunStatus) -> Iterable[run_files.RunFile]:
+def _read_run_files(ledger: MergeLedger, run: int, is_collected: bool) -> Iterable[run_files.RunFile]:
     """Return a run's files, including any that an interrupted `prune` did not get to delete."""
-    number = run_status.run.number
-    if run_files.is_collected(ledger, run_status):
-        paths = {file.name: ledger.full_path(file) for file in ledger.entries[number].files}
-        return run_files.read_from_merged(ledger, number, paths)
-    return (
-        run_files.read_from_tarball(ledger.store.tarball(number))
-        if os.path.exists(ledger.store.tarball(number))
-        else ()
-    )
+    if is_collected:
+        paths = {file.name: ledger.full_path(file) for file in ledger.entries[run].files}
+        return run_files.read_from_merged(ledger, run, paths)
+    tarball = ledger.store.tarball(run)
+    return run_files.read_from_tarball(tarball) if os.path.exists(tarball) else ()
 
 
 def _prunable_attempts(store: Store, run_status: RunStatus) -> Iterator[PruneTarget]:
@@ -115,37 +107,32 @@ def _may_be_success(store: Store, folder: Path, run: int) -> bool:
 
 
 def _redundant_tarballs(ledger: MergeLedger, run_status: RunStatus) -> Iterator[PruneTarget]:
-    """Yield a run's tarballs whose files are also in merged/."""
     store, number = ledger.store, run_status.run.number
     candidates = [store.repacked_tarball(number)]
     if run_files.is_collected(ledger, run_status):
         candidates.append(Path(store.tarball(number)))
-    yield from (
-        PruneTarget(run_status, str(path.relative_to(store.folder)), path.stat().st_size)
-        for path in candidates
-        if path.exists()
-    )
+    for path in filter(Path.exists, candidates):
+        yield PruneTarget(run_status, str(path.relative_to(store.folder)), path.stat().st_size)
 
 
-def execute_plan(ledger: MergeLedger, pruning: PrunePlan) -> None:
+def execute_plan(ledger: MergeLedger, plan: PrunePlan) -> None:
     """Delete the planned files. Steps that need no free disk space come first, in case the quota is full."""
-    store = pruning.store
-    for target in pruning.attempts:
-        disk_usage.delete_folder(
-            store, store.folder / target.name, keep_link=store.tarball(target.run_status.run.number)
-        )
+    store = plan.store
+    for target in plan.attempts:
+        path = store.folder / target.name
+        disk_usage.delete_folder(store, path, keep_link=store.tarball(target.run_status.run.number))
         with suppress(OSError):
-            (store.folder / target.name).parent.rmdir()
+            path.parent.rmdir()
             (store.folder / "attempts").rmdir()
-    for target in progress_bar(list(pruning.copies), description="comparing"):
+    for target in progress_bar(list(plan.copies), description="comparing"):
         path = store.folder / target.name
         if path == store.repacked_tarball(target.run_status.run.number) or _is_all_in_merged(ledger, target.run_status):
             tarballs.delete_tarball(store, path)
         else:
             log.warning(f"{target.name} is kept, because its files differ from those in merged/")
-            pruning.copies.remove(target)
-    if pruning.files:
-        _delete_files(ledger, pruning.files)
+            plan.copies.remove(target)
+    if plan.files:
+        _delete_files(ledger, plan.files)
 
 
 def _is_all_in_merged(ledger: MergeLedger, run_status: RunStatus) -> bool:
@@ -168,22 +155,17 @@ def _has_same_bytes(file: run_files.RunFile, path: str) -> bool:
 
 def _delete_files(ledger: MergeLedger, files: list[PruneTarget]) -> None:
     """Delete files from tarballs and merged/. They are recorded as pruned first, so they never look lost."""
-    runs, pruned = {target.run_status.run.number: target.run_status for target in files}, dict[int, PrunedFiles]()
-    for target in files:
-        assert target.run_status.batch
-        pruned.setdefault(target.run_status.run.number, PrunedFiles(target.run_status.batch.number, {})).files[
-            target.name
-        ] = target.written
+    pruned: dict[int, PrunedFiles] = {}
+    for run_status, name, _, written in files:
+        assert run_status.batch
+        pruned.setdefault(run_status.run.number, PrunedFiles(run_status.batch.number, {})).files[name] = written
     ledger.mark_pruned(pruned)
     try:
-        for number, run in progress_bar(runs.items(), description="pruning"):
-            assert run.batch
-            entry, tarball = ledger.entry(number, run.batch.number), ledger.store.tarball(number)
+        for run, record in progress_bar(pruned.items(), description="pruning"):
+            entry, tarball = ledger.entry(run, record.batch), ledger.store.tarball(run)
             if os.path.exists(tarball) and not ledger.store.is_foreign_staged_result(tarball):
-                names = pruned[number].files
-                tarballs.rewrite_without(
-                    tarball, names.keys() - read_tarball.find_link_targets(tarball, names.__contains__)
-                )
+                linked = read_tarball.find_link_targets(tarball, record.files.__contains__)
+                tarballs.rewrite_without(tarball, record.files.keys() - linked)
                 if entry:
                     entry.size = os.path.getsize(tarball)
         _delete_from_merged(ledger, [run for run in pruned if ledger.entry(run, pruned[run].batch)])

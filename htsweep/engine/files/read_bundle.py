@@ -28,7 +28,7 @@ from htsweep.store.read_tarball import UnreadableTarball, open_tarball
 from htsweep.store.sweep_folder import Store
 
 INDEX_FILE = "htsweep-bundle.json"
-MAX_UNPACKED_BYTES = 50 * GB  # the limit on a bundle's unpacked size
+MAX_UNPACKED_BYTES = 50 * GB
 _READ_ERRORS = (UnreadableTarball, zipfile.BadZipFile, zlib.error, EOFError)
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 
@@ -48,11 +48,8 @@ def is_bundle(path: str) -> bool:
 def has_index(path: str) -> bool:
     """Return whether a file really is a packed bundle."""
     with suppress(*_READ_ERRORS):
-        return (
-            os.path.isfile(path)
-            and is_bundle(path)
-            and any(os.path.normpath(name) == INDEX_FILE for name, _, _ in _read_members(path))
-        )
+        if os.path.isfile(path) and is_bundle(path):
+            return any(os.path.normpath(name) == INDEX_FILE for name, _, _ in _read_members(path))
     return False
 
 
@@ -84,7 +81,6 @@ def _read(root: Path, path: str) -> Status:
 
 
 def is_in_bundle(store: Store) -> bool:
-    """Return whether a sweep's folder is inside an unpacked bundle."""
     return (store.project.root / INDEX_FILE).exists()
 
 
@@ -114,9 +110,9 @@ def _read_members(path: str) -> Iterator[tuple[str, int, IO[bytes]]]:
     """Yield the name, size and content of each file in a zip file or tarball."""
     if _magic_bytes(path) == _ZIP:
         with zipfile.ZipFile(path) as archive:
-            yield from (
-                (info.filename, info.file_size, archive.open(info)) for info in archive.infolist() if not info.is_dir()
-            )
+            for info in archive.infolist():
+                if not info.is_dir():
+                    yield info.filename, info.file_size, archive.open(info)
         return
     with open_tarball(path) as tarball:
         for member in tarball:

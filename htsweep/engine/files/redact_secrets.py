@@ -22,17 +22,8 @@ from htsweep.util.credentials import Credential, Masker
 from htsweep.worker import filesystem
 
 _JOB_SETTINGS = (
-    "env",
-    "setup",
-    "inputs",
-    "then",
-    "services",
-    "seed_args",
-    "resume_args",
-    "environment",
-    "submit",
-    "slurm",
-)
+    "env", "setup", "inputs", "then", "services", "seed_args", "resume_args", "environment", "submit", "slurm",
+)  # fmt: skip
 _SECRET_HINT = (
     f"export it in your shell and list the variable under `secrets` in {SETTINGS_FILE}; jobs then have it as $NAME, "
     "also in `setup` and in a `bash -c` command. If it is no secret, submit once with `-s preflight=false`"
@@ -48,13 +39,12 @@ def _find_in_commands(commands: Iterable[Command]) -> Iterator[Credential]:
 
 
 def _recorded_secrets(batches: Iterable[Batch]) -> Iterator[str]:
-    """Yield the credentials in the recorded settings and commands of batches."""
     for batch in batches:
         yield from (match.value for _, match in _find_in_settings(batch.settings.raw))
         yield from (match.value for match in _find_in_commands(unique_commands(run.command for run in batch.runs)))
 
 
-def refuse_new_secrets(settings: Settings, commands: Iterable[Command] = (), earlier: Sequence[Batch] = ()) -> bool:
+def refuse_new_secrets(settings: Settings, commands: Iterable[Command], earlier: Sequence[Batch]) -> bool:
     """Raise an error if a submission would record a new credential. Return whether it records any.
 
     Two kinds are allowed. One is a credential that an `earlier` batch recorded, because changing the command would make
@@ -65,9 +55,8 @@ def refuse_new_secrets(settings: Settings, commands: Iterable[Command] = (), ear
     recorded = set(_recorded_secrets(earlier)) if matches else set()
     for place, match in matches if settings.preflight else ():
         if match.value not in recorded and match.description != credentials.SIGNATURE:
-            raise HtsweepError(
-                f"{match.description} in {place} looks like a secret, and the records would keep it", _SECRET_HINT
-            )
+            problem = f"{match.description} in {place} looks like a secret, and the records would keep it"
+            raise HtsweepError(problem, _SECRET_HINT)
     return bool(matches)
 
 
@@ -108,9 +97,7 @@ def make_masker(stores: Iterable[Store]) -> Masker:
                 if credentials.holds_credentials(str(path), path.as_posix()):
                     secrets += credentials.read_secrets(str(path))
     for staged, files in {archive for batch in batches for archive in _tarballs_with_credentials(batch)}:
-        with suppress(
-            FileNotFoundError, PermissionError, UnreadableTarball
-        ):  # deleted or damaged since, or a colleague's
+        with suppress(FileNotFoundError, PermissionError, UnreadableTarball):  # deleted, a colleague's, or damaged
             secrets += _values_in_tarball(staged, files)
     return Masker(secrets, spared={batch.token for batch in batches})
 

@@ -104,9 +104,8 @@ def _rewrite_records(store: Store, renaming: RenameRecord) -> None:
         with nullcontext() if is_own else store.locked():
             if (ledger := MergeLedger(store)).entries:
                 ledger.save()  # a format 1 ledger can be read only beside format 1 manifests
-        records.write(
-            batch.folder / "manifest.json", replace(before, commands=commands, request=request, origin=origin)
-        )
+        after = replace(before, commands=commands, request=request, origin=origin)
+        records.write(batch.folder / "manifest.json", after)
 
 
 def _renamed_origin(batch: Batch, renaming: RenameRecord) -> str:

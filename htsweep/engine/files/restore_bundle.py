@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from htsweep.config.project import SETTINGS_FILE, Project
-from htsweep.config.search_settings import SEARCH_KEYS as SEARCHES
+from htsweep.config.search_settings import SEARCH_KEYS
 from htsweep.config.setting_scopes import iter_scopes
 from htsweep.engine.files import read_bundle
 from htsweep.engine.state.status import Status
@@ -55,10 +55,9 @@ def restore(bundle: str, root: Path) -> tuple[str, int]:
             shutil.copytree(source.root / name, project.root / name, dirs_exist_ok=True)
     _write_settings(status, batch, project)
     file = _write_sweep(status, runs, batch, project)
+    store = Store.for_sweep(project, status.sweep)
     for stored in status.store.batches():
-        _record_as_local(
-            stored, Store.for_sweep(project, status.sweep), [item for item in status.runs if item.batch is stored], file
-        )
+        _record_as_local(stored, store, [item for item in status.runs if item.batch is stored], file)
     _log_missing_parts(status, batch)
     return status.sweep, runs[0].run.number
 
@@ -97,13 +96,10 @@ def _unpack_code(snapshot: Path, root: Path, bundle: str) -> None:
 def _write_settings(status: Status, batch: Batch, project: Project) -> None:
     """Write htsweep.yaml, without the author's cluster settings and without `commit`, whose files are unpacked."""
     raw_settings = batch.settings.raw
-    kept = {name.partition(".")[0] for name, scope in iter_scopes(raw_settings) if scope != "batch"} - {
-        "commit",
-        *SEARCHES,
-    }
-    settings = {
-        name: value for name, value in raw_settings.items() if name in kept
-    } | status.store.project.raw_settings()
+    kept = {name.partition(".")[0] for name, scope in iter_scopes(raw_settings) if scope != "batch"}
+    kept -= {"commit", *SEARCH_KEYS}
+    settings = {name: value for name, value in raw_settings.items() if name in kept}
+    settings |= status.store.project.raw_settings()
     settings["seed_args"] = list(batch.settings.seed_args)
     plain = json.loads(json.dumps({name: value for name, value in settings.items() if value not in (None, {}, "")}))
     write_text(project.root / SETTINGS_FILE, yaml.safe_dump(plain, allow_unicode=True, sort_keys=False))
@@ -115,11 +111,8 @@ def _write_sweep(status: Status, runs: list[RunStatus], batch: Batch, project: P
     The file in the bundle may have been edited after the runs, so the commands that ran are written instead, unless a
     command file cannot express them.
     """
-    same_version = (
-        item
-        for item in status.runs
-        if item.batch and item.batch.version_hash == batch.version_hash and not item.superseded
-    )
+    shown = (item for item in status.runs if not item.superseded)
+    same_version = (item for item in shown if item.batch and item.batch.version_hash == batch.version_hash)
     commands = unique_commands(item.run.command for item in (*runs, *same_version))
     bundled = next(status.store.project.root.glob("described/*"), None)
     needs_yaml = status.request.searches or any(command.labels or command.inputs for command in commands)
@@ -136,11 +129,8 @@ def _write_sweep(status: Status, runs: list[RunStatus], batch: Batch, project: P
 
 def _record_as_local(batch: Batch, store: Store, runs: list[RunStatus], file: str) -> None:
     """Record a batch as if it had run on this machine and ended. Unfinished runs count as never submitted."""
-    files = [
-        replace(staged, path=f"staging/{staged.name}")
-        for staged in batch.payload.files
-        if staged.role in VERSIONED_ROLES
-    ]
+    versioned = [staged for staged in batch.payload.files if staged.role in VERSIONED_ROLES]
+    files = [replace(staged, path=f"staging/{staged.name}") for staged in versioned]
     per_run = {name: replace(staged, path=f"staging/{staged.name}") for name, staged in batch.payload.own.items()}
     python = payload.default_python() if batch.payload.python else ""
     files += payload.stage_launchers(StagingArea(store.project))
@@ -165,9 +155,7 @@ def _record_as_local(batch: Batch, store: Store, runs: list[RunStatus], file: st
 
 def _write_outcome(store: Store, batch: Batch, run_status: RunStatus) -> None:
     tarball = store.tarball(run_status.run.number)
-    if not os.path.exists(tarball) or tarballs.find_damage(
-        tarball, batch.stamp, trusted=False
-    ):  # the run had no metrics
+    if not os.path.exists(tarball) or tarballs.find_damage(tarball, batch.stamp, trusted=False):  # it had no metrics
         with tarfile.open(tarball, "w:gz") as archive:
             archive.add(store.folder, "results", recursive=False)
     outcome = {name: value for name, value in (run_status.outcome or {}).items() if name != "stored_at"}
@@ -176,10 +164,8 @@ def _write_outcome(store: Store, batch: Batch, run_status: RunStatus) -> None:
 
 
 def _log_missing_parts(status: Status, batch: Batch) -> None:
-    settings = batch.settings
-    log.info(
-        f"the code is version {batch.version_id[:SHORT_ID_LENGTH]}; a bundle has only the metric files of its runs"
-    )
+    settings, version = batch.settings, batch.version_id[:SHORT_ID_LENGTH]
+    log.info(f"the code is version {version}; a bundle has only the metric files of its runs")
     if inputs := [name for name in settings.inputs if "://" not in name]:
         log.info(f"a bundle has no inputs, so copy these into the project: {format_list(inputs)}")
     if settings.secrets:

@@ -43,17 +43,14 @@ def check_resume_args(store: Store, runs: Sequence[RunStatus], settings: Setting
             log.warning(f"{{{name}}} in resume_args is not a placeholder; the newest saved file is {{checkpoint}}")
     if settings.resume_args and any(_shell_drops_arguments(status.run.command.argv) for status in runs):
         problem = "resume_args would go to the shell, and not to the program in its script"
-        raise HtsweepError(
-            problem, f"for later runs, write {RESUME_ARGS} in the script; for these, use -s 'resume_args=[]'"
-        )
+        hint = f"for later runs, write {RESUME_ARGS} in the script; for these, use -s 'resume_args=[]'"
+        raise HtsweepError(problem, hint)
     if not checkpoints.uses_checkpoint(settings.resume_args):
         return
     checked = progress_bar(runs, description="checking")
-    lacking = [status.run.number for status in checked if _lacks_checkpoint(store, status, settings)]
-    if lacking:
-        problem = (
-            f"{_describe_runs(lacking)} left no {' or '.join(settings.checkpoint)}, and will start without resume_args"
-        )
+    if lacking := [status.run.number for status in checked if _lacks_checkpoint(store, status, settings)]:
+        names = " or ".join(settings.checkpoint)
+        problem = f"{_describe_runs(lacking)} left no {names}, and will start without resume_args"
         log.warning(f"{problem}; set `checkpoint` if the file has another name")
 
 

@@ -27,6 +27,9 @@ from htsweep.worker.runtime import read_tracking
 from htsweep.worker.spec import Outcome
 
 ACCEPTED_FOLDER = "results/.accepted"
+NORMALIZED_CACHE = "normalized"  # maps file hashes to normalized hashes, and stands in for the files in a bundle
+PACKAGE_PREFIX = "package "  # begins the name of a change to a package
+_WRITTEN_BY_HTSWEEP = "written by htsweep"
 
 
 @dataclass
@@ -96,13 +99,6 @@ class AcceptedChanges:
         if may_write:
             records.write(path, record)
         return path
-
-
-NORMALIZED_CACHE = (
-    "normalized"  # a sweep's cache from file hashes to normalized hashes, which replaces the files in a bundle
-)
-PACKAGE_PREFIX = "package "  # begins the name of a change to a package
-_WRITTEN_BY_HTSWEEP = "written by htsweep"
 
 
 class FilesRead(NamedTuple):
@@ -183,11 +179,8 @@ class VersionComparer:
 
     def _compare(self, old: Version, new: Version, read: FilesRead | None, own_inputs: tuple[str, ...]) -> list[Change]:
         if (old, new) not in self._non_code_cache:
-            self._non_code_cache[old, new] = [
-                *_setting_changes(old, new),
-                *_input_changes(old, new),
-                *_environment_changes(old, new),
-            ]
+            found = [*_setting_changes(old, new), *_input_changes(old, new), *_environment_changes(old, new)]
+            self._non_code_cache[old, new] = found
         changes = [*self._code_changes(old, new, read), *self._non_code_cache[old, new]]
         for name in own_inputs:
             before, after = old.own_input(name), new.own_input(name)
@@ -249,9 +242,8 @@ class VersionComparer:
         if isinstance(version, StoredVersion) and version.batch.results != self.store.folder:
             self.normalized.update(_read_normalized_cache(Store(version.project, version.batch.results)))
         missing = {name: value for name, value in hashes.items() if value and value not in self.normalized}
-        computed = {
-            missing[name]: _normalized_hash(name, data) or missing[name] for name, data in version.contents(missing)
-        }
+        contents = version.contents(missing)
+        computed = {missing[name]: _normalized_hash(name, data) or missing[name] for name, data in contents}
         self.normalized.update(computed)
         if computed and self.may_write:
             records.write_cache(self.store.cache_path(NORMALIZED_CACHE), self.normalized)
@@ -333,16 +325,13 @@ def _changes_in_files_read(old: Version, new: Version, read: FilesRead) -> list[
         names_read.update(name for version in (old, new) for name in version.files or () if name.startswith(folders))
     changes = [Change(name, old.hash_of(name) or "", new.hash_of(name) or "", "file") for name in sorted(names_read)]
     for folder, suffix in sorted(read.listed):
-        before, after = _children(old, folder, suffix), _children(new, folder, suffix)
+        before, after = (_folder_contents(version).get(folder, set()) for version in (old, new))
         changes += [
             Change(name, "there" if name in before else "", "there" if name in after else "", "listing")
             for name in sorted((before ^ after) - names_read)
+            if name.endswith(suffix)
         ]
     return [change for change in changes if change.before != change.after]
-
-
-def _children(version: Version, folder: str, suffix: str) -> set[str]:
-    return {name for name in _folder_contents(version).get(folder, ()) if name.endswith(suffix)}
 
 
 @functools.lru_cache(maxsize=16)
@@ -374,8 +363,7 @@ def _input_changes(old: Version, new: Version) -> list[Change]:
     if _have_same_archive(old, new, "inputs"):
         return []
     if old.inputs is None or new.inputs is None:
-        before, after = (_inputs_id(version) for version in (old, new))
-        return [Change("the inputs (their staged copy was deleted)", before, after)]
+        return [Change("the inputs (their staged copy was deleted)", _inputs_id(old), _inputs_id(new))]
     changes = _index_changes(old.inputs, new.inputs, "input")
     # Batches of format 3 did not keep this file.
     return [change for change in changes if change.before or change.name != ".htsweep/function.py"]
@@ -391,9 +379,10 @@ def _environment_changes(old: Version, new: Version) -> Iterator[Change]:
     images = [first.image, second.image] if first.image and second.image else list(map(_image_as_typed, (old, new)))
     if images[0] != images[1]:
         yield Change("environment.container", images[0], images[1])
+    containers = [_archive_names([payload.file("container")]) for payload in (first, second)]
+    if containers[0] != containers[1]:
+        yield Change("environment.container", containers[0], containers[1])
     before, after = ([file for file in payload.files if file.role in ENVIRONMENT_ROLES] for payload in (first, second))
-    if (name := _archive_names([first.file("container")])) != (other := _archive_names([second.file("container")])):
-        yield Change("environment.container", name, other)
     external = old.external if isinstance(old, StoredVersion) else None
     if external and (now_installed := new.external_packages_at(external)) is not None:
         yield from _package_changes(external.packages, now_installed)

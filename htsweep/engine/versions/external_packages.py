@@ -39,10 +39,10 @@ def load_external_packages(store: Store, status: RunStatus, may_write: bool) -> 
     """Return a run's external packages. If their list is lost, its checksum still tells them apart from others."""
     assert status.batch
     checksum = external_key(status).partition(os.pathsep)[0]
-    visible = tuple(external_folders(status)) if all(map(os.path.isdir, external_folders(status))) else ()
-    if saved := records.read_if_valid(
-        file_hashes.index_path(store.records, f"external-{checksum}"), file_hashes.IndexRecord
-    ):
+    folders = tuple(external_folders(status))
+    visible = folders if all(map(os.path.isdir, folders)) else ()
+    path = file_hashes.index_path(store.records, f"external-{checksum}")
+    if saved := records.read_if_valid(path, file_hashes.IndexRecord):
         return ExternalPackages(checksum, saved.entries, visible)
     outcome = records.read_if_valid(store.folder / outcome_name(status.batch.number, status.run.number), FullOutcome)
     if not outcome or "external_packages" not in outcome:

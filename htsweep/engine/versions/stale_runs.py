@@ -5,12 +5,12 @@ from __future__ import annotations
 import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import NamedTuple, Optional
 
 from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings
-from htsweep.engine.versions import external_packages
 from htsweep.engine.versions.changes import (
     PACKAGE_PREFIX,
     Change,
@@ -20,10 +20,10 @@ from htsweep.engine.versions.changes import (
     files_read_in,
     merge_files_read,
 )
-from htsweep.engine.versions.external_packages import ExternalPackages
+from htsweep.engine.versions.external_packages import ExternalPackages, external_key, load_external_packages
 from htsweep.engine.versions.version import CombinedVersion, CurrentVersion, StoredVersion, Version
-from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
+from htsweep.model.parameters import configuration_key, unordered_key
 from htsweep.model.units import describe_stale
 from htsweep.model.values import ACTIVE_STATES, Command
 from htsweep.run_status import RunStatus
@@ -79,8 +79,8 @@ class SweepVersions:
     def run_version(self, status: RunStatus) -> StoredVersion:
         """Return the version of a run's batch, with the external packages that the run started with."""
         assert status.batch
-        if (key := external_packages.external_key(status)) and key not in self._externals:
-            self._externals[key] = external_packages.load_external_packages(self.store, status, self.comparer.may_write)
+        if (key := external_key(status)) and key not in self._externals:
+            self._externals[key] = load_external_packages(self.store, status, self.comparer.may_write)
         return self.batch_version(status.batch, self._externals.get(key))
 
     def package_changes(self, runs: Sequence[RunStatus]) -> dict[int, list[Change]]:
@@ -98,7 +98,7 @@ class SweepVersions:
     def configuration_hash(self, command: Command) -> str:
         """Return a hash that is equal for commands whose runs are averaged together. Acceptance records store it."""
         if not (key := self._configurations.get(command)):
-            key = short_hash(parameters.configuration_key(command, self.defaults, self._repeats))
+            key = short_hash(configuration_key(command, self.defaults, self._repeats))
             self._configurations[command] = key
         return key
 
@@ -114,11 +114,8 @@ class SweepVersions:
     def run_dependencies(self, status: RunStatus, read: FilesRead | None) -> RunDependencies:
         assert status.batch
         _, command, seed = status.run
-        own_inputs = (
-            input_placeholders.fill_for_run(status.batch.settings.inputs, command, seed)
-            if status.batch.payload.own
-            else ()
-        )
+        patterns = status.batch.settings.inputs
+        own_inputs = input_placeholders.fill_for_run(patterns, command, seed) if status.batch.payload.own else ()
         variant = tuple(command.identifying_labels.items()) if command.labels else ()
         configuration = self.configuration_hash(command)
         return RunDependencies(self.run_version(status), read, own_inputs, configuration, variant, self.comparer)
@@ -128,9 +125,8 @@ class SweepVersions:
         by_configuration: dict[str, set[FilesRead | None]] = {}
         for status in runs:
             if status.state == "done":
-                by_configuration.setdefault(self.configuration_hash(status.run.command), set()).add(
-                    self.files_read_by(status)
-                )
+                configuration = self.configuration_hash(status.run.command)
+                by_configuration.setdefault(configuration, set()).add(self.files_read_by(status))
         return {configuration: merge_files_read(read) for configuration, read in by_configuration.items()}
 
     def dependencies_by_run(self, runs: Sequence[RunStatus]) -> dict[int, RunDependencies]:
@@ -144,9 +140,8 @@ class SweepVersions:
     def representative_batch(self, runs: Iterable[RunDependencies], batches: Iterable[Batch]) -> Batch:
         """Return the batch in whose version the most of these runs would find no change. Ties go to the newest."""
         counts, newest_first = Counter(runs), sorted(set(batches), key=lambda batch: -batch.number)
-        return max(
-            newest_first, key=lambda batch: _count_runs(_unchanged_in(self.batch_version(batch), counts), counts)
-        )
+        sizes = {batch: _count_runs(_unchanged_in(self.batch_version(batch), counts), counts) for batch in newest_first}
+        return max(newest_first, key=lambda batch: sizes[batch])
 
     def find_stale(
         self, runs: Sequence[RunStatus], current: VersionLookup, unknown: FilesRead | None = NOTHING_READ
@@ -160,7 +155,7 @@ class SweepVersions:
         runs = [status for status in runs if status.state in VERSIONED_STATES]
         alike: dict[object, RunStatus] = {}  # the seeds of a command mostly have the same dependencies
         representatives = [alike.setdefault(_dependency_key(status), status).run.number for status in runs]
-        if self._is_nothing_changed(list(alike.values()), current, unknown):
+        if self._is_all_unchanged(list(alike.values()), current, unknown):
             return {}
         changes = self._check_each_run(list(alike.values()), current, unknown)
         return {status.run.number: changes[first] for status, first in zip(runs, representatives) if first in changes}
@@ -189,17 +184,16 @@ class SweepVersions:
         judge_by_siblings([status for status in runs if status.state in ACTIVE_STATES], done)
         return stale
 
-    def _is_nothing_changed(self, runs: Sequence[RunStatus], current: VersionLookup, unknown: FilesRead | None) -> bool:
+    def _is_all_unchanged(self, runs: Sequence[RunStatus], current: VersionLookup, unknown: FilesRead | None) -> bool:
         """Check the usual case quickly: nothing that any of the runs read has changed."""
         batches = {status.batch for status in runs}
         if any(batch and (batch.payload.own or batch.resumed) for batch in batches):
             return False
         done = [status.outcome for status in runs if status.outcome and status.state == "done"]
         outcomes = {outcome.get("read"): outcome for outcome in done}
-        read = merge_files_read(
-            [*map(files_read_in, outcomes.values()), unknown if len(done) < len(runs) else FilesRead()]
-        )
-        distinct = {(status.batch, external_packages.external_key(status)): status for status in runs}
+        read_by_others = unknown if len(done) < len(runs) else NOTHING_READ
+        read = merge_files_read([*map(files_read_in, outcomes.values()), read_by_others])
+        distinct = {(status.batch, external_key(status)): status for status in runs}
         pairs = ((self.run_version(status), current(batch)) for (batch, _), status in distinct.items() if batch)
         return not any(now and self.comparer.changes(old, now, read) for old, now in pairs)
 
@@ -209,13 +203,7 @@ def _dependency_key(status: RunStatus) -> object:
     batch = status.batch
     if not batch or batch.payload.own or batch.resumed:
         return status.run.number
-    return (
-        batch,
-        status.run.command,
-        status.state,
-        status.outcome and status.outcome.get("read"),
-        external_packages.external_key(status),
-    )
+    return batch, status.run.command, status.state, status.outcome and status.outcome.get("read"), external_key(status)
 
 
 class VersionLabels(NamedTuple):
@@ -227,7 +215,9 @@ class VersionLabels(NamedTuple):
 
 def label_versions(runs: Iterable[RunDependencies]) -> VersionLabels:
     """Give runs as few version IDs as possible. A run can take the ID of any version in which it finds no change."""
-    counts, chosen, differing = Counter(runs), dict[RunDependencies, StoredVersion](), set[str]()
+    counts = Counter(runs)
+    chosen: dict[RunDependencies, StoredVersion] = {}
+    differing: set[str] = set()
     for variant in {run.variant for run in counts}:
         group = [run for run in counts if run.variant == variant]
         chosen |= _choose_versions(group, counts)
@@ -275,9 +265,8 @@ def _choose_versions(
     chosen: dict[RunDependencies, StoredVersion] = {}
     while len(chosen) < len(group):
         rest = {version: runs - chosen.keys() for version, runs in fitting.items()}
-        best = max(
-            rest, key=lambda version: (_count_runs(rest[version], counts), version.batch.created, version.checksum)
-        )
+        sizes = {version: _count_runs(runs, counts) for version, runs in rest.items()}
+        best = max(rest, key=lambda version: (sizes[version], version.batch.created, version.checksum))
         chosen |= dict.fromkeys(rest[best], best)
     return chosen
 
@@ -309,9 +298,7 @@ class StalenessChecker:
         self._sweeps: dict[object, Sweep | None] = dict(loaded or {})
         self._current_versions: dict[object, CurrentVersion] = {}
         self._file_commands = cache(self._read_file_commands)
-        self._normalized_commands = cache(
-            lambda lines: {parameters.unordered_key(argv, versions.defaults) for argv in lines}
-        )
+        self._command_keys = cache(lambda lines: {unordered_key(argv, versions.defaults) for argv in lines})
         self._version_by_batch: dict[Batch, Version | None] = {}
 
     @cached_property
@@ -338,16 +325,12 @@ class StalenessChecker:
     def _load_sweep(self, batch: Batch) -> Sweep | None:
         """Load a batch's sweep from its file. Return None if the file is gone or cannot be read."""
         request = self._request(batch)
-        key = request.key
-        if key not in self._sweeps:
-            try:
-                with silenced():
-                    self._sweeps[key] = (
-                        self._load(request) if loader.find_sweep_file(batch.project, request.file) else None
-                    )
-            except HtsweepError:
-                self._sweeps[key] = None
-        return self._sweeps[key]
+        if request.key not in self._sweeps:
+            self._sweeps[request.key] = None
+            with suppress(HtsweepError), silenced():
+                if loader.find_sweep_file(batch.project, request.file):
+                    self._sweeps[request.key] = self._load(request)
+        return self._sweeps[request.key]
 
     def current_version(self, batch: Batch) -> Version | None:
         """Return the version that a batch's runs would get if submitted now, or None if `--like` pinned it."""
@@ -365,9 +348,8 @@ class StalenessChecker:
         python = batch.payload.python if batch.payload.packages else ""
         key = (self._request(batch).key if described else batch, side, python)
         if key not in self._current_versions:
-            self._current_versions[key] = CurrentVersion(
-                batch.project, sweep, self._hashes, self.versions.comparer.may_write, python
-            )
+            may_write = self.versions.comparer.may_write
+            self._current_versions[key] = CurrentVersion(batch.project, sweep, self._hashes, may_write, python)
         now = self._current_versions[key]
         is_pinned = sweep.settings.commit or (side and batch.settings.commit and not side_settings)
         is_a_function = not described and batch.runs and "htsweep.functions" in batch.runs[0].command.argv
@@ -414,9 +396,7 @@ class StalenessChecker:
         """Return whether the sweep's file still has a run's command. If that cannot be checked, assume that it does."""
         if not status.batch or not (lines := self._file_commands(status.batch)) or status.run.command.argv in lines:
             return True
-        return parameters.unordered_key(status.run.command.argv, self.versions.defaults) in self._normalized_commands(
-            lines
-        )
+        return unordered_key(status.run.command.argv, self.versions.defaults) in self._command_keys(lines)
 
     def _read_file_commands(self, batch: Batch) -> frozenset[tuple[str, ...]]:
         """Return the commands in a batch's sweep file; none if it is gone, or if `-s` or a search made the commands."""

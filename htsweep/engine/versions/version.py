@@ -159,9 +159,8 @@ class CurrentVersion(Version):
     @cached_property
     def inputs(self) -> FileIndex:
         extra_files = ((path, name) for path, name in self.sweep.files if not name.startswith(_FUNCTION_RUNNER))
-        return self._hash_inputs(input_placeholders.shared_inputs(self.settings.inputs)) | self.hashes.build_index(
-            extra_files
-        )
+        shared = self._hash_inputs(input_placeholders.shared_inputs(self.settings.inputs))
+        return shared | self.hashes.build_index(extra_files)
 
     def own_input(self, name: str) -> FileIndex:
         return self._hash_inputs([name])
@@ -203,10 +202,8 @@ class PlannedVersion(CurrentVersion):
 
     @cached_property
     def environment(self) -> Payload:
-        staging = self._area
-        area = PreviewArea(
-            self.project, Path(), runs_here=staging.runs_here, has_image=staging.has_image, loaded_hashes=self.hashes
-        )
+        runs_here, has_image = self._area.runs_here, self._area.has_image
+        area = PreviewArea(self.project, Path(), runs_here=runs_here, has_image=has_image, loaded_hashes=self.hashes)
         with silenced():
             return payload.stage_environment_only(area, self.settings, self._revision)
 
