@@ -95,7 +95,7 @@ class AcceptedChanges:
         path = self.project.root / ACCEPTED_FOLDER / f"{short_hash(vars(record))}.json"
         self._records.append(record)
         self._equivalence_cache.clear()
-        vars(self).pop("_selections", None)
+        vars(self).pop("_records_by_configuration", None)
         if may_write:
             records.write(path, record)
         return path
