@@ -47,7 +47,7 @@ _SOURCE_SUFFIXES = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc
 def write_contents(root: Path, status: Status) -> list[Path]:
     """Write a bundle's files into `root`, and return the paths of the code snapshots that were included."""
     masker, included = redact_secrets.make_masker([status.store]), []
-    write_records_and_results(root, status, masker, spared=())
+    write_records_and_results(root, status, masker, skipped=())
     for code in filter(None, {item.payload.file("code") for item in status.runs if item.payload}):
         if (source := status.store.project.root / code.path).exists():
             _copy_code(source, Project(root).staging / code.name, masker)
@@ -84,8 +84,8 @@ def _mask_secrets(name: str, data: bytes, masker: Masker) -> bytes | None:
     return masker.mask_bytes(data, quoted_only=name.endswith(_SOURCE_SUFFIXES))
 
 
-def write_records_and_results(root: Path, status: Status, masker: Masker, spared: Container[int]) -> None:
-    """Write everything but the code. The results of the runs in `spared` are skipped."""
+def write_records_and_results(root: Path, status: Status, masker: Masker, skipped: Container[int]) -> None:
+    """Write everything but the code. The results of the `skipped` runs are left out."""
     store, copy = status.store, Store.for_sweep(Project(root), status.sweep)
     settings, ledger = load_analysis_settings(store), MergeLedger(store)
     metric = settings.metric
@@ -101,9 +101,9 @@ def write_records_and_results(root: Path, status: Status, masker: Masker, spared
         _copy_masked(path, copy.records / path.relative_to(store.records), masker)
     _copy_versions(status, copy)
     for run_status in progress_bar(status.runs, description="bundling"):
-        if run_status.run.number not in spared:
+        if run_status.run.number not in skipped:
             _copy_metrics(ledger, run_status, metric, copy.tarball(run_status.run.number), masker)
-        if run_status.run.number not in spared or run_status.state != "done":
+        if run_status.run.number not in skipped or run_status.state != "done":
             _copy_logs(status, run_status, copy, masker, whole_logs=bool(metric.pattern))
 
 
