@@ -148,10 +148,14 @@ class _VersionCheck:
             stale = self.find_stale(commands)
         elif conflicts or self.sweep_plan.respellings:
             self.refuse(conflicts or stale, self.sweep_plan.respellings)
-        replaced = {(command.key, seed) for command, seed in due} if stale else ()
+        if stale:
+            self.add_stale_note(stale, due)
+        return due
+
+    def add_stale_note(self, stale: Mapping[int, list[Change]], due: list[RunRequest]) -> None:
+        replaced = {(command.key, seed) for command, seed in due}
         if kept := [item.run.number for item in self.runs_numbered(stale) if item.run.key not in replaced]:
             self.state.notes.append(stale_note(self.state.store.name, [changed_names(stale[run]) for run in kept]))
-        return due
 
     def add_reruns(
         self, due: list[RunRequest], numbers: Collection[int], requested: list[RunRequest], options: SubmitOptions

@@ -379,9 +379,9 @@ def _environment_changes(old: Version, new: Version) -> Iterator[Change]:
     images = [first.image, second.image] if first.image and second.image else list(map(_image_as_typed, (old, new)))
     if images[0] != images[1]:
         yield Change("environment.container", images[0], images[1])
-    containers = [_archive_names([payload.file("container")]) for payload in (first, second)]
-    if containers[0] != containers[1]:
-        yield Change("environment.container", containers[0], containers[1])
+    old_container, new_container = _archive_names([first.file("container")]), _archive_names([second.file("container")])
+    if old_container != new_container:
+        yield Change("environment.container", old_container, new_container)
     before, after = ([file for file in payload.files if file.role in ENVIRONMENT_ROLES] for payload in (first, second))
     external = old.external if isinstance(old, StoredVersion) else None
     if external and (now_installed := new.external_packages_at(external)) is not None:
