@@ -21,13 +21,13 @@ PROGRAM = """grep "^$2 $4 $HTSWEEP_SEED " scores.txt | awk '{ print "step,return
 OURS = """
 import json, time
 import numpy as np
-from htsweep.results import statistics
-from htsweep.results.suite import AGGREGATES
+from htsweep.analysis.stats import estimates
+from htsweep.analysis.task_suite import AGGREGATES
 scores = json.load(open("scores.json"))
 began = time.perf_counter()
 for matrix in scores.values():
     for statistic in AGGREGATES.values():
-        statistics.estimate([[statistics.Stratum(task)] for task in np.array(matrix).T], statistic)
+        estimates.estimate([[estimates.Stratum(task)] for task in np.array(matrix).T], statistic)
 open("seconds", "w").write(str(time.perf_counter() - began))
 """
 THEIRS = """

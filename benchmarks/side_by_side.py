@@ -38,10 +38,10 @@ if reader == "tbparse":
     began = time.perf_counter()
     count = len(SummaryReader(logs).scalars)
 else:
-    from htsweep.config.metric import Metric
-    from htsweep.results import metrics
+    from htsweep.config.analysis_settings import Metric
+    from htsweep.metrics.load import load_files
     began = time.perf_counter()
-    found = metrics.of_files({path: path for path in glob.glob(logs + "/*")}, Metric(), {})
+    found = load_files({path: path for path in glob.glob(logs + "/*")}, Metric(), {})
     count = sum(len(found.curve(index)[1]) for index in range(len(found.sources)))
 open("seconds", "w").write(str(time.perf_counter() - began))
 assert count == 132_000, count
@@ -57,9 +57,9 @@ PACK = """
 import sys
 from pathlib import Path
 from htsweep.config.project import Project
-from htsweep.staging.area import Area
-from htsweep.worker.pack import walk
-Area(Project(Path.cwd())).pack("packages", list(walk(sys.argv[1], "packages")), keep_times=True)
+from htsweep.staging.staging_area import StagingArea
+from htsweep.worker.tarball import walk
+StagingArea(Project(Path.cwd())).stage_tarball("packages", list(walk(sys.argv[1], "packages")), keep_times=True)
 """
 # In a fresh process, as a job would: the import, the walk, the choice and the account of what is left.
 FIND = """

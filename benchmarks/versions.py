@@ -37,9 +37,9 @@ os._exit(0)
 STATUS = """
 import sys
 from htsweep import cli
-from htsweep.engine import describe
+from htsweep.engine.submit import load_sweep
 if sys.argv[1] == "without":
-    describe.mark_stale = lambda status, loaded: status
+    load_sweep.mark_stale = lambda status, loaded: status
 sys.exit(cli.main(["status", "s"]))
 """
 

@@ -66,7 +66,7 @@ def longest_job_timeout(batch: Batch) -> float:
     return max(map(sum, timeouts)) if all(map(all, timeouts)) else 0
 
 
-def _progress_step(batch: Batch) -> spec.LiveSpec:
+def _progress_step(batch: Batch) -> spec.ProgressReportSpec:
     settings, metric = batch.settings, batch.settings.metric
     parallel_jobs = min(len(batch.jobs), settings.max_parallel or len(batch.jobs))
     return {
@@ -112,7 +112,9 @@ def _resume_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
 def _run_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
     settings = batch.settings
     steps: list[spec.StepSpec] = [
-        spec.PickSpec(kind="pick", input=run_input.role, origin=run_input.name, patterns=list(settings.checkpoint))
+        spec.FindCheckpointSpec(
+            kind="pick", input=run_input.role, origin=run_input.name, patterns=list(settings.checkpoint)
+        )
         for run_input in run.command.inputs
     ]
     steps += _resume_steps(batch, run)

@@ -149,7 +149,7 @@ def add_set(command: Any) -> None:
 def add_backend(command: Any) -> None:
     command.add_argument(
         "--backend",
-        type=argument_type(backend_names.parse_backend),
+        type=_argument_type(backend_names.parse_backend),
         help=f"{', '.join(BACKENDS)} or a plugin's name; default: the setting, else condor if installed, else local",
     ).completer = lambda **_: backend_names.all_backends()
 

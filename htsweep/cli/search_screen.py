@@ -53,7 +53,7 @@ def render_progress(status: Status, progress: SearchStatus, everything: bool) ->
         shown = progress.groups if everything or len(progress.groups) <= MAX_ROWS else unfinished[:MAX_ROWS]
         rows = []
         for group in shown:
-            counts = ("", "") if group.is_finished else (group.settings, len(group.awaited))
+            counts = ("", "") if group.is_finished else (group.configuration_count, len(group.awaited))
             rows.append([group.group.title or "all", group.stage, *counts])
         yield from terminal.format_table([["", "stage", "configurations", "pending runs"], *rows], 2)
         if len(shown) < len(progress.groups):

@@ -82,7 +82,7 @@ def _render_overview(summaries: Sequence[SweepSummary]) -> list[str]:
 
 def _render_status(status: Status, everything: bool = False) -> Iterator[str]:
     """Yield the lines of one sweep's status. `everything` lifts the limits on rows and failure groups."""
-    time_left = failures.estimate_time_left(status)
+    time_left = eta.estimate_time_left(status.runs, status.progress)
     yield from terminal.wrap(headline(status) + (f", about {format_duration(time_left)} left" if time_left else ""))
     for note in filter(None, [*status.notes, *failures.follow_up_notes(status)]):
         yield from terminal.format_note(note)

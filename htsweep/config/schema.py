@@ -74,7 +74,7 @@ def section(cls: type[T]) -> ValueReader:
 def scalar(convert: Callable[[str], Any], convert_stored: Callable[[str], Any]) -> ValueReader:
     """Return a reader for a single value.
 
-    `convert` validates what a user typed. `convert_stored` reads what a batch stored, and ignores today's rules.
+    `convert` validates what a user typed. `convert_stored` reads what a batch stored, and ignores the current rules.
     """
 
     def read(value: Any, path: str) -> Any:

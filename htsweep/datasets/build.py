@@ -64,7 +64,7 @@ def build_dataset(
     return data
 
 
-def warn_if_nothing_is_selected(data: Dataset, query: Query) -> None:
+def warn_of_unused_select_by(data: Dataset, query: Query) -> None:
     if query.select_by and not data.best_over and data.scoring.kind != "best":
         log.warning("--select-by has nothing to choose here; add --best-over PARAM, or --score best")
 

@@ -23,17 +23,17 @@ from htsweep.store.batch import Batch
 from htsweep.util.console import log
 
 
-def catch_up(tracker: Tracker, ask: bool = True) -> list[SweepState]:
+def catch_up(tracker: Tracker, query_queue: bool = True) -> list[SweepState]:
     """Return each sweep's state. First fetch the files of finished jobs, unless the tracker is read-only."""
-    return tracker.sweep_states(_poll_and_fetch(tracker, tracker.load_unfinished(), ask))
+    return tracker.derive_states(_poll_and_fetch(tracker, tracker.load_unfinished(), query_queue))
 
 
-def advance(tracker: Tracker, ask: bool = True) -> list[SweepState]:
+def advance(tracker: Tracker, query_queue: bool = True) -> list[SweepState]:
     """Do as `catch_up`, and submit deferred jobs, runs whose inputs are ready, and the next round of a search.
 
     Queued jobs are held while their outputs would not fit on the disk, and released once they would.
     """
-    states = _fetch_and_submit_deferred(tracker, ask)
+    states = _fetch_and_submit_deferred(tracker, query_queue)
     if not tracker.write:
         return states
     for state in states:
@@ -41,7 +41,7 @@ def advance(tracker: Tracker, ask: bool = True) -> list[SweepState]:
         waiting = [batch for batch in state.batches if batch.waits and active_runs_in(state, batch)]
         for batch in [batch for batch in waiting if tracker.controls(batch)]:
             try:
-                submit_waiting_runs(tracker, state, batch, ask=False)
+                submit_waiting_runs(tracker, state, batch, query_queue=False)
             except HtsweepError as error:
                 state.stalled.append(batch)
                 state.notes.append(f"the waiting runs of batch {batch.number} could not be submitted: {error}")
@@ -72,15 +72,17 @@ def submit_batches(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpe
 
 
 def _poll_and_fetch(tracker: Tracker, batches: list[Batch], ask: bool) -> BatchStates:
-    states = tracker.observe(batches, ask)
+    states = tracker.poll_batches(batches, ask)
     if not tracker.write:
         return states
     ours = [batch for batch in states if not batch.copy_of]
     return states | {batch: tracker.backend(batch.backend).fetch(batch, states[batch]) for batch in ours}
 
 
-def _fetch_and_submit_deferred(tracker: Tracker, ask: bool) -> list[SweepState]:
-    states = _poll_and_fetch(tracker, tracker.load_unfinished(), ask)  # first, since this frees space for more jobs
+def _fetch_and_submit_deferred(tracker: Tracker, query_queue: bool) -> list[SweepState]:
+    states = _poll_and_fetch(
+        tracker, tracker.load_unfinished(), query_queue
+    )  # first, since this frees space for more jobs
     deferred = [batch for batch, state in states.items() if state.needs_submit and tracker.write and not batch.copy_of]
     refusals = {}
     for batch in deferred:
@@ -90,18 +92,18 @@ def _fetch_and_submit_deferred(tracker: Tracker, ask: bool) -> list[SweepState]:
             backend.submit_pending(batch, states[batch])
         except SchedulerError as error:
             refusals[batch] = str(error)
-    states |= _poll_and_fetch(tracker, deferred, ask)
+    states |= _poll_and_fetch(tracker, deferred, query_queue)
     for batch, refusal in refusals.items():
         states[batch].notes.append(refusal)
-    return tracker.sweep_states(states)
+    return tracker.derive_states(states)
 
 
-def _advance_sources(tracker: Tracker, runs: Sequence[RunRequest], ask: bool = False) -> source_runs.SourceRuns:
+def _advance_sources(tracker: Tracker, runs: Sequence[RunRequest], query_queue: bool = False) -> source_runs.SourceRuns:
     """Advance the sweeps that these runs take inputs from, and return the source runs. A lost one counts as failed."""
     needed = {run_input.name: run_input for command, _ in runs for run_input in command.inputs}
     statuses: dict[str, RunStatus] = {}
     for sweep in {run_input.sweep for run_input in needed.values()}:
-        (state,) = _fetch_and_submit_deferred(tracker.input_tracker(sweep), ask)
+        (state,) = _fetch_and_submit_deferred(tracker.input_tracker(sweep), query_queue)
         statuses |= {f"{sweep}/{status.run.number}": status for status in state.runs.values()}
     return {
         name: statuses.get(name) or RunStatus(Run(run_input.run, Command(run_input.argv), run_input.seed), "failed")
@@ -132,13 +134,13 @@ def active_runs_in(state: SweepState, batch: Batch) -> list[Run]:
     return [status.run for status in state.runs.values() if status.batch is batch and status.state in ACTIVE_STATES]
 
 
-def submit_waiting_runs(tracker: Tracker, state: SweepState, batch: Batch, ask: bool) -> None:
+def submit_waiting_runs(tracker: Tracker, state: SweepState, batch: Batch, query_queue: bool) -> None:
     """Once all its source runs have finished, submit a waiting batch's runs, and cancel those that got no input."""
     runs = active_runs_in(state, batch)
     if not runs or lease.is_held(batch.folder):
         return
     requests = [(run.command, run.seed) for run in runs]
-    sources = _advance_sources(tracker, requests, ask)
+    sources = _advance_sources(tracker, requests, query_queue)
     if source_runs.count_active(sources):
         return
     ready = source_runs.prepare_ready_runs(requests, sources, batch.settings, write=True)

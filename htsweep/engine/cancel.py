@@ -39,7 +39,7 @@ def cancel_search(tracker: Tracker, state: SweepState) -> SweepState:
         return state
     driver.end_search(tracker, state.search, SearchEnd("cancelled"))
     log.info(f"ended the search of {state.store.name}; `submit` would continue it")
-    return catch_up(tracker, ask=False)[0]
+    return catch_up(tracker, query_queue=False)[0]
 
 
 def cancel_runs(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -> list[RunStatus]:
@@ -124,7 +124,7 @@ def _wait_for_end(tracker: Tracker, runs: list[RunStatus], timeout: float) -> di
     """Wait until the runs have ended or the time is up, and return their last states."""
     states, deadline = {item.run.key: item.state for item in runs}, time.monotonic() + timeout
     while states:
-        (sweep_state,) = catch_up(tracker, ask=False)
+        (sweep_state,) = catch_up(tracker, query_queue=False)
         states = {key: sweep_state.runs[key].state for key in states if key in sweep_state.runs}
         if ACTIVE_STATES.isdisjoint(states.values()) or time.monotonic() > deadline:
             break

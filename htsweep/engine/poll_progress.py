@@ -32,7 +32,7 @@ def poll_silent_jobs(tracker: Tracker, state: SweepState) -> SweepState:
     polled = [job for job, report in reports.items() if report and report.was_polled]
     if polled:
         notes = state.notes
-        (state,) = catch_up(tracker, ask=False)  # a packed job may have advanced
+        (state,) = catch_up(tracker, query_queue=False)  # a packed job may have advanced
         tool = _fetcher(tracker, polled[0][0]).progress_tool
         note = f"{plural(len(polled), 'job')} cannot report, as Chirp is off or unreachable on the machine"
         state.notes = [*notes, f"{note}; polling with {tool} instead, up to {MAX_JOBS} jobs at a time"]
@@ -78,7 +78,7 @@ def _poll_jobs(tracker: Tracker, jobs: list[JobKey]) -> list[str]:
     """Poll jobs in parallel, and return the error messages. A job that is starting or ending gives an error too."""
     from concurrent.futures import ThreadPoolExecutor
 
-    def ask(batch: Batch, job: int) -> str:
+    def poll_job(batch: Batch, job: int) -> str:
         try:
             progress_reports.save_polled(batch, job, _fetcher(tracker, batch).fetch_progress(batch, job))
         except SchedulerError as error:
@@ -87,4 +87,4 @@ def _poll_jobs(tracker: Tracker, jobs: list[JobKey]) -> list[str]:
         return ""
 
     with ThreadPoolExecutor(THREADS) as pool:
-        return list(filter(None, pool.map(ask, *zip(*jobs))))
+        return list(filter(None, pool.map(poll_job, *zip(*jobs))))

@@ -23,7 +23,7 @@ def read_stored_status(store: Store, poll_running: bool = False) -> Status:
     With `poll_running`, running jobs that cannot report their progress are asked for it.
     """
     tracker = Tracker([store])
-    (state,) = catch_up(tracker, ask=False)
+    (state,) = catch_up(tracker, query_queue=False)
     if poll_running:
         state = poll_progress.poll_silent_jobs(tracker, state)
         for note in state.notes:

@@ -16,10 +16,10 @@ from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import select_runs
 from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
 from htsweep.engine.tuning import driver
+from htsweep.model import input_placeholders
 from htsweep.model.errors import HtsweepError, SchedulerNoAnswer
 from htsweep.model.values import RunRequest, unique_commands
 from htsweep.planners.base import Plan
-from htsweep.store import input_placeholders
 from htsweep.store.batch import Batch, SearchEnd, SubmitRequest
 
 

@@ -118,7 +118,7 @@ def build_missing_environments(
 
 
 def _revision_name(settings: Settings) -> str:
-    return settings.commit or "today's code"
+    return settings.commit or "the current code"
 
 
 def _with_recipe_files(code: FileEntries, revision: Revision, recipe: Recipe) -> FileEntries:

@@ -46,7 +46,7 @@ def cancel(
     """
     target = resolve_with_runs(project, sweep, manifest)
     tracker = Tracker([target.store], write=not dry_run)
-    (state,) = catch_up(tracker, ask=False)
+    (state,) = catch_up(tracker, query_queue=False)
     where = as_string_list(where)
     if runs is None and target.selected_runs is None and not (where or dry_run):
         refuse_foreign_jobs([state.search] if state.searching else [])

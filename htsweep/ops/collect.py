@@ -28,7 +28,7 @@ def collect(sweep: str, *, project: ProjectLike = None) -> Collected:
         HtsweepError: The sweep is not found, or a record is damaged.
         OSError: A file cannot be read or written.
     """
-    (state,) = catch_up(Tracker([resolve(project, sweep).store]), ask=False)
+    (state,) = catch_up(Tracker([resolve(project, sweep).store]), query_queue=False)
     status = load_sweep.full_status(state)
     if status.load_error:
         log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {status.load_error}")

@@ -19,7 +19,7 @@ from htsweep.datasets.build import (
     filter_runs,
     format_provenance,
     no_match_error,
-    warn_if_nothing_is_selected,
+    warn_of_unused_select_by,
 )
 from htsweep.datasets.dataframe import to_dataframe
 from htsweep.datasets.query import Name, Names, Query, QueryOptions
@@ -93,7 +93,7 @@ def _group_and_compare(data: Dataset, sources: list[RunSource], filters: list[st
 def _compare_groups(data: Dataset, groups: list[MethodRuns], contrasted: Sequence[str], query: Query) -> Table:
     """Compare the groups, each at its selected configurations. `contrasted` are the parameters that define them."""
     data = best_configuration.select_per_group(data, dict(groups))
-    warn_if_nothing_is_selected(data, query)
+    warn_of_unused_select_by(data, query)
     kept = set(data.runs)
     groups = [MethodRuns(title, [run for run in runs if run in kept]) for title, runs in groups]
     return comparison.comparison_table(data, groups, contrasted)

@@ -75,7 +75,7 @@ def follow(status: Status, run_status: RunStatus, lines: int | None = None) -> I
         assert run_status.batch
         time.sleep(0.5 if tracker.backend(run_status.batch.backend).shares_filesystem else FOLLOW_POLL_SECONDS)
         previous = run_status
-        (state,) = catch_up(tracker, ask=False)
+        (state,) = catch_up(tracker, query_queue=False)
         run_status = state.runs.get(previous.run.key, previous._replace(state="new"))
         if run_status.state != previous.state:
             yield run_status

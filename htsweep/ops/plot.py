@@ -14,7 +14,7 @@ from htsweep.analysis.figures import kinds, render
 from htsweep.analysis.figures.elements import Plot
 from htsweep.analysis.figures.options import FigureOptions
 from htsweep.config.project import Project
-from htsweep.datasets.build import build_dataset, default_output_path, format_provenance, warn_if_nothing_is_selected
+from htsweep.datasets.build import build_dataset, default_output_path, format_provenance, warn_of_unused_select_by
 from htsweep.datasets.query import Name, Names, QueryOptions, split_options
 from htsweep.datasets.sources import open_sources
 from htsweep.engine.resolve_sweep import ProjectLike
@@ -101,7 +101,7 @@ def draw_figure(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = Non
         query = query.without_unfinished(f"--kind {style.kind}")
     shown_params = style.line and [*style.line, *style.panel, *style.x, *style.y]
     data = build_dataset(open_sources(sweeps, query), query, shown_params)
-    warn_if_nothing_is_selected(data, query)
+    warn_of_unused_select_by(data, query)
     data = seed_roles.keep_role(data, ROLE_CHOOSING if style.kind == "sensitivity" else ROLE_CONFIRMING)
     contents = kinds.build_plot(data, style)
     only_finished_curves = style.kind == "curves" and not data.unfinished_curves

@@ -50,7 +50,7 @@ def prune(
     store = resolve(project, sweep).require_submitted()
     store.refuse_if_shared()
     with MergeLedger.locked(store) as ledger:
-        selected = submitted_status(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
+        selected = submitted_status(catch_up(Tracker([store]), query_queue=False)[0]).select(runs, where)
         needed = dependent_sweeps.find_needed_runs(store)
         prunable = [item for item in selected if item.state not in ACTIVE_STATES and item.run.number not in needed]
         if len(prunable) < len(selected):

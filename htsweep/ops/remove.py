@@ -67,7 +67,7 @@ def select_runs(sweep: str, runs: list[int] | None, where: list[str]) -> tuple[s
     store = resolve(None, sweep).require_submitted()
     if not (runs or where):
         return store.name, None
-    status = submitted_status(catch_up(Tracker([store]), ask=False)[0])
+    status = submitted_status(catch_up(Tracker([store]), query_queue=False)[0])
     return store.name, [item.run.number for item in status.select(runs, where)]
 
 

@@ -56,7 +56,7 @@ def _claim_queue_query(batch: Batch) -> bool:
 
 def _release_waiting_runs(tracker: Tracker, batch: Batch, query_queue: bool) -> bool:
     """Submit the batch's runs whose inputs are ready, and return whether any run may still be waiting."""
-    (state,) = catch_up(tracker, ask=False)
+    (state,) = catch_up(tracker, query_queue=False)
     # Another command may be submitting this batch's runs. If the scheduler refuses them, they wait here again.
     in_doubt = any(lease.is_held(other.folder) for other in state.batches)
     submit_waiting_runs(tracker, state, batch, query_queue)

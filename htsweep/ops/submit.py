@@ -24,9 +24,10 @@ from htsweep.model.values import ACTIVE_STATES, Run, RunRequest, as_string_list,
 from htsweep.planners.base import Plan
 from htsweep.remote.api_proxy import runs_on_host
 from htsweep.staging import git
+from htsweep.store import merge_folders
 from htsweep.store.batch import Batch, SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
-from htsweep.sweeps import loader, merge_folders
+from htsweep.sweeps import loader
 from htsweep.sweeps.seed_arguments import Seeds, validate_seeds
 from htsweep.sweeps.sweep import Sweep
 from htsweep.util.console import log

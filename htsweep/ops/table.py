@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from htsweep.analysis import seed_roles
 from htsweep.analysis.tables import paper, summary
 from htsweep.analysis.tables.table import Table
-from htsweep.datasets.build import build_dataset, format_provenance, warn_if_nothing_is_selected
+from htsweep.datasets.build import build_dataset, format_provenance, warn_of_unused_select_by
 from htsweep.datasets.dataframe import to_dataframe
 from htsweep.datasets.query import Name, Names, QueryOptions, split_options
 from htsweep.datasets.sources import open_sources
@@ -91,7 +91,7 @@ def build_table(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     group_by = as_string_list(shape.group)
     shown_params = group_by and [*group_by, *as_string_list(shape.pivot)]
     data = build_dataset(open_sources(sweeps, query), query, shown_params, each_run=shape.runs or shape.metrics)
-    warn_if_nothing_is_selected(data, query)
+    warn_of_unused_select_by(data, query)
     if shape.metrics:
         result = summary.metric_table(data)
     elif shape.runs:

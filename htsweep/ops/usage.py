@@ -39,7 +39,7 @@ class AttemptUsage(NamedTuple):
 def usage(sweeps: Sequence[str] = (), *, no_provenance: bool = False, project: ProjectLike = None) -> Table:
     """Return a table with a row for each kind of hardware, for these sweeps or all. Every ended attempt counts."""
     stores = {store.name: store for store in (resolve(project, sweep).require_submitted() for sweep in sweeps)}
-    states = catch_up(Tracker(stores.values() or Store.all_sweeps(Project.find(project))), ask=False)
+    states = catch_up(Tracker(stores.values() or Store.all_sweeps(Project.find(project))), query_queue=False)
     attempts = [item for state in states for batch in state.batches for item in _read_attempts(state.store, batch)]
     cpus = {attempt.machine: attempt.cpu_model for attempt in attempts if attempt.cpu_model}
     gpus = {attempt.machine: attempt.gpu_model for attempt in attempts if attempt.gpu_model}

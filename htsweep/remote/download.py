@@ -34,7 +34,7 @@ class DownloadPlan:
         """
         store = resolve(None, sweep).require_submitted()
         ledger = MergeLedger(store)
-        (state,) = catch_up(Tracker([store]), ask=False)
+        (state,) = catch_up(Tracker([store]), query_queue=False)
         growing_logs = [log_name(item.run.number, "*") for item in state.runs.values() if item.state == "running"]
         kept = {file.path for run in ledger.entries for file in ledger.unpruned_files(run)}
         pruned = {file.path for entry in ledger.entries.values() for file in entry.files} - kept

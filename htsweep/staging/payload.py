@@ -13,13 +13,12 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.model import parameters
+from htsweep.model import input_placeholders, parameters
 from htsweep.model.constants import PYTHON_VARIABLE
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import RunRequest, unique_commands
 from htsweep.staging import code_snapshot, environment, git, import_paths
 from htsweep.staging.staging_area import FileEntries, StagingArea
-from htsweep.store import input_placeholders
 from htsweep.store.batch import Payload, StagedFile
 from htsweep.sweeps import loader
 from htsweep.util import credentials, shipped_files

@@ -17,10 +17,11 @@ from typing import Any, Literal, Optional
 from htsweep.config import stored_settings
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
+from htsweep.model import input_placeholders
 from htsweep.model.constants import CACHE_FOLDER
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command, Input, Run, unique_commands
-from htsweep.store import input_placeholders, read_tarball, records
+from htsweep.store import read_tarball, records
 from htsweep.util import credentials
 from htsweep.util.files import exists, read_json
 from htsweep.worker.outbox import tarball_name

@@ -10,7 +10,7 @@ from typing import Optional
 
 from htsweep.store import records
 from htsweep.util.files import write_text
-from htsweep.util.whoami import host as host
+from htsweep.util.whoami import host
 
 _FILE = "owner.json"
 EXPIRY_SECONDS = 900  # seconds without renewal after which a lease expires, if its processes are on another host

@@ -5,7 +5,7 @@ of results/NAME/, which the backend copies into that folder. Modules that few jo
 used, to keep a job's start quick.
 """
 
-JOB_FORMAT = 8  # A worker reads only job files of its own format, so a new batch always gets today's worker.
+JOB_FORMAT = 8  # A worker reads only job files of its own format, so a new batch always gets the current one.
 OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
 EXIT_NOT_READY = 75  # from the check that says whether a waiting batch can be submitted

@@ -33,7 +33,7 @@ class LeftoversSpec(TypedDict):
     names: list[str]  # files of the snapshot that a manual test run may have left
 
 
-class PickSpec(TypedDict):
+class FindCheckpointSpec(TypedDict):
     kind: Literal["pick"]
     input: str  # the name of the input that holds the checkpoint
     origin: str  # the run that wrote the checkpoint, for messages
@@ -82,7 +82,7 @@ class MetricSpec(TypedDict):
     pattern: str
 
 
-class LiveSpec(TypedDict):
+class ProgressReportSpec(TypedDict):
     kind: Literal["live"]
     interval: float  # seconds between two polls of the run's files
     spacing: float  # seconds between two progress reports
@@ -94,8 +94,8 @@ StepSpec = Union[
     UnpackSpec,
     SetupSpec,
     LeftoversSpec,
-    LiveSpec,
-    PickSpec,
+    ProgressReportSpec,
+    FindCheckpointSpec,
     ResumeSpec,
     ServiceSpec,
     ServeSpec,

@@ -214,6 +214,14 @@ def test_a_change_that_is_accepted_for_some_runs_leaves_the_others_stale(ran):
     assert stale(ran) == [[], [], ["config.txt"], ["config.txt"]]
 
 
+def test_a_change_accepted_for_some_runs_applies_at_once_beside_an_earlier_acceptance(ran):
+    ran.write("config.txt", "20")
+    ran.cli("submit", "s", "--accept-changes")
+    ran.write("config.txt", "30")
+    assert "stale" not in ran.said("submit", "s", "--accept-changes", "-w", "algo=base")
+    assert stale(ran) == [[], [], ["config.txt"], ["config.txt"]]
+
+
 def test_a_new_configuration_asks_nothing(ran):
     ran.write("config.txt", "20")
     ran.sweep("p.py --algo base", "p.py --algo ours", "p.py --algo ours --lr 1")
@@ -338,7 +346,7 @@ def test_an_active_run_with_no_done_sibling_counts_the_whole_snapshot(queue):
 def test_like_uses_the_current_inputs_for_unstaged_ones_only_if_they_agree(ran):
     next(ran.root.glob("staging/inputs-*")).unlink()
     ran.write("data/x", "5")
-    assert "today's differ in data/x" in ran.said("submit", "s", 3, "--like", "s/1", status=2)
+    assert "the current ones differ in data/x" in ran.said("submit", "s", 3, "--like", "s/1", status=2)
     ran.write("data/x", "0"), ran.cli("submit", "s", 3, "--like", "s/1")
     assert means(ran) == [(11, 3), (12, 3)]
 

@@ -182,7 +182,7 @@ def test_the_old_name_of_a_renamed_sweep_repeats_no_run(done):
 
 
 @pytest.mark.parametrize("other", [["rename", "s", "t"], ["remove", "s", "--yes"]])
-@pytest.mark.parametrize(("owner", "name"), [(Tracker, "sweep_states"), (build, "apply_metric_options")])
+@pytest.mark.parametrize(("owner", "name"), [(Tracker, "derive_states"), (build, "apply_metric_options")])
 def test_a_reader_that_is_overtaken_says_so_and_recreates_nothing(done, monkeypatch, capsys, other, owner, name):
     from htsweep import cli
 

@@ -138,7 +138,7 @@ def test_files_that_the_run_was_given_and_pipes_are_not_read():
     run = Run()
     run.write("data.csv", "step,return\n1,1\n")
     status = os.stat("work/data.csv")
-    run.watch.pristine["work/data.csv"] = [status.st_size, status.st_mtime_ns, status.st_mode]
+    run.watch.initial_stamps["work/data.csv"] = [status.st_size, status.st_mtime_ns, status.st_mode]
     os.mkfifo("work/pipe.csv")
     assert run.poll() is None
 

@@ -15,12 +15,10 @@ from htsweep import backends
 from htsweep.backends import job_files
 from htsweep.backends.base import HELD_FOR_DISK_SPACE
 from htsweep.config.settings import Settings, growth_ceiling
-from htsweep.engine.state import eta
 from htsweep.engine.state.status import Status
-from htsweep.model import parameters, units
+from htsweep.model import input_placeholders, parameters, units
 from htsweep.run_status import RunStatus
 from htsweep.staging import code_snapshot
-from htsweep.store import input_placeholders
 from htsweep.worker import LEFTOVER_DETAIL
 
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
@@ -195,7 +193,7 @@ def _suggest_remedy(status: Status, runs: list[RunStatus], error: str, retry: st
         commands = [
             f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"
             "  # here, with the same code",
-            f"{status.resubmit_command}  # after a fix, with today's code",
+            f"{status.resubmit_command}  # after a fix, with the current code",
         ]
         log = find_best_log(status, first)
         text = "\n".join(read_log_tail(log)) if log else ""
@@ -280,13 +278,9 @@ def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
     first = runs[0]
     nobody_blamed = first.seen.failure and first.seen.culprit is None
     if nobody_blamed and first.batch and len(first.batch.jobs[first.job]) > 1:
-        advice = "these runs shared jobs, and the pool did not say which run was at fault; a retry separates them"
+        advice = "these runs shared jobs, and the pool did not say which run caused it; a retry separates them"
         return _Remedy(commands, advice)
     return _Remedy(commands)
-
-
-def estimate_time_left(status: Status) -> float | None:
-    return eta.estimate_time_left(status.runs, status.progress)
 
 
 def follow_up_notes(status: Status) -> list[str]:

@@ -111,7 +111,7 @@ class SearchStatus:
             {
                 "group": progress.group.values,
                 "stage": progress.stage,
-                "settings": progress.settings,
+                "settings": progress.configuration_count,
                 "awaited": len(progress.awaited),
             }
             for progress in self.groups

@@ -145,7 +145,7 @@ class Tracker:
 
     def poll(self, query_queue: bool) -> list[SweepState]:
         """Return each sweep's state without downloading anything. A job with results in a bucket shows as running."""
-        return self.sweep_states(self.observe(self.load_unfinished(), query_queue))
+        return self.derive_states(self.poll_batches(self.load_unfinished(), query_queue))
 
     def load_unfinished(self) -> list[Batch]:
         """Read the manifests, and return the batches that may still have an active job."""
@@ -155,7 +155,7 @@ class Tracker:
         all_batches = [(store, batch) for store, (batches, _) in self._batches.items() for batch in batches]
         return [batch for store, batch in all_batches if not self._load_cache(store, batch)]
 
-    def observe(self, batches: list[Batch], query_queue: bool) -> BatchStates:
+    def poll_batches(self, batches: list[Batch], query_queue: bool) -> BatchStates:
         # Read the leases before asking the scheduler, or a slow `submit` could look like a killed one.
         submitting = [batch for batch in batches if lease.is_held(batch.folder)]
         batch_states: BatchStates = {}
@@ -168,7 +168,7 @@ class Tracker:
                 batch_states[batch].other_jobs = JobState("queued")
         return batch_states
 
-    def sweep_states(self, batch_states: BatchStates) -> list[SweepState]:
+    def derive_states(self, batch_states: BatchStates) -> list[SweepState]:
         """Return each sweep's state, given the states of the batches that `load_unfinished` last returned."""
         sweep_states = [self._build_sweep_state(store, self._finished | batch_states) for store in self.stores]
         is_last = batch_states.keys() <= self._finished.keys()

@@ -21,6 +21,7 @@ from htsweep.store.batch import Batch, Payload, Receipt, SubmitRequest, current_
 from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.merger import Merger
 from htsweep.store.sweep_folder import Store
+from htsweep.util import whoami
 from htsweep.util.console import log
 from htsweep.util.files import FORMAT
 
@@ -93,7 +94,7 @@ def new_batch(spec: BatchSpec, state: SweepState) -> Batch:
         stamp=token,
         backend=spec.backend,
         created=time.time(),
-        host=lease.host(),
+        host=whoami.host(),
         origin=os.path.realpath(store.folder),
         root=str(store.project.root),
         first_format=FORMAT,

@@ -15,14 +15,13 @@ from htsweep.engine.resolve_sweep import find_batch, resolve
 from htsweep.engine.submit import preflight, stage_payload
 from htsweep.engine.versions.changes import FilesRead, VersionComparer, changed_names
 from htsweep.engine.versions.version import CurrentVersion, StoredVersion
-from htsweep.model import parameters
+from htsweep.model import input_placeholders, parameters
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import format_list, plural
 from htsweep.model.values import Command, RunRequest, unique_commands
 from htsweep.planners.base import Plan, map_commands
 from htsweep.staging import git, payload
 from htsweep.staging.staging_area import StagingArea
-from htsweep.store import input_placeholders
 from htsweep.store.batch import VERSIONED_ROLES, Batch, Payload, StagedFile, last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
@@ -151,7 +150,7 @@ def _stage_again(
     relevant = [change for change in changes if (needs_inputs if change.kind == "input" else needs_environment)]
     if changed := changed_names(relevant):
         problem = f"staging/ no longer has the {' and '.join(sorted(roles))} of that submission"
-        problem += f", and today's differ in {format_list(changed)}"
+        problem += f", and the current ones differ in {format_list(changed)}"
         raise HtsweepError(problem, "restore those, or leave out --like")
     files = list(payload.stage_environment_only(area, sweep.settings, git.working_tree(version.project.root)).files)
     if needs_inputs:

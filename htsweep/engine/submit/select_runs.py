@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from htsweep.config.settings import Settings
 from htsweep.engine.state.tracker import SweepState
+from htsweep.model import input_placeholders
 from htsweep.model.values import ACTIVE_STATES, Key, Label, Resources, Run, RunRequest
-from htsweep.store import input_placeholders
 
 
 def runs_to_submit(runs: Iterable[RunRequest], state: SweepState, *, rerun: bool = False) -> list[RunRequest]:

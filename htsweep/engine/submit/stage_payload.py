@@ -15,13 +15,13 @@ from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.engine.files import redact_secrets
 from htsweep.engine.submit import preflight
+from htsweep.model import input_placeholders
 from htsweep.model.constants import UPLOADED_VARIABLE
 from htsweep.model.errors import CheckResult
 from htsweep.model.values import Command, RunRequest, unique_commands
 from htsweep.staging import payload
 from htsweep.staging.git import Revision
 from htsweep.staging.staging_area import StagingArea
-from htsweep.store import input_placeholders
 from htsweep.store.batch import Batch, Payload
 from htsweep.sweeps.sweep import Sweep
 from htsweep.util.console import log

@@ -16,12 +16,13 @@ from htsweep.engine.state.search_state import SearchSpec
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import stage_payload
 from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
+from htsweep.model import input_placeholders
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.model.values import RunRequest
 from htsweep.planners import searches
 from htsweep.planners.search_records import Search
 from htsweep.planners.searches.replay import GroupProgress
-from htsweep.store import input_placeholders, lease
+from htsweep.store import lease
 from htsweep.store.batch import Batch, SearchEnd
 from htsweep.util.console import log
 

@@ -22,13 +22,13 @@ from htsweep.engine.versions.changes import (
 )
 from htsweep.engine.versions.external_packages import ExternalPackages, external_key, load_external_packages
 from htsweep.engine.versions.version import CombinedVersion, CurrentVersion, StoredVersion, Version
+from htsweep.model import input_placeholders
 from htsweep.model.errors import HtsweepError
 from htsweep.model.parameters import configuration_key, unordered_key
 from htsweep.model.units import describe_stale
 from htsweep.model.values import ACTIVE_STATES, Command
 from htsweep.run_status import RunStatus
 from htsweep.staging.file_hashes import FileHashes, short_hash
-from htsweep.store import input_placeholders
 from htsweep.store.batch import Batch, SubmitRequest
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader

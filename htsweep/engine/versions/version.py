@@ -13,12 +13,12 @@ from pathlib import Path
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.engine.versions.external_packages import ExternalPackages
+from htsweep.model import input_placeholders
 from htsweep.model.errors import HtsweepError
 from htsweep.staging import environment, file_hashes, payload
 from htsweep.staging.file_hashes import FileHashes, FileIndex
 from htsweep.staging.git import Revision
 from htsweep.staging.staging_area import PreviewArea, StagingArea
-from htsweep.store import input_placeholders
 from htsweep.store.batch import Batch, Payload, StagedFile
 from htsweep.store.read_tarball import UnreadableTarball, open_tarball
 from htsweep.sweeps.sweep import Sweep

@@ -105,7 +105,7 @@ class GroupProgress:
     decisions: list[Decision] = field(default_factory=list)  # every decision so far
     unrecorded: list[Decision] = field(default_factory=list)  # the decisions that the caller must still record
     stage: str = ""
-    settings: int = 0  # the number of configurations in the current stage
+    configuration_count: int = 0  # the number of configurations in the current stage
     awaited: list[RunRequest] = field(default_factory=list)
     winner: Command | None = None  # if the winner has several folds or other repeats, the first
     is_finished: bool = False
@@ -117,7 +117,7 @@ class GroupProgress:
 
     def enter_stage(self, stage: str, commands: Sequence[Command], seeds: Sequence[int]) -> list[RunRequest]:
         """Begin a stage, add its runs to the requested ones, and return them."""
-        self.stage, self.settings = stage, len(self.search.by_configuration(commands))
+        self.stage, self.configuration_count = stage, len(self.search.by_configuration(commands))
         runs = [(command, seed) for command in commands for seed in seeds]
         self.runs.update(((command.key, seed), (command, seed)) for command, seed in runs)
         return runs

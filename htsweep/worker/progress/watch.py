@@ -221,12 +221,12 @@ class _WatchedFile:
 class MetricWatcher:
     """Follows the metric files of one run.
 
-    Paths are relative to the sandbox. `pristine` describes the files that the run started with, and `logs` are the
-    paths of its stdout and stderr.
+    Paths are relative to the sandbox. `initial_stamps` describes the files that the run started with, and `logs` are
+    the paths of its stdout and stderr.
     """
 
-    def __init__(self, metric: MetricSpec, pristine: filesystem.FileStamps, logs: tuple[str, str]) -> None:
-        self.metric, self.pristine, self.logs = metric, pristine, logs
+    def __init__(self, metric: MetricSpec, initial_stamps: filesystem.FileStamps, logs: tuple[str, str]) -> None:
+        self.metric, self.initial_stamps, self.logs = metric, initial_stamps, logs
         self.files: dict[str, _WatchedFile] = {}
 
     def poll(self, cwd: str) -> list[FileCurve]:
@@ -269,7 +269,7 @@ class MetricWatcher:
             if file_format:
                 with suppress(OSError):
                     status = os.stat(path)
-                    if [status.st_size, status.st_mtime_ns] != self.pristine.get(path, [])[:2]:
+                    if [status.st_size, status.st_mtime_ns] != self.initial_stamps.get(path, [])[:2]:
                         yield _Candidate(path, name, file_format, status)
 
 

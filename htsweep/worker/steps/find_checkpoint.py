@@ -13,13 +13,13 @@ from ..tarball import read_note, walk
 from . import Step
 
 if TYPE_CHECKING:
-    from ..spec import PickSpec
+    from ..spec import FindCheckpointSpec
 
 
 class FindCheckpointStep(Step):
     runs_in_shell = True
 
-    def __init__(self, context: AttemptContext, spec: PickSpec) -> None:
+    def __init__(self, context: AttemptContext, spec: FindCheckpointSpec) -> None:
         self.context, self.spec = context, spec
 
     def before(self, launch: LaunchOptions) -> LaunchOptions:

@@ -15,7 +15,7 @@ from . import Step
 if TYPE_CHECKING:
     from ..progress.report import ProgressReporter
     from ..progress.watch import MetricWatcher
-    from ..spec import LiveSpec
+    from ..spec import ProgressReportSpec
 
 MAX_CPU_SHARE = 0.005  # polling takes at most this share of a core
 FREE_CPU_SECONDS = 0.15  # and this many CPU seconds in addition
@@ -23,7 +23,7 @@ MEMORY_THRESHOLDS = (0.8, 0.9, 1.0)  # shares of the slot's memory that trigger 
 
 
 class ProgressReportStep(Step):
-    def __init__(self, context: AttemptContext, spec: LiveSpec) -> None:
+    def __init__(self, context: AttemptContext, spec: ProgressReportSpec) -> None:
         self.context, self.spec, self.channel = context, spec, context.worker.channel
         self.cwd, self.began = context.sandbox.work, time.time()
         self.readers: tuple[MetricWatcher, ProgressReporter] | None = None  # a short run does not even import them
