@@ -27,14 +27,14 @@ from htsweep.config.schema import (
     text,
 )
 from htsweep.config.settings import Settings, single_line, submit_keys
-from htsweep.config.stored_settings import StoredString
 from htsweep.model import units
 from htsweep.model.constants import BACKENDS
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.values import Command
 from htsweep.util import shipped_files, whoami
 
-_REQUIRED_IN_COPIES = ("own_python", "default_job_length", "max_gpus", "max_interactive_gpus")
+# A project's copy of a profile inherits these keys if it lacks them. Queued batches need them to keep a site's rules.
+_INHERITED_KEYS = ("own_python", "default_job_length", "max_gpus", "max_interactive_gpus")
 
 
 @dataclass(frozen=True)
@@ -180,24 +180,14 @@ def load(project: Project, settings: Settings) -> SiteProfile:
         roots = (project.root, shipped_files.root_folder())
         available = {file.stem for root in roots for file in root.glob("condor/*.yaml")}
         raise HtsweepError(f"there is no site profile {name}", suggest(settings.site, available))
-    raw = yaml_document.load(path, name)
-    if not isinstance(settings.raw.get("site"), StoredString):  # batches that are already queued must finish
-        _refuse_outdated_copy(name, raw)
+    raw: dict[str, Any] = yaml_document.load(path, name)
+    if path != (built_in := shipped_files.root_folder() / name) and built_in.is_file():
+        original = yaml_document.load(built_in, name)
+        raw = {inherited: original[inherited] for inherited in _INHERITED_KEYS if inherited in original} | raw
     own_keys = key_readers(SiteProfile)
     sections = {name: raw.pop(name) for name in list(raw) if backend_names.is_backend_section(name, own_keys)}
     site = replace(read_dataclass(SiteProfile, raw, other_keys=BACKENDS), sections=sections)
     return replace(site, staging=_expand_staging_folder(project, settings.staging or site.staging))
-
-
-def _refuse_outdated_copy(name: str, raw: Mapping[str, Any]) -> None:
-    """Refuse a copy of a built-in profile that lacks keys without which jobs would break the site's rules."""
-    missing = [required for required in _REQUIRED_IN_COPIES if required not in raw]
-    original = shipped_files.root_folder() / name
-    if missing and original.is_file():
-        built_in = yaml_document.load(original, name)
-        if missing := [required for required in missing if required in built_in]:
-            problem = f"the project's copy of {name} is out of date: it lacks {', '.join(missing)}"
-            raise HtsweepError(problem, f"delete it to use the built-in profile, or copy those keys from {original}")
 
 
 def _expand_staging_folder(project: Project, template: str) -> str:

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from conftest import REPOSITORY
 
-from htsweep.config import site_profile, stored_settings
+from htsweep.config import site_profile
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.engine.submit import select_runs
@@ -69,23 +69,10 @@ def test_the_ospool_data_area_is_the_access_points(tmp_path, monkeypatch):
     assert site_profile.load(Project(tmp_path), read_settings({"site": "ospool"})).staging == "/ospool/ap40/data/kim"
 
 
-def test_an_outdated_copy_of_a_profile_is_refused_except_for_stored_batches(local):
+def test_a_projects_copy_of_a_released_profile_inherits_the_later_keys_and_keeps_its_edits(local):
     released = (REPOSITORY / "tests/data/chtc-as-released.yaml").read_text()
-    edited = released.replace("max_jobs: 10000", "own_python: false")
-    local.write("condor/chtc.yaml", edited)
-    project, settings = Project(local.root), read_settings({"site": "chtc"})
-    with pytest.raises(HtsweepError, match=r"lacks default_job_length, max_gpus, max_interactive_gpus$") as caught:
-        site_profile.load(project, settings)
-    assert "delete it to use the built-in profile" in caught.value.hint
-    assert (
-        site_profile.load(project, read_settings(stored_settings.mark_as_stored({"site": "chtc"}))).max_staged_files
-        == 1000
-    )
-
-    local.write(
-        "condor/chtc.yaml", edited + "default_job_length: medium\nmax_gpus: {long: 4}\nmax_interactive_gpus: 1\n"
-    )
-    chtc = site_profile.load(project, settings)
+    local.write("condor/chtc.yaml", released.replace("max_jobs: 10000", "own_python: false"))
+    chtc = site_profile.load(Project(local.root), read_settings({"site": "chtc"}))
     assert (chtc.default_job_length, chtc.max_gpus, chtc.own_python) == ("medium", {"long": 4}, False)
     assert chtc.max_jobs > 10000
 
