@@ -106,7 +106,7 @@ def _argument(action: argparse.Action) -> list[str]:
         value += "..."
     spelling = " ".join(filter(None, [", ".join(action.option_strings), value]))
     assert action.help, f"{spelling} has no help"
-    meaning = (action.help % vars(action)).replace("|", "\\|").replace("*", "\\*")
+    meaning = (action.help.removesuffix(": %(choices)s") % vars(action)).replace("|", "\\|").replace("*", "\\*")
     if action.choices:
         meaning += f". One of {', '.join(f'`{choice}`' for choice in action.choices)}"
     return [f"`{spelling}`", meaning]

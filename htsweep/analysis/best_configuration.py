@@ -14,7 +14,7 @@ from typing import Any
 from htsweep.analysis import methods_and_tasks, notes, ranking
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.ranking import ConfigScores
-from htsweep.analysis.run_result import Key, RunResult, group_by, varying_within
+from htsweep.analysis.run_result import GroupKey, RunResult, group_by, varying_within
 from htsweep.analysis.stats import estimates, samples, significance
 from htsweep.analysis.stats.estimates import Estimate
 from htsweep.analysis.stats.significance import SignificanceTester
@@ -30,9 +30,9 @@ _EDGE_FRACTION = 0.05  # the fraction at each end of a sampled range that counts
 _MANY_VALUES = 10  # a parameter with more values is assumed to be sampled at random
 
 
-def _rank_configurations(data: Dataset, candidates: Mapping[Key, list[RunResult]]) -> list[Key]:
+def _rank_configurations(data: Dataset, candidates: Mapping[GroupKey, list[RunResult]]) -> list[GroupKey]:
     """Return the candidates that could be named the best, the best first. A winner of tuning stays first."""
-    selector = data.selector
+    selector = data.selection_dataset
     selector.require_direction()
     tasks = {run.key(data.task_params) for runs in candidates.values() for run in runs}
     worst_scores = (selector.worst_scores.get(task, math.nan) for task in tasks)
@@ -45,7 +45,9 @@ def _rank_configurations(data: Dataset, candidates: Mapping[Key, list[RunResult]
 
 def _won_tuning(data: Dataset, runs: Sequence[RunResult]) -> bool:
     """Return whether tuning chose the configuration of these runs, by the same score that selects now."""
-    return all(run.winning_score == (data.selector.score_name, data.selector.direction.lower) for run in runs)
+    return all(
+        run.winning_score == (data.selection_dataset.score_name, data.selection_dataset.direction.lower) for run in runs
+    )
 
 
 def keep_best_values(data: Dataset, typed: Sequence[str]) -> Dataset:
@@ -95,8 +97,8 @@ def _keep_best(data: Dataset, groups: Mapping[str, list[RunResult]], names: list
             kept -= set(runs) - set(candidates[best])
     where = " on each task" if len(group_by(data.runs, data.task_params)) > 1 else ""
     how = "which is optimistic, since the same runs choose and are scored"
-    if data.selector is not data:
-        how = f"chosen by {data.selector.score_label}"
+    if data.selection_dataset is not data:
+        how = f"chosen by {data.selection_dataset.score_label}"
     shown = ", ".join(map(data.display_names.name_label, names))
     note = f"each method is shown at its best {shown}{where} ({_describe_choices(choices)}), {how}"
     selection_notes = [*data.selection_notes, note]
@@ -174,7 +176,7 @@ def _nan_to_none(value: float) -> float | None:
 def find_winners(data: Dataset, names: Sequence[str]) -> list[Winner]:
     """Return the best configuration for each combination of `names` that has a score."""
     competing = [name for name in data.varying if name not in (*names, SEED_ROLE)]
-    tester, winners = SignificanceTester(data.selector, data.task_params), []
+    tester, winners = SignificanceTester(data.selection_dataset, data.task_params), []
     for key, runs in data.group_for_display(data.runs, names).items():
         shared = {name: value for name, value in zip(names, key) if value is not None}
         winners.append(_find_winner(data, tester, shared, group_by(runs, competing), competing))
@@ -185,7 +187,7 @@ def _find_winner(
     data: Dataset,
     tester: SignificanceTester,
     shared: parameters.Params,
-    configurations: Mapping[Key, list[RunResult]],
+    configurations: Mapping[GroupKey, list[RunResult]],
     competing: list[str],
 ) -> Winner | None:
     choosing_runs = {key: _with_role(runs, ROLE_CHOOSING) for key, runs in configurations.items()}
@@ -200,7 +202,9 @@ def _find_winner(
     is_confirmed = bool(sample) and not samples.seed_has_no_effect(data, [*best.runs, *confirming_runs])
     edges = {name: edge for name in best.params if (edge := _find_edge(name, best, tried))}
     warnings = [
-        *_better_mean_warning(best, tried, data.selector.lower_is_better, is_tuned=_won_tuning(data, best.runs)),
+        *_better_mean_warning(
+            best, tried, data.selection_dataset.lower_is_better, is_tuned=_won_tuning(data, best.runs)
+        ),
         *_optimism_warning(data, len(tried), is_confirmed),
         *notes.few_seeds_notes(sample),
         *_winner_warnings(best, confirming, edges),
@@ -215,7 +219,9 @@ def _with_role(runs: list[RunResult], role: str) -> list[RunResult]:
 
 def _make_candidate(data: Dataset, runs: list[RunResult], competing: list[str]) -> Candidate:
     values = {name: runs[0].params[name] for name in competing if name in runs[0].params}
-    return Candidate(values, runs, data.selector.collect_scores(runs), data.collect_scores(runs), bool(competing))
+    return Candidate(
+        values, runs, data.selection_dataset.collect_scores(runs), data.collect_scores(runs), bool(competing)
+    )
 
 
 def _better_mean_warning(best: Candidate, candidates: list[Candidate], lower: bool, is_tuned: bool) -> Iterator[str]:
@@ -275,7 +281,7 @@ def _relative_position(value: float, tried: list[float]) -> float:
 
 
 def _optimism_warning(data: Dataset, candidates: int, is_confirmed: bool) -> Iterator[str]:
-    if candidates > 1 and not is_confirmed and data.selector is data:
+    if candidates > 1 and not is_confirmed and data.selection_dataset is data:
         yield f"the score is optimistic: the same seeds chose it among {plural(candidates, 'configuration')}"
 
 

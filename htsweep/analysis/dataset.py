@@ -11,7 +11,15 @@ import numpy as np
 
 from htsweep.analysis import ranking
 from htsweep.analysis.metric_selection import MetricCatalogue, RunCurve, names_agree
-from htsweep.analysis.run_result import SWEEP, Key, RunResult, are_identical, group_by, still_varying, value_sort_key
+from htsweep.analysis.run_result import (
+    SWEEP,
+    GroupKey,
+    RunResult,
+    are_identical,
+    group_by,
+    still_varying,
+    value_sort_key,
+)
 from htsweep.analysis.scores import Scale, Scoring, value_at_best_step
 from htsweep.config.analysis_settings import DisplayNames, Metric
 from htsweep.metrics.curve import Curve, has_trend
@@ -56,7 +64,7 @@ class Dataset:
 
     @cached_property
     def _param_rows(self) -> list[parameters.Params]:
-        """The runs' parameters, once for each dictionary. The seeds of a configuration share one."""
+        """The parameters of each configuration. Its seeds share one dictionary."""
         return list({id(run.params): run.params for run in self.runs}.values())
 
     @cached_property
@@ -115,11 +123,11 @@ class Dataset:
     def param_values(self, name: str) -> set[Any]:
         return {run.params.get(name) for run in self.runs}
 
-    def group_for_display(self, runs: Iterable[RunResult], names: Sequence[str]) -> dict[Key, list[RunResult]]:
+    def group_for_display(self, runs: Iterable[RunResult], names: Sequence[str]) -> dict[GroupKey, list[RunResult]]:
         """Group runs in display order: by the `labels` setting, then sweeps as given, then by value."""
         sweeps = self._sweep_order
 
-        def rank(key: Key) -> list[Any]:
+        def rank(key: GroupKey) -> list[Any]:
             return [
                 (self.display_names.position(name, value), sweeps.get(value, 0) if name == SWEEP else 0, size)
                 for name, value, size in zip(names, key, value_sort_key(key))
@@ -128,7 +136,7 @@ class Dataset:
         groups = group_by(runs, names)
         return {key: groups[key] for key in sorted(groups, key=rank)}
 
-    def format_title(self, names: Sequence[str], key: Key) -> str:
+    def format_title(self, names: Sequence[str], key: GroupKey) -> str:
         """Return a title for these parameter values. A number or a switch is shown with its parameter's name."""
         parts: list[str] = []
         for name, value in zip(names, key):
@@ -251,7 +259,7 @@ class Dataset:
         return all(catalogue.selection_metric for catalogue in self.catalogues)
 
     @cached_property
-    def selector(self) -> Dataset:
+    def selection_dataset(self) -> Dataset:
         """The same runs with the metric that selects configurations and steps. Often this is `self`."""
         if not self.can_select:
             raise HtsweepError(
@@ -363,12 +371,12 @@ class Dataset:
         """Return each curve's score, or NaN. `best` is read at the step where the selection metric is best."""
         scores = {run: scoring.score_curve(curve, self.direction.lower) for run, curve in self.curves.items()}
         with_several_steps = [run for run, (steps, _) in self.curves.items() if len(steps) > 1 and not run.is_baseline]
-        if scoring.kind == "best" and with_several_steps and self.selector is not self:
+        if scoring.kind == "best" and with_several_steps and self.selection_dataset is not self:
             scores |= {run: self._score_at_selected_step(run) for run in with_several_steps}
         return scores
 
     def _score_at_selected_step(self, run: RunResult) -> float:
-        selector = self.selector
+        selector = self.selection_dataset
         if run not in selector.curves:
             return np.nan
         shown, selecting = self.metric_locations[run].source, selector.metric_locations[run].source
@@ -401,7 +409,7 @@ class Dataset:
         return self.scale.apply(scores, self.task_params, lower) if self.scale else scores
 
     @cached_property
-    def worst_scores(self) -> dict[Key, float]:
+    def worst_scores(self) -> dict[GroupKey, float]:
         """The score that a failed run takes on each task."""
         return worst_by_task(self.penalized_scores(), self.task_params, self.lower_is_better)
 
@@ -438,6 +446,6 @@ class Dataset:
             yield run, curves
 
 
-def worst_by_task(scores: dict[RunResult, float], tasks: Sequence[str], lower: bool) -> dict[Key, float]:
+def worst_by_task(scores: dict[RunResult, float], tasks: Sequence[str], lower: bool) -> dict[GroupKey, float]:
     by_task = group_by(scores, tasks)
     return {task: ranking.worst_score((scores[run] for run in runs), lower) for task, runs in by_task.items()}

@@ -130,7 +130,7 @@ def _failures_note(data: Dataset, penalized: bool) -> str | None:
     if not data.failed:
         return None
     if not penalized:
-        return "(N of M): a mean of the N surviving runs; rankings and tests give the others their task's worst score"
+        return "(N of M): a mean of the N done runs; rankings and tests give failed runs their task's worst score"
     failed = filter(data.failed.__contains__, data.runs)
     return f"counted as their task's worst score: {_count_reasons(data, failed)}; (N of M) says how many runs survived"
 
@@ -166,8 +166,8 @@ def _selected_step_notes(data: Dataset) -> Iterator[str]:
         return
     if all(len(steps) == 1 for steps, _ in data.curves.values()):
         yield f"{data.metric} was logged only once, so no step is chosen"
-    elif data.selector is not data:
-        yield f"each run's {data.metric} is read at the step of its best {data.selector.metric}"
+    elif data.selection_dataset is not data:
+        yield f"each run's {data.metric} is read at the step of its best {data.selection_dataset.metric}"
     elif name_heuristics.is_test_set(data.metric):
         yield f"each run's step is chosen by {data.metric} itself, which is optimistic; see --select-by"
 

@@ -22,7 +22,7 @@ from htsweep.store.merge_ledger import MergeLedger
 from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.spec import ProgressCurve
 
-Key = tuple[Any, ...]
+GroupKey = tuple[Any, ...]
 SWEEP = "sweep"  # the parameter that is added when several sweeps are combined
 
 
@@ -104,7 +104,7 @@ class RunResult:
             return RunMetrics.from_curves()
         return load_cached(read, [*paths, *logs.values()], self.cache, setting) if self.cache else read()
 
-    def key(self, names: Iterable[str]) -> Key:
+    def key(self, names: Iterable[str]) -> GroupKey:
         return tuple([self.params.get(name) for name in names])
 
 
@@ -132,14 +132,14 @@ def _curves_agree(first: list[Curve], second: list[Curve]) -> bool:
     )
 
 
-def value_sort_key(key: Key) -> list[tuple[bool, Any]]:
+def value_sort_key(key: GroupKey) -> list[tuple[bool, Any]]:
     """Return a sort key for parameter values: numbers by size, then text."""
     return [(False, item) if isinstance(item, (int, float)) else (True, parameters.format_value(item)) for item in key]
 
 
-def group_by(runs: Iterable[RunResult], names: Sequence[str]) -> dict[Key, list[RunResult]]:
+def group_by(runs: Iterable[RunResult], names: Sequence[str]) -> dict[GroupKey, list[RunResult]]:
     """Group runs by their values of the named parameters, in sorted order."""
-    groups: dict[Key, list[RunResult]] = {}
+    groups: dict[GroupKey, list[RunResult]] = {}
     for run in runs:
         groups.setdefault(run.key(names), []).append(run)
     return {key: groups[key] for key in sorted(groups, key=value_sort_key)}

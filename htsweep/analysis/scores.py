@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from htsweep.analysis.run_result import Key, RunResult, group_by
+from htsweep.analysis.run_result import GroupKey, RunResult, group_by
 from htsweep.metrics.curve import Array, Curve, estimate_last_step
 from htsweep.model import units
 from htsweep.model.errors import HtsweepError
@@ -89,7 +89,7 @@ class Scale(NamedTuple):
     """A normalisation under which 0 is a task's worse end and 1 its better end."""
 
     file: str = ""  # the file of --normalize; without one, each task's own minimum and maximum are used
-    ranges: Mapping[Key, tuple[float, float]] | None = None  # each task's low and high end
+    ranges: Mapping[GroupKey, tuple[float, float]] | None = None  # each task's low and high end
 
     def apply(self, values: Mapping[RunResult, Array], tasks: Sequence[str], lower: bool) -> dict[RunResult, Array]:
         """Return the values normalised task by task. Each run has a score or an array of values."""

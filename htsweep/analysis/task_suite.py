@@ -9,7 +9,7 @@ from functools import cached_property
 
 from htsweep.analysis import methods_and_tasks, notes
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import SWEEP, Key, RunResult, group_by, varying_within
+from htsweep.analysis.run_result import SWEEP, GroupKey, RunResult, group_by, varying_within
 from htsweep.analysis.stats import estimates, samples
 from htsweep.analysis.stats.estimates import Estimate, Sample
 from htsweep.model.errors import HtsweepError
@@ -31,8 +31,8 @@ class TaskSuite:
 
     data: Dataset
     method_params: list[str]  # the parameters that define a method
-    runs: dict[Key, list[RunResult]]  # each method's scored or failed runs on the common tasks
-    common_tasks: set[Key]
+    runs: dict[GroupKey, list[RunResult]]  # each method's scored or failed runs on the common tasks
+    common_tasks: set[GroupKey]
     omitted_tasks: list[str]  # a description of each task that is left out
 
     @classmethod
@@ -58,12 +58,12 @@ class TaskSuite:
         return cls(data, names, kept, common, lacking)
 
     @cached_property
-    def runs_by_task(self) -> dict[Key, list[list[RunResult]]]:
+    def runs_by_task(self) -> dict[GroupKey, list[list[RunResult]]]:
         """Each method's runs, task by task. The tasks are in the same order for all methods."""
         return {key: list(group_by(runs, self.data.task_params).values()) for key, runs in self.runs.items()}
 
     @cached_property
-    def scores(self) -> dict[Key, list[Sample]]:
+    def scores(self) -> dict[GroupKey, list[Sample]]:
         """Each method's scores, task by task. A failed run has its task's worst score."""
         scores = self.data.penalized_scores()
         return {
@@ -71,7 +71,7 @@ class TaskSuite:
             for key, tasks in self.runs_by_task.items()
         }
 
-    def estimate(self, method: Key, aggregate: str) -> Estimate:
+    def estimate(self, method: GroupKey, aggregate: str) -> Estimate:
         """Return one aggregate of a method. It has no interval if all the method's runs failed."""
         result = estimates.estimate(self.scores[method], AGGREGATES[aggregate])
         return Estimate(result.value, math.nan, math.nan) if self.data.failed.issuperset(self.runs[method]) else result
@@ -92,7 +92,7 @@ class TaskSuite:
         return len(next(iter(self.scores.values())))
 
     @cached_property
-    def exact_baselines(self) -> list[Key]:
+    def exact_baselines(self) -> list[GroupKey]:
         """The baselines that have a single score for each task."""
         return [key for key, runs in self.runs.items() if runs[0].is_baseline and len(runs) == self.task_count]
 
@@ -137,11 +137,11 @@ class TaskSuite:
         if any(0 < sum(counts) - len(counts) < estimates.ENOUGH_SEEDS - 1 for counts in sizes.values()):
             yield notes.FEW_SEEDS_NOTE
 
-    def _list_methods(self, keys: list[Key]) -> str:
+    def _list_methods(self, keys: list[GroupKey]) -> str:
         return notes.short_list(list(map(self.format_title, keys)))
 
-    def format_title(self, method: Key) -> str:
+    def format_title(self, method: GroupKey) -> str:
         return self.data.format_title(self.method_params, method) if self.method_params else self.data.title
 
-    def title_with_survivors(self, method: Key) -> str:
+    def title_with_survivors(self, method: GroupKey) -> str:
         return notes.add_survivors(self.format_title(method), self.data, self.runs[method])

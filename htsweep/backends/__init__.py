@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 import shutil
 
-from htsweep.backends import foreground_driver
+from htsweep.backends import foreground_controller
 from htsweep.backends.base import Backend
 from htsweep.config import backend_names
 from htsweep.model.constants import BACKENDS, SUBMIT_TOOLS
 from htsweep.model.errors import HtsweepError, suggest
 
-FOREGROUND_DRIVER = "attended"  # the stored name of the foreground driver, which users cannot select
+FOREGROUND_CONTROLLER = "attended"  # its stored name; users cannot select it
 
 
 def default_name() -> str:
@@ -30,8 +30,8 @@ def installed_alternative() -> str:
 
 def create(name: str) -> Backend:
     """Return a new backend: a built-in one, or else one that another package provides."""
-    if name == FOREGROUND_DRIVER:
-        return foreground_driver.ForegroundDriver()
+    if name == FOREGROUND_CONTROLLER:
+        return foreground_controller.ForegroundController()
     if name in BACKENDS:
         return importlib.import_module(f"htsweep.backends.{name}").create()
     return _load_plugin(name)

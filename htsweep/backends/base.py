@@ -143,7 +143,7 @@ def scheduler_job_name(batch: Batch) -> str:
 
 
 def controller_command(batch: Batch, seconds: int | None = None) -> list[str]:
-    """Return the command that a batch's controller job runs. It exits with EXIT_NOT_YET if it must run again.
+    """Return the command that a batch's controller job runs. It exits with EXIT_NOT_READY if it must run again.
 
     `seconds` overrides the time that a search may spend reading results.
     """

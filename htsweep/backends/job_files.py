@@ -23,18 +23,31 @@ SHORT_GRACE = 5  # seconds of grace if the scheduler kills a job soon after aski
 
 @dataclass(frozen=True)
 class SchedulerFeatures:
-    """What the scheduler does for a job. The worker does everything else."""
+    """What the scheduler does for a job. The worker does everything else.
 
-    starts_nodes: bool = True  # it starts a worker on each node of a multi-node run
-    keeps_checkpoints: bool = False  # it keeps a job's checkpoint and restarts the job
+    Attributes:
+        starts_nodes: It starts a worker on each node of a multi-node run.
+        keeps_checkpoints: It keeps a job's checkpoint and restarts the job.
+        retries_jobs: It repeats a job that has crashed.
+        time_limit: The seconds after which the worker stops, ahead of the scheduler's own limit.
+        secret_variables: The secrets that it sets as variables, instead of a file.
+        large_results: Where a job puts a tarball that is too large to be copied back.
+        report_route: How a running job writes to the sweep's folder: "disk", "chirp", or "" if it cannot.
+        max_grace: The longest grace period, in seconds, that it allows a job that it stops.
+        signals_all_processes: It stops a job by sending SIGCONT and SIGTERM to every process.
+        own_cgroup: It may kill a single process of a job that runs out of memory.
+    """
+
+    starts_nodes: bool = True
+    keeps_checkpoints: bool = False
     retries_jobs: bool = False
-    time_limit: float = 0  # seconds after which the worker stops, ahead of the scheduler's own limit
-    secret_variables: Sequence[str] | None = None  # the secrets that it sets as variables, instead of a file
+    time_limit: float = 0
+    secret_variables: Sequence[str] | None = None
     large_results: spec.LargeResults | None = None
-    report_route: spec.ReportRoute = ""  # how a running job can write to the sweep's folder
-    max_grace: float = SHORT_GRACE  # the longest grace period that it allows a job that it stops
-    signals_all_processes: bool = False  # it stops a job by sending SIGCONT and SIGTERM to every process
-    own_cgroup: bool = False  # it may kill a single process of a job that runs out of memory
+    report_route: spec.ReportRoute = ""
+    max_grace: float = SHORT_GRACE
+    signals_all_processes: bool = False
+    own_cgroup: bool = False
 
     def files_to_transfer(self, batch: Batch) -> list[StagedFile]:
         return [file for file in batch.payload.files if file.role != "secrets" or self.secret_variables is None]

@@ -84,7 +84,9 @@ def add_analysis_commands(commands: Subcommands) -> None:
     add_sweep(command)
     add_output_flags(command)
     command.add_argument(
-        "--write", action="store_true", help="update the file's requests; store time budgets and baselines"
+        "--write",
+        action="store_true",
+        help="write the measured memory and disk into the command file; store run times and scores",
     )
     command.add_argument(
         "--headroom", type=COUNT, default=30, metavar="PERCENT", help="margin over the largest use; default: 30"
@@ -117,7 +119,7 @@ def _add_scoring_flags(command: Any) -> None:
     command.add_argument(
         "--goal", choices=("max", "min"), help="whether higher or lower is better; default: from the name"
     )
-    command.add_argument("--all", action="store_true", help="include stale configurations that left the sweep's file")
+    command.add_argument("--all", action="store_true", help="include stale configurations removed from the sweep file")
 
 
 def _add_data_arguments(command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST") -> None:
@@ -141,10 +143,10 @@ def _add_data_arguments(command: Any, sweeps_help: str = "each a name, a file, a
     add_no_provenance_flag(command)
     command.add_argument("--baseline", **repeatable("FILE"), help="a CSV file of published scores")
     command.add_argument(
-        "--commands", action="append", metavar="FILE", help="the command file of a folder of plain tarballs"
+        "--commands", action="append", metavar="FILE", help="for tarballs made without htsweep: their command file"
     )
     command.add_argument(
-        "--seeds", action="append", type=POSITIVE, metavar="N", help="the seed count of a folder of plain tarballs"
+        "--seeds", action="append", type=POSITIVE, metavar="N", help="for such tarballs: the seeds of each command"
     )
 
 

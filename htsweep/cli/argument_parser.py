@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from htsweep.cli.host_forwarding import RUNS_HERE, RUNS_THERE, OnHost
-from htsweep.config import backend_names
 from htsweep.model import units
 from htsweep.model.constants import BACKENDS
 
@@ -143,15 +142,29 @@ def add_manifest(command: Any) -> None:
 
 
 def add_set(command: Any) -> None:
-    command.add_argument("-s", "--set", **repeatable("KEY=VALUE"), type=_parse_assignment, help="override a setting")
+    command.add_argument(
+        "-s", "--set", **repeatable("KEY=VALUE"), type=_parse_assignment, help="change a setting or a parameter"
+    )
 
 
 def add_backend(command: Any) -> None:
     command.add_argument(
         "--backend",
-        type=_argument_type(backend_names.parse_backend),
+        type=_argument_type(_parse_backend),
         help=f"{', '.join(BACKENDS)} or a plugin's name; default: the setting, else condor if installed, else local",
-    ).completer = lambda **_: backend_names.all_backends()
+    ).completer = _complete_backends
+
+
+def _parse_backend(word: str) -> str:
+    from htsweep.config.backend_names import parse_backend
+
+    return parse_backend(word)
+
+
+def _complete_backends(**_: Any) -> list[str]:
+    from htsweep.config.backend_names import all_backends
+
+    return all_backends()
 
 
 def add_where(command: Any) -> None:

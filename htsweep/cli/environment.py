@@ -64,7 +64,7 @@ def add_environment_commands(commands: Subcommands) -> None:
     command = commands.add(
         "doctor",
         doctor,
-        "check the set-up, and whether machines match",
+        "check the project, and that a machine can run its jobs",
         "doctor train --probe",
         on_host=OnHost(before=upload_code),
     )

@@ -56,7 +56,7 @@ def _run_on_host(remote: RemoteProject, arguments: Namespace, argv: list[str]) -
 
     from htsweep.model.constants import BUNDLE_SUFFIX
     from htsweep.remote import client
-    from htsweep.staging import generated_files
+    from htsweep.staging import output_provenance
     from htsweep.util.console import log
 
     how: OnHost = arguments.on_host
@@ -67,7 +67,7 @@ def _run_on_host(remote: RemoteProject, arguments: Namespace, argv: list[str]) -
         output = options.get("output")
         exit_status = client.run_and_download(remote, argv, output)
         for path in [Path(output)] if output else Path.cwd().glob(f"*{BUNDLE_SUFFIX}"):
-            generated_files.record_file(remote.project, path)
+            output_provenance.record_file(remote.project, path)
     else:
         exit_status = remote.run(argv, needs_stdin=how.reads_stdin)
     if how.after and not exit_status:

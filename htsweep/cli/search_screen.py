@@ -5,12 +5,15 @@ from __future__ import annotations
 import shlex
 import statistics
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from htsweep.cli import terminal
-from htsweep.engine.state.search_state import SearchStatus
 from htsweep.engine.state.status import Status
 from htsweep.model.units import format_duration, plural
 from htsweep.planners.search_records import Search, grouping_parameters
+
+if TYPE_CHECKING:
+    from htsweep.engine.state.search_state import SearchStatus
 
 MAX_ROWS = 10
 

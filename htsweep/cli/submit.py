@@ -134,7 +134,7 @@ def _add_sweep_and_seeds(command: Any) -> None:
         metavar="SEEDS",
         nargs="?",
         type=SEEDS,
-        help="a count, or seeds such as 100-109 or 3,8,11; default: as last time, at first 1",
+        help="a count, or seeds such as 100-109 or 3,8,11; default: those of the last submit, or else 1",
     )
     command.add_argument(
         "--until-decided",
@@ -314,15 +314,15 @@ def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> 
     _print_summary(sent, arguments.dry_run, empty_message)
     if arguments.dry_run:
         return 0
-    search_has_ended = sent.searches and sent.count and not sent.searching
+    search_has_ended = sent.has_search and sent.count and not sent.search_is_active
     if sent.finished or arguments.wait or search_has_ended:
         from htsweep.cli.status_screen import StatusPrinter
         from htsweep.ops.status import make_waiter_for
 
         return status.wait_and_collect(make_waiter_for(sent), StatusPrinter())
-    if sent.searches and sent.searching:
+    if sent.has_search and sent.search_is_active:
         print("the search continues automatically, even after you log out")
-    if sent.count or sent.searches:
+    if sent.count or sent.has_search:
         print(f"next: htsweep status {shlex.quote(sent.store.name)}")
     return 0
 
@@ -345,7 +345,7 @@ def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
         print(empty_message)
     elif dry_run:
         print(f"would submit {runs} to {sent.batches[0].backend}; nothing was changed")
-    elif not sent.finished and (sent.searching or not sent.searches):
+    elif not sent.finished and (sent.search_is_active or not sent.has_search):
         print(f"queued {runs} (and {skipped:,} already done or active)" if skipped > 0 else f"queued {runs}")
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
         print(f"{waiting:,} of them will follow their training runs automatically")

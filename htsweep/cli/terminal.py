@@ -188,11 +188,11 @@ def write_output(text: str, file: str | None, provenance: str = "") -> None:
         from pathlib import Path
 
         from htsweep.config.project import Project
-        from htsweep.staging import generated_files
+        from htsweep.staging import output_provenance
         from htsweep.util.files import write_text
 
         write_text(Path(file), text)
-        generated_files.record_file(Project.find(), Path(file), provenance)
+        output_provenance.record_file(Project.find(), Path(file), provenance)
         print(f"wrote {file}")
     else:
         print(text, end="")

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import SWEEP, Key
+from htsweep.analysis.run_result import SWEEP, GroupKey
 from htsweep.datasets import user_csv
 from htsweep.datasets.user_csv import Spreadsheet, TaskMatcher
 from htsweep.metrics.curve import Curve
@@ -32,7 +32,7 @@ class BaselineRun(NamedTuple):
     """One seed of a baseline method on one task."""
 
     method: str
-    task: Key
+    task: GroupKey
     seed: int
     result: Curve | float
 
@@ -68,9 +68,9 @@ def read_baselines(file: str, data: Dataset) -> list[BaselineRun]:
     if not row_tasks and len(tasks.names) > 1:
         hint = f"add one, called {' and '.join(data.task_params)}"
         raise sheet.error("no column says which task a score belongs to", hint)
-    task_keys: dict[str | None, Key | None] = {name: tasks.find(name) for name in set(row_tasks)}
+    task_keys: dict[str | None, GroupKey | None] = {name: tasks.find(name) for name in set(row_tasks)}
     task_keys[None] = next(iter(tasks.names))
-    runs: dict[tuple[str, Key], dict[str, list[_BaselinePoint]]] = defaultdict(lambda: defaultdict(list))
+    runs: dict[tuple[str, GroupKey], dict[str, list[_BaselinePoint]]] = defaultdict(lambda: defaultdict(list))
     for point in points:
         if point.task == "":
             raise sheet.error("this row names no task", "fill in the cell", point.row)

@@ -25,7 +25,7 @@ from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.units import plural
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 from htsweep.util.console import log
 
 
@@ -206,7 +206,9 @@ def format_provenance(command: str, names: Sequence[str], options: Mapping[str, 
         f"{sweep}: code {code}, {plural(count, 'run')}" + ("" if code.startswith(shown) else f", shown as {shown}")
         for (sweep, code, shown), count in counts.items()
     ]
-    return generated_files.format_provenance(Project.find(options.get("project")), [command, *names], options, versions)
+    return output_provenance.format_provenance(
+        Project.find(options.get("project")), [command, *names], options, versions
+    )
 
 
 def default_output_path(sweeps: Sequence[str], query: Query, data: Dataset, name: str) -> Path:

@@ -12,7 +12,7 @@ from htsweep.datasets.query import Name
 from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.model.constants import TABLE_FORMATS
 from htsweep.model.errors import HtsweepError, suggest
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 from htsweep.util.console import log
 from htsweep.util.files import write_text
 
@@ -33,7 +33,7 @@ def to_dataframe(table: Table, output: Name | None, kind: str | None, project: P
             hint = "end `output` in .csv, .json, .md or .tex; " + suggest(str(kind), formats.FORMATTERS)
             raise HtsweepError(f"cannot write {output} in the format {kind}", hint)
         write_text(Path(output), formats.FORMATTERS[kind](table))
-        generated_files.record_file(Project.find(project), Path(output), table.provenance)
+        output_provenance.record_file(Project.find(project), Path(output), table.provenance)
     for note in table.notes:
         log.warning(note)
     header, rows = formats.to_value_rows(table)

@@ -15,7 +15,7 @@ from htsweep.config.analysis_settings import DISPLAY_KEYS, DisplayNames, matches
 from htsweep.config.project import Project
 from htsweep.config.schema import warn_about_typos
 from htsweep.model import parameters
-from htsweep.model.errors import HtsweepError, suggest
+from htsweep.model.errors import HtsweepError, closest_match, suggest
 from htsweep.store.sweep_folder import Store
 from htsweep.util.console import log
 from htsweep.worker.metrics import name_heuristics
@@ -66,8 +66,8 @@ class _LabelTargets:
 def check_labels(data: Dataset, project: Project) -> None:
     """Warn about labels and colours that match nothing in the project.
 
-    Only the metrics of the dataset are known. So a key that may be a metric is checked only if the dataset has all
-    of the project's sweeps.
+    Only the metrics of the dataset are known. So unless it has all of the project's sweeps, a key that may be a
+    metric is reported only if it is close to a known name.
     """
     display_names, known = data.display_names.as_configured, _LabelTargets()
     if not (display_names.names or display_names.values or display_names.colours):
@@ -78,10 +78,12 @@ def check_labels(data: Dataset, project: Project) -> None:
         log.warning(warning)
     if (stores := _list_sweeps(project)) is None:
         return
-    if not known.values[SWEEP].issuperset(store.name for store in stores):
-        display_names = replace(display_names, names={})
     for catalogue in data.catalogues if display_names.names else ():
         known.metrics.update(catalogue.metrics, (catalogue.source(name).axis for name in catalogue.metrics))
+    if not known.values[SWEEP].issuperset(store.name for store in stores):
+        choices = [*known.metrics, *known.values]
+        typos = {name: label for name, label in display_names.names.items() if closest_match(name, choices, 0.8)}
+        display_names = replace(display_names, names=typos)
     for store in reversed(stores):
         if not any(_unmatched_warnings(display_names, known)):
             return

@@ -8,7 +8,7 @@ from statistics import median
 
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import Key, group_by
+from htsweep.analysis.run_result import GroupKey, group_by
 from htsweep.analysis.scores import Scale
 from htsweep.datasets import user_csv
 from htsweep.datasets.user_csv import Spreadsheet, TaskMatcher
@@ -33,7 +33,7 @@ def read_score_ranges(file: str, data: Dataset) -> Scale:
     columns = tasks.find_columns(sheet) or list(sheet.columns)[:1]
     row_tasks = tasks.read_names(sheet, columns)
     pairs = zip(*sheet.parse_numbers(_find_range_columns(sheet, columns)).values())
-    ranges: dict[Key, tuple[float, float]] = {}
+    ranges: dict[GroupKey, tuple[float, float]] = {}
     for row, (name, (low, high)) in enumerate(zip(row_tasks, pairs)):
         if (task := tasks.find(name)) is None:
             continue

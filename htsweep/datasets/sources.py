@@ -57,7 +57,7 @@ def open_sources(names: Sequence[str], query: Query) -> list[RunSource]:
         folders, commands, seeds = list(names), query.commands[-1:], query.seeds[-1:]
     else:
         folders, commands, seeds = list(filter(_is_tarball_folder, names)), query.commands, query.seeds
-    file_of, seeds_of = _share_out("commands", commands, folders), _share_out("seeds", seeds, folders)
+    file_of, seeds_of = _values_by_folder("commands", commands, folders), _values_by_folder("seeds", seeds, folders)
     sources: list[RunSource] = []
     for name in names:
         if name not in folders:
@@ -86,7 +86,7 @@ def _is_tarball_folder(name: str) -> bool:
     return not Path(name, "records").is_dir() and any(Path(name).glob("results_*.tar.gz"))
 
 
-def _share_out(flag: str, values: Sequence[Any], folders: Sequence[str]) -> dict[str, Any]:
+def _values_by_folder(flag: str, values: Sequence[Any], folders: Sequence[str]) -> dict[str, Any]:
     """Return each folder's value of a flag that is given once for all folders, once for each, or not at all."""
     if values and not (folders and len(values) in (1, len(folders))):
         given, needed = plural(len(values), "time"), plural(len(folders), "folder")

@@ -46,7 +46,7 @@ def add_version_param(runs: _RunsWithStatus) -> None:
     """Add the parameter `code` to every run, unless all runs have the same version.
 
     An evaluation's `code` includes the version of its training run. A run without results gets the `code` of the other
-    seeds of its configuration.
+    seeds of its configuration, or else that of its version or its sweep.
     """
     shown = [(run, status) for run, status in runs if run.batch and (run.done or run.is_included)]
     codes, differing = _version_ids(shown)
@@ -55,13 +55,19 @@ def add_version_param(runs: _RunsWithStatus) -> None:
         differing = (*differing, "the training runs' code")
     if not codes:
         return
-    siblings = {id(run.params): code for run, code in codes.items()}
+    inherited_codes = {key: code for run, code in codes.items() for key in _sibling_keys(run, run.params)}
     rows: dict[object, parameters.Params] = {}
     for run, before in [(run, run.params) for run, _ in runs]:  # a list, so that no id() is reused
-        code = codes.get(run) or siblings.get(id(before)) or next(iter(codes.values()))
+        candidates = [codes.get(run), *map(inherited_codes.get, _sibling_keys(run, before))]
+        code = next(filter(None, candidates))
         row = {f"param.{name}" if name == VERSION_PARAMETER else name: value for name, value in before.items()}
         run.params = rows.setdefault((id(before), code), row | {VERSION_PARAMETER: code})
         run.never_pooled, run.version_differences = (*run.never_pooled, VERSION_PARAMETER), differing
+
+
+def _sibling_keys(run: RunResult, params: parameters.Params) -> list[object]:
+    """Return keys that a run shares with its configuration, its version, its sweep and all runs, in that order."""
+    return [id(params), (run.sweep, run.batch and run.batch.version_hash), run.sweep, None]
 
 
 def _version_ids(runs: _RunsWithStatus) -> tuple[dict[RunResult, str], tuple[str, ...]]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import Key, group_by
+from htsweep.analysis.run_result import GroupKey, group_by
 from htsweep.metrics.readers import parse_numbers
 from htsweep.model import parameters, units
 from htsweep.model.errors import HtsweepError, closest_match
@@ -150,12 +150,12 @@ class TaskMatcher:
         tasks = group_by(data.unfiltered, data.task_params)
         self.names = {key: " ".join(map(parameters.format_value, key)) for key in tasks}
         self._exact = {name: key for key, name in self.names.items()}
-        self._loose: dict[str, set[Key]] = defaultdict(set)
+        self._loose: dict[str, set[GroupKey]] = defaultdict(set)
         for key, name in self.names.items():
             for spelling in (name, data.display_names.join_labels(data.task_params, key)):
                 self._loose[_normalize_task_name(spelling)].add(key)
 
-    def find(self, name: str) -> Key | None:
+    def find(self, name: str) -> GroupKey | None:
         if name in self._exact:
             return self._exact[name]
         matches = self._loose.get(_normalize_task_name(name), set())

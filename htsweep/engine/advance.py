@@ -1,4 +1,4 @@
-"""The only code that submits work without being asked: it fetches finished jobs, and submits what was waiting.
+"""Bring sweeps up to date: fetch finished jobs, and submit what was waiting.
 
 Running it twice, or killing it, is harmless. Commands that only read use `catch_up`, which starts no job.
 """
@@ -11,9 +11,8 @@ from dataclasses import replace
 
 from htsweep.backends.capabilities import DefersSubmission
 from htsweep.engine.state.tracker import BatchStates, SweepState, Tracker
-from htsweep.engine.submit import disk_space, source_runs, stage_payload
+from htsweep.engine.submit import disk_space, source_runs
 from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
-from htsweep.engine.tuning import driver
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.model.units import plural
 from htsweep.model.values import ACTIVE_STATES, Command, Run, RunRequest
@@ -34,7 +33,7 @@ def advance(tracker: Tracker, query_queue: bool = True) -> list[SweepState]:
     Queued jobs are held while their outputs would not fit on the disk, and released once they would.
     """
     states = _fetch_and_submit_deferred(tracker, query_queue)
-    if not tracker.write:
+    if not tracker.may_write:
         return states
     for state in states:
         # From another access point, the runs would go to the wrong queue.
@@ -56,6 +55,8 @@ def _advance_search(tracker: Tracker, state: SweepState) -> None:
     batch = state.search
     if not (batch and tracker.backend(batch.backend).has_controller_job and tracker.controls(batch)):
         return
+    from htsweep.engine.tuning import driver
+
     try:
         driver.step_search(tracker, state)
     except SchedulerError as error:
@@ -71,23 +72,25 @@ def submit_batches(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpe
     return dispatch(tracker, state, parts)
 
 
-def _poll_and_fetch(tracker: Tracker, batches: list[Batch], ask: bool) -> BatchStates:
-    states = tracker.poll_batches(batches, ask)
-    if not tracker.write:
+def _poll_and_fetch(tracker: Tracker, batches: list[Batch], query_queue: bool) -> BatchStates:
+    states = tracker.poll_batches(batches, query_queue)
+    if not tracker.may_write:
         return states
     ours = [batch for batch in states if not batch.copy_of]
     return states | {batch: tracker.backend(batch.backend).fetch(batch, states[batch]) for batch in ours}
 
 
 def _fetch_and_submit_deferred(tracker: Tracker, query_queue: bool) -> list[SweepState]:
-    states = _poll_and_fetch(
-        tracker, tracker.load_unfinished(), query_queue
-    )  # first, since this frees space for more jobs
-    deferred = [batch for batch, state in states.items() if state.needs_submit and tracker.write and not batch.copy_of]
+    states = _poll_and_fetch(tracker, tracker.load_unfinished(), query_queue)  # this frees space for more jobs
+    deferred = [
+        batch for batch, state in states.items() if state.needs_submit and tracker.may_write and not batch.copy_of
+    ]
     refusals = {}
     for batch in deferred:
         backend = tracker.backend(batch.backend)
-        assert isinstance(backend, DefersSubmission), "only such a backend may set needs_submit"
+        if not isinstance(backend, DefersSubmission):
+            problem = f"the backend {batch.backend!r} sets `needs_submit`, but does not inherit from DefersSubmission"
+            raise HtsweepError(problem, "fix the package that provides it")
         try:
             backend.submit_pending(batch, states[batch])
         except SchedulerError as error:
@@ -120,13 +123,13 @@ def _split_by_readiness(tracker: Tracker, spec: BatchSpec) -> Iterator[BatchSpec
     if not sources:
         yield spec
         return
-    if tracker.write and not backend.has_controller_job and source_runs.count_active(sources):
+    if tracker.may_write and not backend.has_controller_job and source_runs.count_active(sources):
         log.info(f"waiting for the files of {plural(source_runs.count_active(sources), 'run')}")
         while source_runs.count_active(sources):
             time.sleep(1 if backend.runs_in_foreground else spec.settings.follow_interval)
             sources = _advance_sources(tracker, spec.runs)
     source_runs.refuse_unclear_checkpoint(spec.runs, sources, spec.settings)
-    yield replace(spec, runs=source_runs.prepare_ready_runs(spec.runs, sources, spec.settings, tracker.write))
+    yield replace(spec, runs=source_runs.prepare_ready_runs(spec.runs, sources, spec.settings, tracker.may_write))
     yield replace(spec, runs=source_runs.waiting_runs(spec.runs, sources), waits=backend.has_controller_job, resumed={})
 
 
@@ -143,6 +146,8 @@ def submit_waiting_runs(tracker: Tracker, state: SweepState, batch: Batch, query
     sources = _advance_sources(tracker, requests, query_queue)
     if source_runs.count_active(sources):
         return
+    from htsweep.engine.submit import stage_payload
+
     ready = source_runs.prepare_ready_runs(requests, sources, batch.settings, write=True)
     payload = stage_payload.reuse_payload(batch, batch.settings, batch.backend)
     dispatch(tracker, state, [BatchSpec(ready, payload, batch.settings, batch.backend, batch.request)])

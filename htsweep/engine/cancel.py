@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable
 from htsweep.engine.advance import catch_up
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
-from htsweep.engine.tuning import driver
 from htsweep.model.errors import HtsweepError, SchedulerNoAnswer
 from htsweep.model.units import format_duration, plural
 from htsweep.model.values import ACTIVE_STATES, Key, RunRequest, State
@@ -37,6 +36,8 @@ def cancel_search(tracker: Tracker, state: SweepState) -> SweepState:
     """Cancel the sweep's search if it is active, and return the sweep's state afterwards."""
     if not (state.search and state.searching) or state.search.copy_of:
         return state
+    from htsweep.engine.tuning import driver
+
     driver.end_search(tracker, state.search, SearchEnd("cancelled"))
     log.info(f"ended the search of {state.store.name}; `submit` would continue it")
     return catch_up(tracker, query_queue=False)[0]
@@ -69,7 +70,7 @@ def cancel_active(tracker: Tracker, state: SweepState, runs: Iterable[RunRequest
     """Cancel the active runs among some that will be replaced or deleted, and return the state afterwards."""
     keys = {(command.key, seed) for command, seed in runs}
     active = [item for key, item in state.runs.items() if item.state in ACTIVE_STATES and key in keys]
-    if not (active and tracker.write):
+    if not (active and tracker.may_write):
         return state
     refuse_foreign_jobs(item.batch for item in active)
     log.info(f"cancelling {plural(len(active), 'active run')}")

@@ -24,7 +24,7 @@ JobKey = tuple[Batch, int]
 def poll_silent_jobs(tracker: Tracker, state: SweepState) -> SweepState:
     """Poll the jobs that have not reported, and return the sweep's new state, with a note if polling was needed."""
     silent = _find_silent_jobs(tracker, state)
-    if not (silent and tracker.write):
+    if not (silent and tracker.may_write):
         return state
     due = sorted((job for job in silent if _is_due(*job)), key=lambda job: _last_polled(*job))[:MAX_JOBS]
     refusals = _poll_jobs(tracker, due) if due else []

@@ -29,11 +29,13 @@ def stage_batches(
         revisions = {key: stack.enter_context(git.open_revision(project.root, settings[key].commit)) for key in groups}
         if any(settings[key].commit or settings[key].sides for key in groups):
             variants = [(settings[key], revisions[key]) for key in groups]
-            utility_jobs.build_missing_environments(project, variants, backend, dry_run=not tracker.write)
+            utility_jobs.build_missing_environments(project, variants, backend, dry_run=not tracker.may_write)
         for labels, runs in groups.items():
             sweep = replace(plan.sweep, settings=settings[labels])
             enforce = functools.partial(preflight.enforce, settings=sweep.settings)
-            with stage_payload.open_staging_area(project, sweep.settings, backend, dry_run=not tracker.write) as area:
+            with stage_payload.open_staging_area(
+                project, sweep.settings, backend, dry_run=not tracker.may_write
+            ) as area:
                 payload = stage_payload.stage_and_check(
                     area, sweep, revisions[labels], runs, backend, enforce, state.batches
                 )

@@ -11,7 +11,6 @@ from typing import Union
 from htsweep import backends
 from htsweep.backends.capabilities import HasSchedulerIds
 from htsweep.config.project import Project
-from htsweep.engine.files import rename
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.values import Run
 from htsweep.store.batch import Batch, SubmitRequest, last_request
@@ -57,6 +56,8 @@ def resolve(project: ProjectLike, reference: str, overrides: Mapping[str, object
     """
     project, reference = Project.find(project), os.fspath(reference)
     if Store.being_renamed(project):
+        from htsweep.engine.files import rename
+
         rename.finish_interrupted(project)
     options = {name: str(value) for name, value in (overrides or {}).items()}
     store = _find_submitted(project, reference)

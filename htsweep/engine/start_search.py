@@ -34,7 +34,7 @@ def start_search(
 ) -> Sent:
     """Start a search and submit its first runs. If the backend has no controller jobs, drive it here until it ends."""
     if rerun and search_state.has_ranking_decision(state.store):
-        problem = f"the decisions of {sweep_plan.sweep.name} depend on its runs, so not all runs can be repeated"
+        problem = f"the search of {sweep_plan.sweep.name} has already ranked these runs, so they cannot all be repeated"
         raise HtsweepError(problem, "choose some with -w or --run, or start a new search with -s name=NAME")
     if not due and search_state.search_has_finished(state, sweep_plan.search):
         return Sent(state.store).with_state(state)
@@ -43,7 +43,7 @@ def start_search(
 
         scoring.require_goal(state, sweep_plan.search)
     specs = stage(_runs_to_stage(sweep_plan))
-    if not tracker.write:
+    if not tracker.may_write:
         return dispatch(tracker, state, [_with_due_runs(spec, due) for spec in specs])
     state = cancel.cancel_active(tracker, state, due) if rerun else state
     previous = state.search
@@ -92,7 +92,7 @@ def _submit_controller(
     previous = state.search if state.searching else None
     if previous and backend.has_controller_job and search_state.read_search_spec(previous) == search_spec:
         return previous
-    controller_backend = first.backend if backend.has_controller_job else backends.FOREGROUND_DRIVER
+    controller_backend = first.backend if backend.has_controller_job else backends.FOREGROUND_CONTROLLER
     spec = BatchSpec((), first.payload, first.settings, controller_backend, request, waits=True, search=search_spec)
     (batch,) = dispatch(tracker, state, [spec]).batches
     if previous:

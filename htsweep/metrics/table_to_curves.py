@@ -72,7 +72,7 @@ def extract_curves(table: RawTable, path: str, step: str = "") -> dict[str, Seri
     curves: dict[str, Series] = {}
     for part in _split_table(replace(table, step_changes=_count_step_changes(table))):
         role = guess_role(f"{path.rpartition('/')[2]}/{part.prefix}")
-        curves |= {part.prefix + name: series for name, series in _CurveBuilder(part, role, step).build()}
+        curves |= {part.prefix + name: series for name, series in _TableCurves(part, role, step).build()}
     return curves
 
 
@@ -141,7 +141,7 @@ def _rename_value_column(label: str, numbers: dict[str, NumberColumn]) -> dict[s
     return {name: numbers[name] for name in kept} | {label: value}
 
 
-class _CurveBuilder:
+class _TableCurves:
     """Builds the curves of one table whose rows all have the same role."""
 
     def __init__(self, table: RawTable, role: str, step: str) -> None:

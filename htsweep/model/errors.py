@@ -67,4 +67,5 @@ def suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """Return a hint for a misspelt word: the closest choice, or else a list of the choices."""
     names = sorted(choices)
     match = closest_match(word, names, cutoff)
-    return f"did you mean {match!r}?" if match else f"choose from: {', '.join(names[:30]) or '(there are none)'}"
+    listed = ", ".join(names[:30]) + (", ..." if names[30:] else "")
+    return f"did you mean {match!r}?" if match else f"choose from: {listed or '(there are none)'}"

@@ -214,11 +214,7 @@ def parse_configurations(
 ) -> dict[Command, Params]:
     """Return the typed parameters of each command. "program" is included only if it differs between them."""
     by_command = {command: parse_command(command) for command in dict.fromkeys(commands)}
-    bare_flags = {name for arguments in by_command.values() for name, spelling in arguments.items() if not spelling}
-    negated = {name: _negated_switch(name) for name in bare_flags}
-    negated = {name: plain for name, plain in negated.items() if plain in bare_flags or _find_default(plain, defaults)}
-    if negated:
-        by_command = {command: _replace_negations(arguments, negated) for command, arguments in by_command.items()}
+    by_command = _unify_negated_switches(by_command, defaults)
     by_command = _add_defaults(by_command, defaults) if defaults else by_command
     spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for arguments in by_command.values():
@@ -229,6 +225,18 @@ def parse_configurations(
     values = {name: _parse_spellings(name, spellings[name], as_text) for name in names}
     switches = [name for name in values if spellings[name] == {()}]
     return {command: _build_row(arguments, values, switches) for command, arguments in by_command.items()}
+
+
+def _unify_negated_switches(
+    by_command: dict[Command, Arguments], defaults: Mapping[str, str]
+) -> dict[Command, Arguments]:
+    """Read --no-x as x=false, if another command has --x or `defaults` has x."""
+    bare_flags = {name for arguments in by_command.values() for name, spelling in arguments.items() if not spelling}
+    negated = {name: _negated_switch(name) for name in bare_flags}
+    negated = {name: plain for name, plain in negated.items() if plain in bare_flags or _find_default(plain, defaults)}
+    if not negated:
+        return by_command
+    return {command: _replace_negations(arguments, negated) for command, arguments in by_command.items()}
 
 
 def _is_in_configuration(name: str, spellings: Collection[tuple[str, ...]]) -> bool:

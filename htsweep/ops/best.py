@@ -99,10 +99,10 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
         _write_winners(Path(output), winners, data, status, project, tuning)
-    caption = f"{data.title}: the best configuration by {comparison.describe_score(data.selector)}"
+    caption = f"{data.title}: the best configuration by {comparison.describe_score(data.selection_dataset)}"
     if group_params:
         caption += f" for each {', '.join(group_params)}"
-    if data.selector is not data:
+    if data.selection_dataset is not data:
         caption += f", with its {data.score_label}"
     if any(winner.confirmed for winner in winners):
         caption += "; 95% t intervals"
@@ -160,4 +160,4 @@ def _write_winners(
     log.info(f"wrote {path}; `{next_step}` runs it on fresh seeds, from {first_seed}")
     rules = tuning.search.rules if tuning else None
     if rules and (rules.metric or rules.goal or rules.score != SearchSettings().score):
-        log.warning(f"tuning used {data.selector.score_name}, which {path} does not record; set it again")
+        log.warning(f"tuning used {data.selection_dataset.score_name}, which {path} does not record; set it again")

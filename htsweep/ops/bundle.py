@@ -15,7 +15,7 @@ from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.model.constants import BUNDLE_SUFFIX
 from htsweep.model.errors import HtsweepError
 from htsweep.remote.api_proxy import local_only
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 from htsweep.util.files import temporary_path
 
 
@@ -44,7 +44,7 @@ def bundle(sweep: str, output: Name | None = None, *, project: ProjectLike = Non
         with temporary_path(path, redact_secrets.output_mode(path, [status.store], snapshots)) as draft:
             shutil.copyfile(packed, draft)
             draft.replace(path)
-    generated_files.record_file(status.store.project, path)
+    output_provenance.record_file(status.store.project, path)
     return path
 
 

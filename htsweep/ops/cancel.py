@@ -45,7 +45,7 @@ def cancel(
             from, or the scheduler fails.
     """
     target = resolve_with_runs(project, sweep, manifest)
-    tracker = Tracker([target.store], write=not dry_run)
+    tracker = Tracker([target.store], may_write=not dry_run)
     (state,) = catch_up(tracker, query_queue=False)
     where = as_string_list(where)
     if runs is None and target.selected_runs is None and not (where or dry_run):

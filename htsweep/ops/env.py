@@ -76,7 +76,7 @@ def _code_files(batch: Batch) -> list[StagedFile]:
 def _used_file_names(project: Project, by_unfinished_only: bool) -> set[str]:
     utility_stores = [Store(project, folder) for folder in project.staging.glob("jobs/*")]
     batches, payloads, code = set(), [], set()
-    for state in Tracker([*Store.all_sweeps(project), *utility_stores], write=False).poll(query_queue=False):
+    for state in Tracker([*Store.all_sweeps(project), *utility_stores], may_write=False).poll(query_queue=False):
         if by_unfinished_only or state.store in utility_stores:
             batches |= {item.batch for item in state.runs.values() if item.batch and item.state != "done"}
         else:

@@ -21,7 +21,7 @@ from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import as_string_list
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 from htsweep.util.console import log
 from htsweep.util.files import temporary_path
 
@@ -124,4 +124,4 @@ def save_figure(result: DrawnFigure, path: Path, project: ProjectLike = None) ->
     with temporary_path(path) as draft:
         draft.write_bytes(render.encode_figure(result.figure, suffix, provenance=result.provenance))
         draft.replace(path)
-    generated_files.record_file(Project.find(project), path)
+    output_provenance.record_file(Project.find(project), path)

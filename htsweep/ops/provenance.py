@@ -15,7 +15,7 @@ from htsweep.engine.state.status import Status
 from htsweep.engine.versions import external_packages
 from htsweep.model.errors import HtsweepError
 from htsweep.run_status import RunStatus
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 from htsweep.staging.file_hashes import ENVIRONMENT_ROLES
 from htsweep.store import records
 from htsweep.worker.outbox import outcome_name
@@ -26,7 +26,7 @@ def file_provenance(file: Name) -> dict[str, Any]:
     """Return the `command` that made a figure or table, and the `versions` of its runs."""
     if not Path(file).is_file():
         raise HtsweepError(f"there is no file {file}", f"for a run, give its number too: htsweep provenance {file} 0")
-    if not (lines := generated_files.read_provenance(Project.find(), Path(file))):
+    if not (lines := output_provenance.read_provenance(Project.find(), Path(file))):
         hint = "it was written with --no-provenance, by an earlier release or by another program, or has been converted"
         raise HtsweepError(f"{file} does not say how it was made", hint)
     return {"command": lines[0], "versions": lines[1:]}

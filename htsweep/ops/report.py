@@ -24,7 +24,7 @@ from htsweep.engine.diagnose.failures import group_by_cause, read_log_tail
 from htsweep.engine.files import redact_secrets
 from htsweep.engine.state.status import Status
 from htsweep.model import parameters
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 from htsweep.util.credentials import Masker
 from htsweep.util.files import write_text
 
@@ -44,7 +44,7 @@ def write_report(sweeps: Sequence[str], options: Mapping[str, Any], output: str 
     if comment := format_provenance("report", sweeps, options, data):
         page += masker.mask_text(f"<!-- {comment} -->\n")
     write_text(path, page, redact_secrets.output_mode(path, stores))
-    generated_files.record_file(project, path)
+    output_provenance.record_file(project, path)
     return path
 
 

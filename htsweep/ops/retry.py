@@ -66,7 +66,7 @@ def retry(
     changes = {KEY_ALIASES.get(name, name.removeprefix("settings.")): str(value) for name, value in overrides.items()}
     changes |= {name: str(size) for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}
     require_scopes(("batch", "run"), overrides_to_document(changes), "retry")
-    tracker = Tracker([resolve(project, sweep).store], write=not dry_run)
+    tracker = Tracker([resolve(project, sweep).store], may_write=not dry_run)
     (state,) = advance(tracker)
     if "merge_as" in changes and load_sweep.full_status(state).settings.merge_as:
         message = "retry cannot change merge_as: the sweep sets it for all its runs"

@@ -22,5 +22,5 @@ def show(
     target = resolve(project, sweep, overrides or {})
     parsed_seeds = validate_seeds(seeds)
     loaded = load_sweep.load_with_last_overrides(target, parsed_seeds)
-    (state,) = Tracker([target.store], write=False).poll(query_queue=False)
+    (state,) = Tracker([target.store], may_write=False).poll(query_queue=False)
     return load_sweep.mark_stale(load_sweep.planned_status(load_sweep.make_plan(loaded, state, parsed_seeds), state))

@@ -54,5 +54,5 @@ def make_waiter(sweep: str | None, *, manifest: str | None = None) -> Waiter:
 
 def make_waiter_for(sent: Sent) -> Waiter:
     """Return an object that waits for the runs that a submission asked for, or for the whole of its search."""
-    run_keys = None if sent.searches else {(command.key, seed) for command, seed in sent.requested}
+    run_keys = None if sent.has_search else {(command.key, seed) for command, seed in sent.requested}
     return Waiter(Tracker([sent.store]), run_keys)

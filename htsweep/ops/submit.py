@@ -24,7 +24,7 @@ from htsweep.model.values import ACTIVE_STATES, Run, RunRequest, as_string_list,
 from htsweep.planners.base import Plan
 from htsweep.remote.api_proxy import runs_on_host
 from htsweep.staging import git
-from htsweep.store import merge_folders
+from htsweep.store import merged_folder_names
 from htsweep.store.batch import Batch, SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
@@ -83,9 +83,9 @@ def submit(
     where = as_string_list(where)
     options = SubmitOptions(rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where))
     store, loaded, earlier_batch = _load_sweep_like(Project.find(project), sweep, parsed_seeds, overrides or {}, like)
-    tracker = Tracker([store], write=not dry_run)
+    tracker = Tracker([store], may_write=not dry_run)
     state = _advance_sweep(tracker)
-    versions = SweepVersions(store, tracker.write, loaded.settings)
+    versions = SweepVersions(store, tracker.may_write, loaded.settings)
     plan = _plan_runs(loaded, state, parsed_seeds, versions, options)
     if earlier_batch:
         plan = reuse_version.with_earlier_arguments(plan, earlier_batch, state.batches)
@@ -94,7 +94,9 @@ def submit(
     requested = list(plan.runs) if selected is None else [(run.command, run.seed) for run in selected]
     starts_search = _starts_a_search(plan, is_whole=options.is_whole_sweep)
     backend_name = stage_payload.backend_name(backend, loaded.settings)
-    reused = reuse_version.reused_version(earlier_batch, plan.sweep.settings, tracker.write) if earlier_batch else None
+    reused = (
+        reuse_version.reused_version(earlier_batch, plan.sweep.settings, tracker.may_write) if earlier_batch else None
+    )
     requested, due = check_versions(state, versions, plan, requested, options, reused, backend_name)
     if not (due or starts_search):
         return _empty_result(state, plan, requested)
@@ -116,7 +118,7 @@ def submit(
 
         repeats = rerun or len(select_runs.runs_to_submit(due, state)) < len(due)
         sent = start_search.start_search(tracker, state, plan, due, stage, request, repeats)
-        return replace(sent, requested=requested, searches=True)
+        return replace(sent, requested=requested, has_search=True)
     numbers = {run.key: run.number for run in selected or ()}
     specs = [replace(spec, request=request, numbers=numbers) for spec in stage(due)]
     state = cancel.cancel_active(tracker, state, due)
@@ -214,7 +216,9 @@ def _advance_sweep(tracker: Tracker) -> SweepState:
 def _warn_about_plan(plan: Plan, state: SweepState, rerun: bool) -> None:
     for warning in plan.warnings:
         log.warning(warning)
-    merge_folders.usable_template(plan.sweep.settings.merge_as, unique_commands(command for command, _ in plan.runs))
+    merged_folder_names.usable_template(
+        plan.sweep.settings.merge_as, unique_commands(command for command, _ in plan.runs)
+    )
     if not rerun:
         warn_of_other_revisions(state, plan)
 

@@ -15,7 +15,7 @@ from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.model.units import plural
 from htsweep.model.values import ACTIVE_STATES, Run
-from htsweep.staging.generated_files import format_provenance
+from htsweep.staging.output_provenance import format_provenance
 from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.store.sweep_folder import Store

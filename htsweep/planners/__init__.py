@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from htsweep.planners import equivalent_commands, expand_runs, searches
+from htsweep.planners import equivalent_commands, expand_runs
 from htsweep.planners.base import Plan, Planner, PlannerInput
 from htsweep.sweeps.sweep import Sweep
 
@@ -13,7 +13,6 @@ PLANNERS: tuple[Planner, ...] = (
     expand_runs.expand_sources,
     equivalent_commands.match_equivalent_commands,
     expand_runs.apply_budgets,
-    searches.plan_search,
 )
 
 
@@ -22,4 +21,8 @@ def plan_sweep(sweep: Sweep, seed_count: int, context: PlannerInput, explicit_se
     plan = Plan(sweep, seed_count, explicit_seeds=explicit_seeds)
     for planner in PLANNERS:
         plan = planner(plan, context)
-    return plan
+    if not plan.sweep.settings.has_search:
+        return plan
+    from htsweep.planners import searches
+
+    return searches.plan_search(plan, context)

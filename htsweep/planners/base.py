@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from htsweep.config.settings import Settings
 from htsweep.model.values import Command, Key, Label, RunRequest, unique_commands
-from htsweep.planners.search_records import Decision, Search
 from htsweep.run_status import RunStatus
 from htsweep.sweeps.sweep import Sweep
+
+if TYPE_CHECKING:
+    from htsweep.planners.search_records import Decision, Search
 
 
 class SearchScores(NamedTuple):

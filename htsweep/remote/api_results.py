@@ -30,19 +30,19 @@ def encode_result(value: Sent | Status | Collected | tuple[Status, list[RunStatu
     """Encode the result of an API call, on the host."""
     if isinstance(value, Sent):
         numbers = [] if dry_run else [batch.number for batch in value.batches]  # a dry run stores no batch
-        fields = _fields_except(value, "store", "batches", "files", "requested")
+        fields = _pick(value, "count", "finished", "refused", "notes", "has_search", "search_is_active")
         return RemoteResult("submit", value.store.name, numbers=numbers, fields=fields)
     if isinstance(value, Collected):
-        status = value.status
-        return RemoteResult("collect", status.sweep, take_snapshot(status), fields=_fields_except(value, "status"))
+        fields = _pick(value, "new", "total", "clashes", "problems", "omissions", "put_back", "moved")
+        return RemoteResult("collect", value.status.sweep, take_snapshot(value.status), fields=fields)
     if isinstance(value, Status):
         return RemoteResult("status", value.sweep, take_snapshot(value))
     status, cancelled = value
     return RemoteResult("cancel", status.sweep, take_snapshot(status), [item.run.number for item in cancelled])
 
 
-def _fields_except(value: object, *names: str) -> dict[str, Any]:
-    return {name: item for name, item in vars(value).items() if name not in names}
+def _pick(value: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in names}
 
 
 def decode_result(remote: RemoteProject, answer: Any) -> Any:

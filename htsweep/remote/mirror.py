@@ -48,7 +48,7 @@ class MirrorIndex:
 
     sweep: str = ""
     stamps: dict[int, str] = field(default_factory=dict)  # of finished runs; a stamp changes with the run's files
-    order: list[str] = field(default_factory=list)  # all the project's sweeps, by first submission
+    all_sweeps: list[str] = field(default_factory=list)  # the names of all the project's sweeps
 
 
 def _mirrors_folder(project: Project, name: str) -> Path:
@@ -103,11 +103,11 @@ def _apply_changes(root: Path, new: Path, unchanged: set[int]) -> None:
 
 
 def list_mirrored(project: Project, host: HostSettings) -> tuple[list[str], list[Store]]:
-    """Return the names of the host's sweeps in order of first submission, and the stores of the mirrored ones."""
+    """Return the names of the host's sweeps, and the stores of the mirrored ones."""
     folder = _mirrors_folder(project, host.host)
     mirrored = _read_indexes(folder)
-    order = next(reversed(mirrored.values()), MirrorIndex()).order
-    return order, [Store.for_sweep(Project(folder / name), name) for name in mirrored if name in order]
+    names = next(reversed(mirrored.values()), MirrorIndex()).all_sweeps
+    return names, [Store.for_sweep(Project(folder / name), name) for name in mirrored if name in names]
 
 
 def write_mirror_update(request: MirrorRequest, root: Path) -> MirrorIndex:
@@ -121,7 +121,7 @@ def write_mirror_update(request: MirrorRequest, root: Path) -> MirrorIndex:
     mirrored = request.stamps.get(status.sweep, {})
     unchanged = {run for run, stamp in stamps.items() if mirrored.get(run) == stamp}
     write_records_and_results(root, status, redact_secrets.make_masker([status.store]), unchanged)
-    return MirrorIndex(status.sweep, stamps, [other.name for other in Store.all_sweeps(store.project, by=min)])
+    return MirrorIndex(status.sweep, stamps, [other.name for other in Store.all_sweeps(store.project)])
 
 
 def _run_stamp(store: Store, run_status: RunStatus, metric: Metric) -> str:

@@ -20,7 +20,7 @@ from htsweep.model.constants import BUNDLE_SUFFIX, HOST_COPY_FOLDER, HOSTS_FOLDE
 from htsweep.model.errors import HtsweepError
 from htsweep.remote.protocol import GitState, PathInfo, UploadOffer
 from htsweep.remote.ssh import file_lock
-from htsweep.staging import code_snapshot, environment, generated_files, git, payload, recipes
+from htsweep.staging import code_snapshot, environment, git, output_provenance, payload, recipes
 from htsweep.store import harvest, records
 from htsweep.sweeps import loader
 from htsweep.util.files import write_text
@@ -125,7 +125,7 @@ def offer_project(
     commits = {name: git.resolve_commit(root, name) for name in names}
     tree = git.working_tree(root)
     prefix = git.query(root, "rev-parse", "--show-prefix") or ""
-    outputs = tuple(sorted(generated_files.known_hashes(project)))
+    outputs = tuple(sorted(output_provenance.known_hashes(project)))
     offer.git_state = GitState(tree.commit, tree.dirty, [name for _, name in code], commits, prefix, outputs)
     return offer
 

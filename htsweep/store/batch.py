@@ -1,4 +1,4 @@
-"""A batch: the runs of one submission, with the code and settings that they use.
+"""A batch: runs that were submitted together, with the code and settings that they use.
 
 The batch's manifest is written once. Only `rename` changes it afterwards.
 """
@@ -188,7 +188,7 @@ class Manifest(_BatchFields):
 
 @dataclass(frozen=True, eq=False)
 class Batch(_BatchFields):
-    """One submission of a sweep, with access to the records in its folder."""
+    """Runs that were submitted together, and the records in their folder."""
 
     project: Project
     results: Path  # the sweep's folder
@@ -208,7 +208,7 @@ class Batch(_BatchFields):
 
     @cached_property
     def version_hash(self) -> str:
-        """A hash of everything that can affect the results. Users keep these, so never change the recipe."""
+        """A hash of everything that can affect the results. Users cite it, so never change what is hashed."""
         payload = self.payload
         files = [file.name for file in (*payload.files, *payload.own.values()) if file.role in VERSIONED_ROLES]
         parts = [sorted(files), payload.image, payload.packages, self.settings.version_settings]

@@ -6,7 +6,7 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,15 +70,15 @@ class Store:
         return cls(project, project.results / sweep)
 
     @classmethod
-    def all_sweeps(cls, project: Project, by: Callable[[list[float]], float] = max) -> list[Store]:
-        """Return all submitted sweeps, sorted by latest submission, or with `by=min` by first submission."""
+    def all_sweeps(cls, project: Project) -> list[Store]:
+        """Return all submitted sweeps, sorted by their latest submission."""
         times: dict[Path, list[float]] = {}
         for path in project.results.glob("*/records/batch_*/manifest.json"):
             with suppress(FileNotFoundError, PermissionError):  # just removed, or another user's
                 if not _is_void(path.parent):
                     created = _read_created(path)
                     times.setdefault(path.parents[2], []).append(created)
-        return [cls(project, folder) for folder in sorted(times, key=lambda folder: (by(times[folder]), folder))]
+        return [cls(project, folder) for folder in sorted(times, key=lambda folder: (max(times[folder]), folder))]
 
     @classmethod
     def being_renamed(cls, project: Project) -> list[Store]:

@@ -16,7 +16,6 @@ from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.values import Command
 from htsweep.store import harvest
 from htsweep.store.batch import Batch, last_request
-from htsweep.sweeps import yaml_sweep
 from htsweep.sweeps.command_file import RESOURCE_COLUMNS, read_commands, read_first_seed, read_style
 from htsweep.sweeps.sweep import Sweep, validate_sweep_name
 from htsweep.util.console import log
@@ -44,6 +43,8 @@ def read_sweep_name(project: Project, path: Path) -> str:
     """Return the name of the sweep in a file. It is also the name of the sweep's results folder."""
     if not _is_yaml(path):
         return path.stem
+    from htsweep.sweeps import yaml_sweep
+
     try:
         return yaml_sweep.read_name(project, path)
     except HtsweepError:  # an error in the file must not hide the runs that were submitted from it
@@ -84,6 +85,8 @@ def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None 
         raise HtsweepError(f"there is no file for the sweep {name!r}", suggest(name, list_sweep_files(project)))
     overrides = {KEY_ALIASES.get(key, key): value for key, value in (overrides or {}).items()}
     if _is_yaml(path):
+        from htsweep.sweeps import yaml_sweep
+
         sweep = yaml_sweep.read(project, path, overrides, harvest.read(project).lookup)
     else:
         sweep = _load_command_file(project, path, overrides)
@@ -94,6 +97,8 @@ def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None 
 def normalize_overrides(project: Project, path: Path | None, overrides: Mapping[str, str]) -> dict[str, str]:
     """Check newly typed `-s` options, and return them in their stored form, in which a bare name is a setting."""
     if overrides and path and _is_yaml(path):
+        from htsweep.sweeps import yaml_sweep
+
         yaml_sweep.refuse_ambiguous_options(project, path, overrides)
     return {_strip_settings_prefix(name): text for name, text in overrides.items()}
 
@@ -102,6 +107,8 @@ def _strip_settings_prefix(name: str) -> str:
     bare = name.removeprefix("settings.")
     if bare == name or backend_names.is_plugin_option(bare):
         return bare
+    from htsweep.sweeps import yaml_sweep
+
     return bare if bare.partition(".")[0] in (*yaml_sweep.KNOWN_KEYS, *KEY_ALIASES) else name
 
 
@@ -159,6 +166,8 @@ def _raw_sweep_settings(project: Project, batches: Sequence[Batch]) -> dict[str,
     path = find_sweep_file(project, request.file) if request else None
     if not path or not _is_yaml(path):
         return {} if path else None
+    from htsweep.sweeps import yaml_sweep
+
     return yaml_sweep.read_raw(project, path)
 
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from htsweep.config.settings import Settings, matching
 from htsweep.model.values import Command
-from htsweep.sweeps.search_space import SearchSpace
+
+if TYPE_CHECKING:
+    from htsweep.sweeps.search_space import SearchSpace
 
 validate_sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a valid folder name, and not LATEST")
 

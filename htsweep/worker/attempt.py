@@ -160,7 +160,10 @@ class RunAttempt:
 
 
 def _create_step(context: AttemptContext, spec: StepSpec) -> Step:
-    """Create the step for a spec. The imports are here so that a job loads only the steps that it uses."""
+    """Create the step for a spec. The imports are here so that a job loads only the steps that it uses.
+
+    The kinds are stored in job files, so they keep their names.
+    """
     if spec["kind"] == "unpack":
         from .steps.unpack_inputs import UnpackStep
 

@@ -106,12 +106,27 @@ def test_a_batch_whose_plugin_was_uninstalled_says_so(project):
     assert "there is no backend 'serial'" in output and "install the package that provides it" in output
 
 
+def test_a_secret_in_a_plugins_section_is_refused(project):
+    project.settings("serial: {api_key: 8f3a9c1d7e5b4a2f9c0d}")
+    assert "in `serial` looks like a secret" in project.said("submit", "s", status=2)
+    assert not project.results().exists()
+
+
+def test_the_option_of_an_uninstalled_plugin_does_not_become_a_parameter(project):
+    project.write("experiments/y.yaml", "command: t.py\nmemory: 0.25\ndisk: 0.1")
+    project.cli("submit", "y", "-s", "serial.nice=1", "--wait")
+    project.write("htsweep.yaml", "backend: local")
+    shutil.rmtree(project.outside / "site")
+    status = project.json("status", "y")
+    assert status["counts"] == {"done": 1} and "there is no backend 'serial'" in status["notes"][0]
+
+
 def test_a_built_in_backend_wins_and_starts_no_search_for_plugins(project):
     project.write("htsweep.yaml", "backend: local\nslurm: {partition: short}\nlabels: {}")
     project.write("experiments/y.yaml", "command: t.py\nmemory: 0.25\ndisk: 0.1\nbase_params: {optim.lr: 1}")
     for arguments in ("submit s --backend local", "submit y -s optim.lr=2 -s new=1"):
         # A progress bar makes tqdm import importlib.metadata, so here the search itself is taken away.
-        script = "from htsweep import cli, config; config.backend_names.find_plugins = None; cli.program()"
+        script = "from htsweep.config import backend_names; backend_names.find_plugins = None; import htsweep.__main__"
         result = python(project, "-c", script, *arguments.split())
         assert result.returncode == 0, result.stderr
     for arguments in ("--help", "submit s 2 --backend local --dry-run", "status s", "status"):

@@ -79,6 +79,16 @@ def test_an_unmatched_label_is_named_with_the_nearest_match(methods, settings, s
     assert said in methods.cli("table")
 
 
+def test_a_misspelt_metric_label_is_named_though_another_sweep_is_not_loaded(local):
+    local.write("w.sh", "printf 'step,return\\n1,5\\n' > results/log.csv")
+    for name in ("s", "other"):
+        local.sweep("bash w.sh", name=name)
+        local.cli("submit", name)
+    local.settings("labels: {retrun: Return, accuracy: Accuracy}")
+    output = local.said("table", "s")
+    assert "did you mean 'return'?" in output and "accuracy" not in output
+
+
 @pytest.mark.parametrize(
     ("settings", "said"),
     [

@@ -222,6 +222,14 @@ def test_a_change_accepted_for_some_runs_applies_at_once_beside_an_earlier_accep
     assert stale(ran) == [[], [], ["config.txt"], ["config.txt"]]
 
 
+def test_a_configuration_that_only_failed_is_shown_with_its_own_sweeps_version(ran):
+    ran.write("config.txt", "20")
+    ran.sweep("p.py --algo base", "p.py --algo absent", name="other")
+    ran.cli("submit", "other", status=1)
+    codes = {(row["sweep"], row["algo"]): row["code"] for row in rows(ran, "s", "other")}
+    assert codes["other", "absent"] == codes["other", "base"] != codes["s", "base"]
+
+
 def test_a_new_configuration_asks_nothing(ran):
     ran.write("config.txt", "20")
     ran.sweep("p.py --algo base", "p.py --algo ours", "p.py --algo ours --lr 1")

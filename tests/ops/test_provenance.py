@@ -11,7 +11,7 @@ from helpers.versioned_project import means, project, stale
 
 import htsweep
 from htsweep.config.project import Project
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 
 
 @pytest.mark.parametrize("ending", ["pdf", "png", "svg", "tex", "md", "json", "csv", "html"])
@@ -45,7 +45,7 @@ def test_a_file_from_the_api_has_provenance_too(local):
     "value", ["/lab/x/a.csv", "k=/lab/x/a.csv", "k=b:/lab/a.csv", "k=on /lab/a.csv", "~/lab/a.csv/"]
 )
 def test_no_absolute_path_is_left(tmp_path, value):
-    line = generated_files.format_provenance(
+    line = output_provenance.format_provenance(
         Project(tmp_path), ["plot"], {"where": [value], "metric": "eval/return"}, []
     )
     assert "lab" not in line and "a.csv" in line and "eval/return" in line

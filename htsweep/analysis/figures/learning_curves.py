@@ -16,7 +16,7 @@ from htsweep.analysis.dataset import Dataset, worst_by_task
 from htsweep.analysis.figures.elements import Axis, BandedLine, ErrorBars, LevelLine, Pen, Plot
 from htsweep.analysis.figures.line_plots import CENTER_NAMES, CenterAndBand, LineLayout, LinePlot
 from htsweep.analysis.figures.options import FigureOptions
-from htsweep.analysis.run_result import Key, RunResult, group_by
+from htsweep.analysis.run_result import GroupKey, RunResult, group_by
 from htsweep.analysis.stats import estimates, samples
 from htsweep.analysis.stats.estimates import Sample
 from htsweep.analysis.task_suite import TaskSuite
@@ -203,7 +203,7 @@ class _CurveBuilder:
         return filled
 
     @cached_property
-    def _worst_ends(self) -> dict[Key, float]:
+    def _worst_ends(self) -> dict[GroupKey, float]:
         data = self.data
         ends = {run: self.shown[run][-1] for run in data.curves if np.isfinite(self.shown[run][-1])}
         return worst_by_task(ends, data.task_params, data.lower_is_better)

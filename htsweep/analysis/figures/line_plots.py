@@ -25,7 +25,7 @@ from htsweep.analysis.figures.elements import (
     UnfinishedLine,
 )
 from htsweep.analysis.figures.options import FigureOptions
-from htsweep.analysis.run_result import Key, RunResult, group_by, varying_within
+from htsweep.analysis.run_result import GroupKey, RunResult, group_by, varying_within
 from htsweep.analysis.stats import estimates
 from htsweep.analysis.stats.estimates import Sample
 from htsweep.metrics.curve import Array, Curve
@@ -89,13 +89,13 @@ class LineLayout:
             line_names = _choose_line_params(data, panel_names, spanned)
         return cls(data, panel_names, line_names, list(spanned))
 
-    def group_panels(self) -> dict[Key, list[RunResult]]:
+    def group_panels(self) -> dict[GroupKey, list[RunResult]]:
         panels = self.data.group_for_display(self.data.runs, self.panel_params)
         if len(panels) > MAX_PANELS:
             raise HtsweepError(f"that would be {len(panels)} panels", "choose fewer with -w KEY=VALUE, or set --panel")
         return panels
 
-    def panel_title(self, panel: Key) -> str:
+    def panel_title(self, panel: GroupKey) -> str:
         """Return a panel's title. Values other than tasks and labels are shown with their parameter's name."""
         display_names, parts = self.data.display_names, []
         for name, value in zip(self.panel_params, panel):
@@ -125,7 +125,7 @@ class LineLayout:
             raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
         all_lines = data.group_for_display([*drawn, *self.unfinished], self.line_params)
         pens = palette.choose_pens(data, self.line_params, all_lines)
-        marks: dict[Key, list[BandedLine | LevelLine]] = {key: [] for key in pens}
+        marks: dict[GroupKey, list[BandedLine | LevelLine]] = {key: [] for key in pens}
         panels = []
         for panel, panel_runs in self.group_panels().items():
             panels.append(Panel(self.panel_title(panel), []))
@@ -142,13 +142,13 @@ class LineLayout:
         plot = Plot(panels, x, y, [], [], legend, self._legend_title())
         return LinePlot(plot, {self._line_label(key): line_marks for key, line_marks in lines.items()})
 
-    def _line_label(self, key: Key) -> str:
+    def _line_label(self, key: GroupKey) -> str:
         return self.data.display_names.join_labels(self.line_params, key)
 
-    def _legend(self, lines: Mapping[Key, list[BandedLine | LevelLine]]) -> list[LegendEntry]:
+    def _legend(self, lines: Mapping[GroupKey, list[BandedLine | LevelLine]]) -> list[LegendEntry]:
         data, runs = self.data, group_by(self.data.runs, self.line_params)
 
-        def label(key: Key) -> str:
+        def label(key: GroupKey) -> str:
             return notes.add_survivors(self._line_label(key) if self.line_params else data.title, data, runs[key])
 
         entries = [
@@ -160,7 +160,7 @@ class LineLayout:
             entries.append(LegendEntry(f"{grey} that score worse", GREY))
         return entries if self.line_params or data.failed else []
 
-    def _unfinished_legend(self, pens: Mapping[Key, Pen], lines: Container[Key]) -> list[LegendEntry]:
+    def _unfinished_legend(self, pens: Mapping[GroupKey, Pen], lines: Container[GroupKey]) -> list[LegendEntry]:
         """Return legend entries for methods that have only unfinished runs, and for each state's marker."""
         by_line = self.data.group_for_display(self.unfinished, self.line_params) if self.line_params else {}
         keys = [key for key in by_line if key not in lines and pens[key] is not GREY]

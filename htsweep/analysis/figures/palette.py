@@ -19,7 +19,7 @@ from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.figures.elements import GREY, Pen
 from htsweep.analysis.methods_and_tasks import guess_method_params, is_method_name
 from htsweep.analysis.ranking import RankKey
-from htsweep.analysis.run_result import SWEEP, Key, RunResult
+from htsweep.analysis.run_result import SWEEP, GroupKey, RunResult
 from htsweep.analysis.stats.significance import SignificanceTester
 from htsweep.config.analysis_settings import matches_value
 
@@ -28,10 +28,10 @@ COLOURS = ("#0072b2", "#e69f00", "#000000", "#009e73", "#cc79a7", "#56b4e9", "#d
 MARKERS = "os^DvPX*"
 _MIN_COLOUR_DISTANCE = 0.2  # two colours look alike if their distance in RGB is less than this
 
-Lines = Mapping[Key, Sequence[RunResult]]
+Lines = Mapping[GroupKey, Sequence[RunResult]]
 
 
-def choose_pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, Pen]:
+def choose_pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[GroupKey, Pen]:
     """Return a pen for each line. `names` tell the lines apart. If the palette runs out, the worst lines are grey."""
     stated = _configured_colours(data, names, lines)
     rest = [key for key in lines if key not in stated]
@@ -40,7 +40,7 @@ def choose_pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, 
     unstated = [label for label in order if label not in data.display_names.colours]
     configured = data.display_names.colours.values()
     free = [colour for colour in COLOURS if not any(_are_alike(colour, used) for used in configured)]
-    chosen: dict[Key, Pen] = {}
+    chosen: dict[GroupKey, Pen] = {}
     for key in sorted((key for key in lines if key in coloured), key=lambda key: order.index(labels[key])):
         place = unstated.index(labels[key]) if labels[key] in unstated else 0
         taken = [*stated.values(), *(pen.colour for pen in chosen.values())]
@@ -66,7 +66,7 @@ def _param_value(run: RunResult, name: str) -> Any:
     return run.sweep if name == SWEEP and name not in run.params else run.params.get(name)
 
 
-def _configured_colours(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, str]:
+def _configured_colours(data: Dataset, names: Sequence[str], lines: Lines) -> dict[GroupKey, str]:
     """Return the colours that `colors` sets: by a line's label, or by the label or value of one of its parameters."""
     display_names = data.display_names
     if not display_names.colours:
@@ -85,20 +85,20 @@ def _configured_colours(data: Dataset, names: Sequence[str], lines: Lines) -> di
     return chosen
 
 
-def _unique_values(name: str, lines: Lines) -> dict[Key, Any]:
+def _unique_values(name: str, lines: Lines) -> dict[GroupKey, Any]:
     """Return the parameter's value for each line that has only one value, which no other line has."""
     values = {key: {_param_value(run, name) for run in runs} for key, runs in lines.items()}
     counts = Counter(value for line_values in values.values() for value in line_values)
     return {key: value for key, (value, *more) in values.items() if not more and counts[value] == 1}
 
 
-def _best_lines(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]:
+def _best_lines(data: Dataset, lines: Lines, keys: list[GroupKey], count: int) -> list[GroupKey]:
     """Return the `count` lines with the best normalised scores."""
     if len(keys) <= count:
         return keys
     tester = SignificanceTester(data.normalize(), data.task_params)
 
-    def merit(key: Key) -> RankKey:
+    def merit(key: GroupKey) -> RankKey:
         if not (runs := tester.scored(lines[key])):
             return RankKey(False, 0, 0)
         return tester.rank_key(runs, float(np.mean([tester.scores[run] for run in runs])))
@@ -106,7 +106,7 @@ def _best_lines(data: Dataset, lines: Lines, keys: list[Key], count: int) -> lis
     return sorted(keys, key=merit, reverse=True)[:count]
 
 
-def _palette_order(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
+def _palette_order(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[GroupKey, str], list[str]]:
     """Return each line's label, and the labels of all lines, drawn or filtered out, in the order of the palette."""
     display_names, unfiltered = data.display_names, replace(data, runs=data.unfiltered or data.runs)
     labelled = [name for name in data.param_names if is_method_name(data, name) and display_names.value_labels(name)]

@@ -14,7 +14,7 @@ from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.figures.elements import GREY, Axis, BandedLine, ErrorBars, HeatMap, LevelLine, Panel, Pen, Plot
 from htsweep.analysis.figures.line_plots import CENTER_NAMES, CenterAndBand, LineLayout
 from htsweep.analysis.figures.options import FigureOptions
-from htsweep.analysis.run_result import Key, RunResult, group_by
+from htsweep.analysis.run_result import GroupKey, RunResult, group_by
 from htsweep.analysis.stats import samples
 from htsweep.metrics.curve import Array
 from htsweep.model import parameters
@@ -90,7 +90,9 @@ def _spread_points(lines: list[list[BandedLine]]) -> None:
             mark.single_runs = [(places + shift, scores) for places, scores in mark.single_runs]
 
 
-def _numeric_axis(data: Dataset, options: FigureOptions, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
+def _numeric_axis(
+    data: Dataset, options: FigureOptions, name: str, keys: list[GroupKey]
+) -> tuple[dict[GroupKey, float], Axis]:
     """Return the position of each value of a numeric parameter, and the axis."""
     values = sorted(value for (value,) in keys)
     if options.logx and values[0] <= 0:
@@ -103,7 +105,7 @@ def _numeric_axis(data: Dataset, options: FigureOptions, name: str, keys: list[K
     return {key: key[0] for key in keys}, axis
 
 
-def _category_axis(data: Dataset, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
+def _category_axis(data: Dataset, name: str, keys: list[GroupKey]) -> tuple[dict[GroupKey, float], Axis]:
     ticks: dict[float, str] = dict(enumerate(_tick_labels(data, name, [value for (value,) in keys])))
     axis = Axis(data.display_names.name_label(name), limits=(-0.5, len(keys) - 0.5), ticks=ticks)
     return dict(zip(keys, ticks)), axis
@@ -129,7 +131,7 @@ def _plot_heat_map(data: Dataset, options: FigureOptions, names: list[str]) -> P
     summary = CenterAndBand.from_options(options)
     tasks = [name for name in data.task_params if name in layout.panel_params]
     scores, grids, counts = data.penalized_scores(), {}, []
-    survivors: dict[Key, dict[tuple[int, int], str]] = defaultdict(dict)
+    survivors: dict[GroupKey, dict[tuple[int, int], str]] = defaultdict(dict)
     for panel, panel_runs in layout.group_panels().items():
         grids[panel] = panel_runs[0].key(tasks), np.full((len(rows), len(columns)), np.nan)
         for (across, up), runs in group_by(filter(scores.__contains__, panel_runs), names).items():

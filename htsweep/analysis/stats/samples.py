@@ -9,7 +9,7 @@ import numpy as np
 
 from htsweep.analysis import ranking
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import Key, RunResult, group_by, varying_within
+from htsweep.analysis.run_result import GroupKey, RunResult, group_by, varying_within
 from htsweep.analysis.stats.estimates import Sample, Stratum
 from htsweep.metrics.curve import Array
 from htsweep.model import parameters
@@ -54,8 +54,8 @@ def seed_has_no_effect(data: Dataset, runs: Sequence[RunResult]) -> bool:
     return bool(repeated) and all(map(data.are_identical, repeated))
 
 
-def _group_by_seed(runs: Iterable[RunResult]) -> dict[Key, list[RunResult]]:
-    groups: dict[Key, list[RunResult]] = {}
+def _group_by_seed(runs: Iterable[RunResult]) -> dict[GroupKey, list[RunResult]]:
+    groups: dict[GroupKey, list[RunResult]] = {}
     for run in sorted(runs, key=lambda run: run.seed):
         groups.setdefault((run.seed,), []).append(run)
     return groups

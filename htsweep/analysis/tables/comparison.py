@@ -13,7 +13,7 @@ from scipy import special
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.methods_and_tasks import guess_shared_task_params
-from htsweep.analysis.run_result import SWEEP, Key, RunResult, group_by, varying_within
+from htsweep.analysis.run_result import SWEEP, GroupKey, RunResult, group_by, varying_within
 from htsweep.analysis.stats import estimates, samples, significance
 from htsweep.analysis.stats.estimates import ALPHA, ENOUGH_SEEDS, Estimate, Proportion
 from htsweep.analysis.stats.significance import MAX_METHODS, GroupPair, SignificanceResult, SignificanceTester
@@ -60,7 +60,7 @@ class ComparisonResult(NamedTuple):
     """The result of comparing two groups, before the correction for multiple comparisons."""
 
     tester: SignificanceTester
-    pairs: dict[Key, GroupPair]  # by task
+    pairs: dict[GroupKey, GroupPair]  # by task
     overall: ComparisonRow
     test: SignificanceResult  # over all tasks
     obstacle: ComparisonVerdict | None  # set if no verdict is possible
@@ -135,7 +135,7 @@ def _task_params(data: Dataset, groups: ComparedGroups) -> list[str]:
 
 
 def _no_common_task_error(
-    data: Dataset, groups: ComparedGroups, names: list[str], scored: list[dict[Key, list[RunResult]]]
+    data: Dataset, groups: ComparedGroups, names: list[str], scored: list[dict[GroupKey, list[RunResult]]]
 ) -> HtsweepError:
     problem = f"{' and '.join(groups.titles)} have no finished task in common, so there is no verdict"
     for title, runs in zip(groups.titles, scored):
@@ -268,10 +268,10 @@ def list_methods(data: Dataset, names: Sequence[str]) -> list[MethodRuns]:
     """Return the methods that the named parameters define, in the order of their labels or of submission."""
     order = {run: index for index, run in enumerate(data.runs)}
 
-    def rank(item: tuple[Key, list[RunResult]]) -> tuple[list[float], int]:
+    def rank(item: tuple[GroupKey, list[RunResult]]) -> tuple[list[float], int]:
         return list(map(data.display_names.position, names, item[0])), order[item[1][0]]
 
-    def title(key: Key, runs: list[RunResult]) -> str:
+    def title(key: GroupKey, runs: list[RunResult]) -> str:
         if SWEEP in names or any(map(data.display_names.value_labels, names)) or runs[0].is_baseline:
             return data.format_title(names, key)
         return parameters.format_label(runs[0].params, names) or f"no {', '.join(names)}"

@@ -12,7 +12,7 @@ import numpy as np
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.methods_and_tasks import choose_method_params, guess_method_params
-from htsweep.analysis.run_result import Key, group_by, still_varying, varying_within
+from htsweep.analysis.run_result import GroupKey, group_by, still_varying, varying_within
 from htsweep.analysis.stats import estimates, samples, significance
 from htsweep.analysis.stats.significance import SignificanceResult, SignificanceTester
 from htsweep.analysis.tables import summary
@@ -29,11 +29,11 @@ def aggregate_table(data: Dataset, by: Sequence[str] = ()) -> Table:
     suite, tester = TaskSuite.from_dataset(data, by), SignificanceTester(data, data.task_params)
     lower = {name: data.lower_is_better or name == "optimality_gap" for name in suite.aggregates}
 
-    def score(name: str, key: Key) -> ScoreCell:
+    def score(name: str, key: GroupKey) -> ScoreCell:
         estimate, runs = suite.estimate(key, name), suite.runs[key]
         return ScoreCell(estimate, data.format_survivors(runs), tester.rank_key(runs, estimate.value, lower[name]))
 
-    def test(a: tuple[str, Key], b: tuple[str, Key]) -> SignificanceResult:
+    def test(a: tuple[str, GroupKey], b: tuple[str, GroupKey]) -> SignificanceResult:
         (name, first), (_, second) = a, b
         pairs = list(map(tester.make_pair, suite.runs_by_task[first], suite.runs_by_task[second]))
         return tester.test(pairs, AGGREGATES[name], lower[name])
@@ -61,13 +61,13 @@ def pivot_table(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> 
     tester = SignificanceTester(data, data.task_params)
     runs = group_by((run for run in data.runs if run in data.scores or run in data.failed), names)
     scores = {key: samples.make_sample(data, cell_runs, data.scores) for key, cell_runs in runs.items()}
-    contests: dict[Key, dict[Key, ScoreCell]] = {}
+    contests: dict[GroupKey, dict[GroupKey, ScoreCell]] = {}
     ranked = samples.ranking_scores(data)
     for key, cell_runs in runs.items():
         if cell := summary.score_cell(data, cell_runs, scores[key], ranked, estimates.mean):
             contests.setdefault(cell_runs[0].key(tasks), {})[key] = cell
 
-    def test(a: Key, b: Key) -> SignificanceResult:
+    def test(a: GroupKey, b: GroupKey) -> SignificanceResult:
         first, second = (group_by(tester.scored(runs[key]), data.task_params) for key in (a, b))
         pairs = [tester.make_pair(cell_runs, second[task]) for task, cell_runs in first.items() if task in second]
         return tester.test(pairs, estimates.mean, data.lower_is_better)
@@ -114,7 +114,7 @@ def _keep_common_tasks(data: Dataset, names: list[str]) -> Dataset:
     return replace(kept, selection_notes=[*data.selection_notes, *suite.omitted_task_notes()])
 
 
-def _column_headings(data: Dataset, names: list[str], keys: list[Key]) -> list[str]:
+def _column_headings(data: Dataset, names: list[str], keys: list[GroupKey]) -> list[str]:
     words = [data.display_names.join_labels(names, key) for key in keys]
     if len(set(words)) < len(words):
         raise HtsweepError(f"two values of {', '.join(names)} have the same label", "give each its own in htsweep.yaml")

@@ -25,14 +25,10 @@ def configuration_table(data: Dataset, by: Sequence[str] = ()) -> Table:
     columns = ["runs" if pooled or varying_within(groups.values(), data.repeats) else "seeds", "mean", "iqm"]
     penalized = samples.ranking_scores(data)
     scores = {key: samples.make_sample(data, runs, data.scores) for key, runs in groups.items()}
-    rows = []
-    for key, runs in groups.items():
-        mean = score_cell(data, runs, scores[key], penalized, estimates.mean)
-        iqm = score_cell(data, runs, scores[key], penalized, estimates.iqm)
-        rows.append([*key, sum(run in data.scores for run in runs), mean, iqm])
+    rows = [[*key, *_score_cells(data, runs, scores[key], penalized)] for key, runs in groups.items()]
 
     baselines = [_common_baseline(data, runs) for runs in groups.values()]
-    if not data.scale and any(baseline is not None for baseline in baselines):
+    if not data.scale and baselines.count(None) < len(baselines):
         columns.append("baseline")
         for row, baseline in zip(rows, baselines):
             row.append(baseline)
@@ -50,6 +46,14 @@ def configuration_table(data: Dataset, by: Sequence[str] = ()) -> Table:
     table_notes += notes.few_seeds_notes(stratum for sample in scores.values() for stratum in sample)
     display_names = data.display_names if by else data.display_names.as_configured
     return Table(caption, list(names), columns, rows, table_notes, notes.format_read_line(data), display_names)
+
+
+def _score_cells(
+    data: Dataset, runs: list[RunResult], sample: Sample, penalized: Mapping[RunResult, float]
+) -> list[object]:
+    """Return the number of scored runs, their mean and their interquartile mean."""
+    cells = [score_cell(data, runs, sample, penalized, statistic) for statistic in (estimates.mean, estimates.iqm)]
+    return [sum(run in data.scores for run in runs), *cells]
 
 
 def score_cell(

@@ -19,7 +19,7 @@ from htsweep.backends.slurm.commands import QueueRow
 from htsweep.backends.slurm.job_arrays import JobArray
 from htsweep.backends.slurm.retry_policy import TaskAttempt
 from htsweep.backends.slurm.sbatch_plan import ArrayRequest
-from htsweep.backends.slurm.task_state import TaskLog, TaskState
+from htsweep.backends.slurm.task_state import ArrayTaskState, TaskLog
 from htsweep.model import units
 from htsweep.model.values import ACTIVE_STATES, Run
 from htsweep.store import lease, progress_reports
@@ -28,7 +28,7 @@ from htsweep.worker import EXIT_GIVE_UP, logs
 from htsweep.worker.outbox import log_name, outcome_name, tarball_name
 
 QUEUED, NEW = JobState("queued"), JobState("new")
-_PENDING = TaskState("queued")
+_PENDING = ArrayTaskState("queued")
 # Reasons that keep a job pending for ever, unlike those of a cluster that is merely busy
 _PERMANENT_REASONS = (
     r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid|NotAllowed|PerJob|^QOSMin|NeverSatisfied"
@@ -54,7 +54,7 @@ class ArrayMonitor:
 
     def __init__(self, array: JobArray) -> None:
         self.array, self.id = array, ""
-        self.tasks: dict[int, TaskState] = {}  # by index; a task that is not here is queued
+        self.tasks: dict[int, ArrayTaskState] = {}  # by index; a task that is not here is queued
         self.unrecorded: set[int] = set()  # finished tasks whose states are not saved yet
         self.is_being_submitted = self.is_void = False
         self._logs: dict[int, TaskLog] = {}
@@ -119,7 +119,7 @@ class ArrayMonitor:
                     changed.add(index)
         return changed
 
-    def _finished_task_state(self, index: int, log: TaskLog, row: QueueRow | None) -> TaskState:
+    def _finished_task_state(self, index: int, log: TaskLog, row: QueueRow | None) -> ArrayTaskState:
         batch = self.array.batch
         runs = batch.jobs[self.array.jobs[index]]
         last = runs[-1].number
@@ -130,7 +130,7 @@ class ArrayMonitor:
 
         return task_state.from_finished_log(log, row, is_packed=len(runs) > 1, files_are_visible=files_are_visible)
 
-    def _set_state(self, index: int, task: TaskState) -> None:
+    def _set_state(self, index: int, task: ArrayTaskState) -> None:
         self.tasks[index] = task
         if not task.is_active:
             self.unrecorded.add(index)

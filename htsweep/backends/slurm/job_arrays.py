@@ -16,7 +16,7 @@ from htsweep.backends.base import scheduler_job_name
 from htsweep.backends.slurm import commands, sbatch_plan
 from htsweep.backends.slurm.commands import JobLimitReached, QueueRow, RequestRefused
 from htsweep.backends.slurm.sbatch_plan import ArrayRequest
-from htsweep.backends.slurm.task_state import TaskState
+from htsweep.backends.slurm.task_state import ArrayTaskState
 from htsweep.model.errors import SchedulerError, SchedulerNoAnswer
 from htsweep.store import lease, records
 from htsweep.store.batch import Batch, Receipt
@@ -39,7 +39,7 @@ class ArrayIntent:
 class FinishedTasks:
     """The record ended.json: the final state of each finished task, by index."""
 
-    tasks: dict[int, TaskState]
+    tasks: dict[int, ArrayTaskState]
 
 
 class JobArray:
@@ -88,10 +88,10 @@ class JobArray:
         """Record that Slurm never received the array. If it appears after all, its tasks do nothing."""
         (self.folder / JOBS_FILE).unlink(missing_ok=True)
 
-    def read_finished(self) -> dict[int, TaskState]:
+    def read_finished(self) -> dict[int, ArrayTaskState]:
         return (records.read_if_valid(self.folder / "ended.json", FinishedTasks) or FinishedTasks({})).tasks
 
-    def write_finished(self, tasks: dict[int, TaskState]) -> None:
+    def write_finished(self, tasks: dict[int, ArrayTaskState]) -> None:
         records.write(self.folder / "ended.json", FinishedTasks(tasks))
 
     def delete(self) -> None:
@@ -164,7 +164,7 @@ class ArraySubmitter:
             if not (isinstance(error, RequestRefused) and array.number):
                 array.delete()
                 raise
-            array.write_finished(dict.fromkeys(range(len(jobs)), TaskState("refused", detail=str(error))))
+            array.write_finished(dict.fromkeys(range(len(jobs)), ArrayTaskState("refused", detail=str(error))))
             self.refusals.append(error)
         else:
             array.mark_received(job_id)

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 from htsweep.backends.base import JobState
 from htsweep.backends.slurm.sbatch_plan import ArrayRequest
-from htsweep.backends.slurm.task_state import TaskState
+from htsweep.backends.slurm.task_state import ArrayTaskState
 from htsweep.config.settings import RecoverySettings, growth_ceiling
 from htsweep.model import units
 from htsweep.model.values import Failure, State
@@ -21,7 +21,7 @@ class TaskAttempt(NamedTuple):
     """One task that was submitted for a job, and the resources that it requested."""
 
     request: ArrayRequest
-    task: TaskState
+    task: ArrayTaskState
 
 
 def retry_request(attempts: Sequence[TaskAttempt], recovery: RecoverySettings) -> ArrayRequest | None:
@@ -66,7 +66,7 @@ def count_starts(attempts: Sequence[TaskAttempt]) -> int:
     return sum(attempt.task.starts for attempt in attempts)
 
 
-def _describe_failure(request: ArrayRequest, task: TaskState) -> tuple[Failure, str]:
+def _describe_failure(request: ArrayRequest, task: ArrayTaskState) -> tuple[Failure, str]:
     if task.how == "memory":
         return "out_of_memory", f"out of memory at {units.format_size(request.megabytes / 1024)}"
     if task.how == "time":

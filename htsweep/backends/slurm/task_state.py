@@ -57,7 +57,7 @@ class TaskLog(NamedTuple):
     time_is_up: bool = False
 
 
-class TaskState(NamedTuple):
+class ArrayTaskState(NamedTuple):
     """The state of one task of an array."""
 
     how: TaskStatus
@@ -91,14 +91,16 @@ def parse_log(text: str) -> TaskLog:
     return log._replace(stop_status=int(stop[1])) if stop else log
 
 
-def _make_state(how: TaskStatus, log: TaskLog, detail: str = "") -> TaskState:
+def _make_state(how: TaskStatus, log: TaskLog, detail: str = "") -> ArrayTaskState:
     status = log.stop_status if log.exit_status is None else log.exit_status
-    return TaskState(how, log.starts, log.since, log.machine, status=status, time_is_up=log.time_is_up, detail=detail)
+    return ArrayTaskState(
+        how, log.starts, log.since, log.machine, status=status, time_is_up=log.time_is_up, detail=detail
+    )
 
 
 def from_finished_log(
     log: TaskLog, row: QueueRow | None, is_packed: bool, files_are_visible: Callable[[], bool]
-) -> TaskState:
+) -> ArrayTaskState:
     """Return the state of a task whose log records its end.
 
     The task counts as running for a short time if its files, or Slurm's report of a kill, may still appear.
@@ -117,14 +119,14 @@ def from_finished_log(
     return _make_state("running" if has_files and age < FILESYSTEM_DELAY and not files_are_visible() else "ended", log)
 
 
-def from_unfinished_log(log: TaskLog) -> TaskState:
+def from_unfinished_log(log: TaskLog) -> ArrayTaskState:
     """Return the state of an unfinished task from its log alone. Usually only the queue can show that it is gone."""
     if log.stop_status is not None and log.cause == "scancel" and not log.requeued:
         return _make_state("scancel", log)
     return _make_state("running" if log.starts and log.stop_status is None else "queued", log)
 
 
-def from_queue(log: TaskLog, row: QueueRow) -> TaskState:
+def from_queue(log: TaskLog, row: QueueRow) -> ArrayTaskState:
     """Return the state of a task that the queue lists as active."""
     if row.state == "PENDING" and "held" not in row.reason.lower():
         return _make_state("queued", log, row.reason)
@@ -134,7 +136,7 @@ def from_queue(log: TaskLog, row: QueueRow) -> TaskState:
     return _make_state("running" if log.stop_status is None else "queued", log)
 
 
-def from_vanished_task(log: TaskLog, row: QueueRow | None, state: str) -> TaskState:
+def from_vanished_task(log: TaskLog, row: QueueRow | None, state: str) -> ArrayTaskState:
     """Return the state of a task that left the queue without logging its end. `state` is Slurm's, if still known."""
     exited = row and (row.state == "COMPLETED" or row.reason == "NonZeroExitCode") and log.stop_status is None
     if row and exited and row.end.isdigit() and time.time() - int(row.end) < FILESYSTEM_DELAY:

@@ -13,8 +13,8 @@ from htsweep.engine.state.status import Status
 from htsweep.model.values import ACTIVE_STATES
 from htsweep.run_status import RunStatus
 from htsweep.store.batch import current_batch_by_run
-from htsweep.store.merge_folders import run_folder, usable_template
 from htsweep.store.merge_ledger import MergeLedger
+from htsweep.store.merged_folder_names import run_folder, usable_template
 from htsweep.store.merger import Merger
 from htsweep.store.read_tarball import UnreadableTarball
 from htsweep.store.sweep_folder import Store

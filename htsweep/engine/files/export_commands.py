@@ -12,7 +12,7 @@ from htsweep.config.settings import Settings
 from htsweep.engine.state.status import Status
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 from htsweep.sweeps import command_file, loader
 from htsweep.sweeps.seed_arguments import HYDRA_SEED_ARGS, without_fixed_seed
 from htsweep.util.console import log
@@ -42,4 +42,4 @@ def write_chosen_commands(
     warn_of_lost_settings(settings, project.settings, [*search_settings.SEARCH_KEYS, *(["seed_args"] if hydra else [])])
     unseeded = [replace(item, argv=without_fixed_seed(item.argv, settings.seed_args)) for item in commands]
     command_file.write_commands(path, unseeded, hydra=hydra, first_seed=first_seed)
-    generated_files.record_file(project, path)
+    output_provenance.record_file(project, path)

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS
 from htsweep.config.project import SETTINGS_FILE
-from htsweep.config.settings import Settings
+from htsweep.config.settings import SETTING_KEYS, Settings
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command, unique_commands
 from htsweep.store.batch import Batch
@@ -31,7 +32,9 @@ _SECRET_HINT = (
 
 
 def _find_in_settings(raw_settings: Mapping[str, Any]) -> Iterator[tuple[str, Credential]]:
-    return ((name, match) for name in _JOB_SETTINGS for match in credentials.find_in_settings(raw_settings.get(name)))
+    plugin_sections = [name for name in raw_settings if name not in (*SETTING_KEYS, *PROJECT_ONLY_KEYS)]
+    for name in (*_JOB_SETTINGS, *plugin_sections):
+        yield from ((name, match) for match in credentials.find_in_settings(raw_settings.get(name)))
 
 
 def _find_in_commands(commands: Iterable[Command]) -> Iterator[Credential]:

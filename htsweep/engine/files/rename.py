@@ -71,7 +71,7 @@ def finish_interrupted(project: Project) -> list[RenameRecord]:
 
 def _can_finish(store: Store, renaming: RenameRecord) -> bool:
     """Return whether the sweep is idle and the new name is free. Older releases allowed submitting meanwhile."""
-    (sweep_state,) = Tracker([store], write=False).poll(query_queue=False)
+    (sweep_state,) = Tracker([store], may_write=False).poll(query_queue=False)
     return not (sweep_state.has_active_jobs or os.path.lexists(store.folder.with_name(renaming.new)))
 
 

@@ -22,7 +22,7 @@ def find_needed_runs(store: Store) -> dict[int, str]:
     """Return the runs whose files an active run of another sweep may still need, each with that sweep's name."""
     return {
         source.run: state.store.name
-        for state in Tracker(find_dependents(store), write=False).poll(query_queue=False)
+        for state in Tracker(find_dependents(store), may_write=False).poll(query_queue=False)
         for item in state.runs.values()
         for source in item.run.command.inputs
         if item.state in ACTIVE_STATES and source.sweep == store.name and not (item.batch and item.batch.copy_of)

@@ -13,7 +13,6 @@ from htsweep.model.parameters import Params
 from htsweep.model.values import ACTIVE_STATES, Command
 from htsweep.run_status import RunStatus
 from htsweep.store import progress_reports
-from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.spec import LatestPoint, ProgressSummary
 
 STALL_INTERVALS = 20  # a run has stalled if it logs no point for this many times `live_interval`,
@@ -101,6 +100,7 @@ class _FinalStepEstimator:
 
 def _final_step_from_arguments(row: Params, axis: str) -> list[float]:
     """Return the largest argument in the axis's unit, in a list: --total-timesteps rather than --num-steps."""
+    from htsweep.worker.metrics import name_heuristics
 
     def unit(name: str) -> object:
         rank = name_heuristics.counter_rank(_MAX_WORD.sub("", name))

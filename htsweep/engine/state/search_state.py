@@ -211,5 +211,5 @@ def _inherited_names(names: list[str], runs: Sequence[RunStatus]) -> list[str]:
 def _source_tuning_info(source: Store) -> TuningInfo:
     if not any(batch.is_search or batch.runs[0].command.inputs for batch in source.batches()):
         return TuningInfo({}, [])
-    (state,) = Tracker([source], write=False).poll(query_queue=False)
+    (state,) = Tracker([source], may_write=False).poll(query_queue=False)
     return tuning_info(source, list(state.runs.values()))

@@ -1,7 +1,7 @@
 """A read-only snapshot of a sweep's status, made of plain values.
 
 It is the one form in which a status leaves a process: in a bundle, in the mirror of a host, and as the answer to an API
-call on a host. With the sweep's manifests it gives the same `Status` again, and so the same screens, JSON and tables.
+call on a host. With the sweep's records it gives a `Status` with the same runs, and so the same JSON rows and tables.
 """
 
 from __future__ import annotations

@@ -7,13 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from htsweep.analysis.ranking import COUNTED_FAILURES
 from htsweep.config.settings import Settings
-from htsweep.engine.state import eta, search_state, unsaved_outputs
-from htsweep.engine.state.eta import RunProgress
-from htsweep.engine.state.search_state import SearchStatus
+from htsweep.engine.state import unsaved_outputs
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.versions import external_packages
 from htsweep.engine.versions.stale_runs import RunDependencies, SweepVersions, label_versions
@@ -25,6 +23,10 @@ from htsweep.run_status import RunStatus
 from htsweep.store.batch import Batch, SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import seed_arguments
+
+if TYPE_CHECKING:
+    from htsweep.engine.state.eta import RunProgress
+    from htsweep.engine.state.search_state import SearchStatus
 
 
 def make_run_filter(
@@ -138,17 +140,23 @@ class Status:
     @cached_property
     def progress(self) -> dict[int, RunProgress]:
         """The progress of each running run that has reported, by run number."""
-        return eta.read_progress(self.runs, self.params) if "running" in self.counts else {}
+        if "running" not in self.counts:
+            return {}
+        from htsweep.engine.state import eta
+
+        return eta.read_progress(self.runs, self.params)
 
     @cached_property
     def tuning(self) -> TuningInfo:
+        from htsweep.engine.state import search_state
+
         return self.lineage.tuning if self.lineage else search_state.tuning_info(self.store, self.runs)
 
     @cached_property
     def _input_sweeps(self) -> list[Status]:
         names = {source.sweep for command in self.params for source in command.inputs}
         stores = [Store.for_sweep(self.store.project, name) for name in sorted(names)]
-        return list(map(submitted_status, Tracker(stores, write=False).poll(query_queue=False)))
+        return list(map(submitted_status, Tracker(stores, may_write=False).poll(query_queue=False)))
 
     @cached_property
     def failed_sources(self) -> list[Input]:

@@ -107,8 +107,8 @@ class Tracker:
     the site's staging area into the sweep's folder.
     """
 
-    def __init__(self, stores: Iterable[Store], write: bool = True) -> None:
-        self.stores, self.write = list(stores), write
+    def __init__(self, stores: Iterable[Store], may_write: bool = True) -> None:
+        self.stores, self.may_write = list(stores), may_write
         self._saved_at = -math.inf
         self._cached_counts: dict[Batch, int] = {}  # the number of outcomes in each batch's cache file
         self._tarball_checks: dict[Store, TarballCheckCache] = {}
@@ -132,7 +132,7 @@ class Tracker:
     def input_tracker(self, sweep: str) -> Tracker:
         """Return the tracker of a sweep that the tracked sweeps take inputs from."""
         if sweep not in self._input_trackers:
-            self._input_trackers[sweep] = Tracker([Store.for_sweep(self.stores[0].project, sweep)], self.write)
+            self._input_trackers[sweep] = Tracker([Store.for_sweep(self.stores[0].project, sweep)], self.may_write)
         return self._input_trackers[sweep]
 
     def poll_interval(self, states: Sequence[SweepState]) -> float:
@@ -172,7 +172,7 @@ class Tracker:
         """Return each sweep's state, given the states of the batches that `load_unfinished` last returned."""
         sweep_states = [self._build_sweep_state(store, self._finished | batch_states) for store in self.stores]
         is_last = batch_states.keys() <= self._finished.keys()
-        if self.write and (is_last or time.monotonic() - self._saved_at > SAVE_EVERY):
+        if self.may_write and (is_last or time.monotonic() - self._saved_at > SAVE_EVERY):
             self._save_caches(sweep_states)
         return sweep_states
 
@@ -199,7 +199,7 @@ class Tracker:
     def _cache_if_finished(self, store: Store, batch: Batch, batch_state: BatchState) -> None:
         if batch not in self._finished and not batch_state.notes and not batch_state.is_active(batch):
             self._finished[batch] = BatchState(batch_state.other_jobs, batch_state.jobs)
-            if self.write:
+            if self.may_write:
                 cache = BatchCache(self._outcomes[batch], batch_state.other_jobs, batch_state.jobs)
                 records.write_cache(store.cache_path(batch.token), cache)
 
@@ -215,11 +215,11 @@ class Tracker:
 
     def _build_sweep_state(self, store: Store, batch_states: BatchStates) -> SweepState:
         batches, last = self._batches[store]
-        state = SweepState(store, last_batch_number=last, may_write=self.write)
+        state = SweepState(store, last_batch_number=last, may_write=self.may_write)
         for batch in batches:
             if batch_states[batch].other_jobs.state != "new":
                 state.batches.append(batch)
-            elif self.write and not batch.copy_of:
+            elif self.may_write and not batch.copy_of:
                 with suppress(OSError):
                     store.mark_void(batch)
         if store not in self._tarball_checks:
@@ -235,7 +235,7 @@ class Tracker:
             runs = list(builder.build_batch(batch, batch_state, self._outcomes[batch]))
             state.runs.update((item.run.key, item) for item in runs)
             store.require_present()
-            if self.write and batch not in self._finished and not self.backend(batch.backend).shares_filesystem:
+            if self.may_write and batch not in self._finished and not self.backend(batch.backend).shares_filesystem:
                 self._save_log_tails(batch, runs)
             self._cache_if_finished(store, batch, batch_state)
         if builder.read_errors:
@@ -324,7 +324,7 @@ class _RunStatusBuilder:
         problem = self.tarball_checks.find_problem(run, size, batch)
         if not (staged and problem in (MISSING, FROM_EARLIER_START) and exists(staged)):
             return problem
-        if not self.tracker.write:
+        if not self.tracker.may_write:
             return ""
         self.store.require_present()
         with temporary_path(path := Path(self.store.tarball(run))) as draft:

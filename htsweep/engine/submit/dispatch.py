@@ -59,8 +59,8 @@ class Sent:
     requested: list[RunRequest] = field(default_factory=list)  # including the runs that are already done or active
     refused: int = 0  # the number of runs not submitted because their inputs are unavailable
     notes: list[str] = field(default_factory=list)  # on the sweep as a whole
-    searches: bool = False  # whether later runs depend on the results of these
-    searching: bool = False  # whether that search is still active
+    has_search: bool = False  # whether later runs depend on the results of these
+    search_is_active: bool = False  # whether that search is still active
 
     def __repr__(self) -> str:
         return f"<Sent: {plural(self.count, 'run')} of {self.store.name}>"
@@ -73,7 +73,7 @@ class Sent:
 
     def with_state(self, state: SweepState) -> Sent:
         """Return the result with the notes and the search of the sweep as it is now."""
-        return replace(self, notes=state.notes, searching=state.searching)
+        return replace(self, notes=state.notes, search_is_active=state.searching)
 
 
 def write_files(batch: Batch, files: dict[str, str]) -> None:
@@ -116,7 +116,7 @@ def dispatch(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpec]) ->
             for part in _split_for_backend(spec, state, tracker.backend(spec.backend)):
                 sent.add(_dispatch_one(tracker, state, part))
     except HtsweepError as error:
-        if sent.count and tracker.write:
+        if sent.count and tracker.may_write:
             error.hint += f"; submitted {plural(sent.count, 'other run')}, so the same command submits only the rest"
         raise
     return sent.with_state(state)
@@ -149,7 +149,7 @@ def _dispatch_one(tracker: Tracker, state: SweepState, spec: BatchSpec) -> Sent:
     while spec.runs or spec.search:
         batch = new_batch(spec, state)
         files = backend.render(batch)
-        if tracker.write:
+        if tracker.may_write:
             if not state.batches:
                 preflight.report(backend.handle_orphaned_jobs(batch))
             if not state.store.claim(batch, spec.search):

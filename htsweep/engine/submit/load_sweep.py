@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from htsweep import planners
+from htsweep import backends, planners
 from htsweep.config import search_settings
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.engine import resolve_sweep
 from htsweep.engine.diagnose import large_outputs
-from htsweep.engine.state import search_state, unsaved_outputs
+from htsweep.engine.state import unsaved_outputs
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import select_runs
@@ -89,7 +89,7 @@ def make_plan(
     if sweep.settings.tune and sweep.settings.raw["tune"] != project.settings.raw.get("tune"):
         if seeds is not None and not sweep.settings.until_decided:
             hint = "leave out the seeds; or, for a plain sweep with those, add -s tune=off"
-            raise HtsweepError(f"{sweep.name} is tuned, so tune.seeds says how many seeds it has", hint)
+            raise HtsweepError(f"{sweep.name} is tuned, and tuning chooses its own seeds", hint)
     else:
         seeds = seeds or last.named or None
         sweep, warnings = _apply_project_tune(sweep, seeds)
@@ -115,6 +115,8 @@ def _apply_project_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, list[
 def _planner_input(sweep: Sweep, state: SweepState, accepted: AcceptedChanges) -> PlannerInput:
     context, measured = PlannerInput(state.runs), harvest.read(state.store.project)
     if sweep.settings.has_search:
+        from htsweep.engine.state import search_state
+
         context = search_state.planner_input(state.store, state.runs, state.batches)
     if measured.configurations:
         context = replace(context, budget=lambda command: measured.lookup(command).get("budget", 0))
@@ -130,7 +132,7 @@ def _source_runs(project: Project, sweep: Sweep) -> list[tuple[str, RunStatus]]:
             target = resolve_sweep.resolve_with_runs(project, None, source.manifest)
         else:
             target = resolve_sweep.resolve(project, source.sweep)
-        status = submitted_status(Tracker([target.store], write=False).poll(query_queue=False)[0])
+        status = submitted_status(Tracker([target.store], may_write=False).poll(query_queue=False)[0])
         if not status.runs:
             raise HtsweepError(f"{status.sweep} has not been submitted", f"submit it, and then {sweep.name}")
         numbers = None if target.selected_runs is None else [run.number for run in target.selected_runs]
@@ -147,6 +149,8 @@ def planned_status(sweep_plan: Plan, state: SweepState) -> Status:
         runs.append(previous._replace(run=run) if previous else RunStatus(run))
     status = Status(state.store, runs, list(sweep_plan.warnings), sweep_plan.sweep.settings, may_write=False)
     if sweep_plan.search:
+        from htsweep.engine.state import search_state
+
         status.search = search_state.planned_search_status(sweep_plan.search, state.store, state.runs, state.batches)
     return status
 
@@ -159,6 +163,8 @@ def full_status(state: SweepState) -> Status:
     status, request = submitted_status(state), last_request(state.batches) or SubmitRequest(state.store.name)
     project, file, sweep = state.store.project, "", None
     if state.search:
+        from htsweep.engine.state import search_state
+
         status.search = search_state.last_search_status(state.store, status.runs, state.searching)
     try:
         status.settings = project.settings
@@ -192,6 +198,9 @@ def staleness_checker(status: Status, loaded: Mapping[object, Sweep] | None = No
 
 
 def _load_request(store: Store, request: SubmitRequest) -> Sweep:
+    sections = {_section(name) for name in request.overrides if "." in name}
+    for backend in sections and sections.intersection(batch.backend for batch in store.batches()):
+        backends.create(backend)  # raises if the plugin is gone, whose options would otherwise pass for parameters
     return load(resolve_sweep.SweepTarget(store, request.file, request.overrides))
 
 
@@ -229,7 +238,9 @@ def _add_unsubmitted(status: Status, state: SweepState, sweep_plan: Plan, file: 
     commands = (item.run.command for item in status.runs)
     former = [command for command in commands if command.key not in current and not command.inputs]
     if former:
-        status.notes.append(f"{plural(len(former), 'run')} came from other options, or commands that are not in {file}")
+        status.notes.append(
+            f"{plural(len(former), 'run')} had other -s options, or commands that are no longer in {file}"
+        )
     if len(sweep_plan.runs) - len(unsubmitted) < len(state.runs):  # some submitted runs are not in the plan
         planned_keys = {(command.key, seed) for command, seed in sweep_plan.runs}
         status.unplanned = frozenset(state.runs[key].run.number for key in state.runs.keys() - planned_keys)

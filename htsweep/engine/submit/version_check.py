@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from htsweep.engine.state import search_state
 from htsweep.engine.state.tracker import SweepState
 from htsweep.engine.submit import select_runs, stage_payload
 from htsweep.engine.versions.changes import PACKAGE_PREFIX, Change, changed_names
@@ -130,11 +129,12 @@ class _VersionCheck:
         In a search, any configuration may get more runs later, so all of them are checked.
         """
         commands = unique_commands(command for command, _ in requested)
-        search = self.sweep_plan.search
-        whole_search = search and options.is_whole_sweep
-        searched = (
-            commands if whole_search and (due or not search_state.search_has_finished(self.state, search)) else []
-        )
+        searched = []
+        if self.sweep_plan.search and options.is_whole_sweep:
+            from htsweep.engine.state import search_state
+
+            if due or not search_state.search_has_finished(self.state, self.sweep_plan.search):
+                searched = commands
         stale = self.find_stale(commands)
         if options.rerun_stale:
             due = self.add_reruns(due, stale, requested, options)

@@ -72,7 +72,7 @@ class SearchScorer:
         if error := data.metric_error:
             raise HtsweepError(str(error), f"{error.hint} (if the program has a bug, fix it and `submit --rerun`)")
         if search.tune:
-            data = data.selector
+            data = data.selection_dataset
         data.require_direction(_goal_hint(search))
         return data
 
@@ -87,7 +87,7 @@ def require_goal(state: SweepState, search: Search) -> None:
     scorer = SearchScorer(state, search, _READ_SECONDS)
     data = Dataset(scorer.title, list(scorer.loaded.values()))
     if data.is_scored:
-        (data.selector if search.tune else data).require_direction(_goal_hint(search))
+        (data.selection_dataset if search.tune else data).require_direction(_goal_hint(search))
 
 
 def _refuse_package_changes(state: SweepState, runs: Sequence[RunStatus]) -> None:

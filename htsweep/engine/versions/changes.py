@@ -16,7 +16,7 @@ from typing import NamedTuple, Optional
 
 from htsweep.config.project import Project
 from htsweep.engine.versions.version import CombinedVersion, CurrentVersion, StoredVersion, Version
-from htsweep.staging import generated_files
+from htsweep.staging import output_provenance
 from htsweep.staging.file_hashes import ENVIRONMENT_ROLES, FileIndex, short_hash
 from htsweep.store import migrations, records
 from htsweep.store.batch import StagedFile
@@ -213,7 +213,7 @@ class VersionComparer:
 
     def _without_our_outputs(self, old: Version, new: Version, changes: list[Change]) -> list[Change]:
         """Drop the changes to figures and tables that htsweep itself wrote."""
-        ours = {"", *generated_files.known_hashes(self.store.project)} if changes else set()
+        ours = {"", *output_provenance.known_hashes(self.store.project)} if changes else set()
         ours |= {value for value, meaning in self.normalized.items() if meaning == _WRITTEN_BY_HTSWEEP}
         changes = [change for change in changes if not ours.issuperset((change.before, change.after))]
         if not any(isinstance(version, StoredVersion) and version.payload.old_id for version in (old, new)):
@@ -250,7 +250,7 @@ class VersionComparer:
 
     def normalized_for_bundle(self, runs: Collection[tuple[StoredVersion, FilesRead | None]]) -> dict[str, str]:
         """Return the normalized hashes needed to compare the versions of these runs without their snapshots."""
-        ours, versions = generated_files.known_hashes(self.store.project), {version for version, _ in runs}
+        ours, versions = output_provenance.known_hashes(self.store.project), {version for version, _ in runs}
         sources = {name for _, read in runs if read for name in read.files if name.endswith(".py")}
         for version in versions:
             files = version.files or {}

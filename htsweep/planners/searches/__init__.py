@@ -19,9 +19,7 @@ from htsweep.planners.searches.replay import GroupProgress, NotReady
 
 
 def plan_search(plan: Plan, context: PlannerInput) -> Plan:
-    """Build the sweep's search, if it has one, and keep only the runs that the search has asked for so far."""
-    if not plan.sweep.settings.has_search:
-        return plan
+    """Build the sweep's search, and keep only the runs that the search has asked for so far."""
     sweep, commands = plan.sweep, unique_commands(command for command, _ in plan.runs)
     tune, until = sweep.settings.tune, sweep.settings.until_decided
     if tune and until:

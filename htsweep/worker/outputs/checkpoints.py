@@ -8,12 +8,15 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from os.path import basename
+from typing import TYPE_CHECKING
 
 from .. import CHECKPOINT_PATTERNS, filesystem
 from ..file_patterns import is_cache
-from ..runtime.sandbox import Sandbox
 from ..tarball import walk
 from .metric_segments import checksum_before
+
+if TYPE_CHECKING:
+    from ..runtime.sandbox import Sandbox
 
 _WEIGHT_SUFFIXES = (".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz")
 _TRAINING_STATE = re.compile(r"optim|sched|scaler|rng|random_state|replay|buffer|^opt[-_\d]*\.", re.I)

@@ -15,7 +15,7 @@ from htsweep.store.batch import Batch, Receipt
 _LEASE_FOLDER = "attendant"  # a lease of its own, since the batch's lease ends with the submission
 
 
-class ForegroundDriver(Backend):
+class ForegroundController(Backend):
     def render(self, batch: Batch) -> dict[str, str]:
         return {}
 
