@@ -29,7 +29,8 @@ _DISK_HINTS = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(command: str = "") -> argparse.ArgumentParser:
+    """Return the parser of all commands. Given the name of one, omit those that are declared after it."""
     top = argparse.ArgumentParser(
         prog="htsweep",
         description="Run experiment sweeps on HTCondor or Slurm, or on this machine.",
@@ -40,19 +41,28 @@ def build_parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"htsweep {__version__}")
     add_host(top)
     commands = Subcommands(top)
-    submit.add_submit_commands(commands)
-    status.add_status_commands(commands)
-    files.add_collect_command(commands)
-    analysis.add_analysis_commands(commands)
-    versions.add_version_commands(commands)
-    files.add_housekeeping_commands(commands)
-    environment.add_environment_commands(commands)
-    submit.add_list_commands(commands)
-    db.add_db_commands(commands)
+    for add_commands in (
+        submit.add_submit_commands,
+        status.add_status_commands,
+        files.add_collect_command,
+        analysis.add_analysis_commands,
+        versions.add_version_commands,
+        files.add_housekeeping_commands,
+        environment.add_environment_commands,
+        submit.add_list_commands,
+        db.add_db_commands,
+        _add_completion_command,
+    ):
+        add_commands(commands)
+        if command in commands.names:
+            break
+    return top
+
+
+def _add_completion_command(commands: Subcommands) -> None:
     summary = "print a shell script for tab completion"
     command = commands.add("completion", completion, summary, "completion bash >> ~/.bashrc", on_host=RUNS_HERE)
     command.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
-    return top
 
 
 def completion(arguments: argparse.Namespace) -> None:
@@ -79,7 +89,7 @@ def main(argv: list[str] | None = None) -> int:
     gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
     if argv is None:
         argv = sys.argv[1:]
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser(*argv[:1]).parse_args(argv)
     from htsweep.model.errors import HtsweepError
 
     terminal.set_up()

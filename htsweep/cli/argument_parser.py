@@ -57,6 +57,7 @@ class Subcommands:
             return 2
 
         parent.set_defaults(handler=print_help, on_host=RUNS_HERE)
+        self.names: set[str] = set()
         self._subparsers = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_CommandParser)
 
     def add(
@@ -76,6 +77,7 @@ class Subcommands:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+        self.names.add(name)
         command.set_defaults(handler=handler, on_host=on_host)
         add_host(command)
         return command

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from htsweep.remote.client import RemoteProject
 
-Hook = Callable[["RemoteProject", Namespace], None]
+    Hook = Callable[[RemoteProject, Namespace], None]
 
 
 class OnHost(NamedTuple):

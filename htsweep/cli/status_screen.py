@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep.cli import search_screen, terminal
+from htsweep.cli import terminal
 from htsweep.engine.diagnose import failures
 from htsweep.engine.state import eta
 from htsweep.engine.state.status import Status, SweepSummary, summarize
@@ -87,6 +87,8 @@ def _render_status(status: Status, everything: bool = False) -> Iterator[str]:
     for note in filter(None, [*status.notes, *failures.follow_up_notes(status)]):
         yield from terminal.format_note(note)
     if status.search:
+        from htsweep.cli import search_screen
+
         yield from ["", *search_screen.render_progress(status, status.search, everything)]
     if status.varying or any(report.latest for report in status.progress.values()):
         yield ""
