@@ -350,5 +350,5 @@ def test_on_synthetic_landscapes_tuning_chooses_as_well_as_the_grid():
             scores[generator.random(scores.shape) < 0.3 * (generator.random((128, 1)) < 0.1)] = np.nan
             found.append(landscapes.judged(scores, shuffles=10))
     mean = landscapes.Judged(*np.mean(found, axis=0))
-    assert mean.share <= 0.3 and mean.race > mean.grid - 0.03
-    assert mean.race - mean.one_seed > 0.9 * (mean.grid - mean.one_seed) > 0.02
+    assert mean.share <= 0.3 and mean.tuned > mean.grid - 0.03
+    assert mean.tuned - mean.one_seed > 0.9 * (mean.grid - mean.one_seed) > 0.02
