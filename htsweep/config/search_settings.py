@@ -36,7 +36,7 @@ class SearchSettings:
     goal: str = key(choice("max", "min"), "")
     """`max` or `min`, as `--goal`."""
     score: str = key(text, "final")
-    """As [`--score`](figures.md#scores)."""
+    """How a curve becomes one score. It takes the values of [`--score`](figures.md#scores)."""
     patience: float = key(duration, 0)
     """How long a round waits for its last runs; by default [derived from the run times](tuning.md#stragglers)."""
     place: str = field(default="", compare=False)  # its file and line, for errors
