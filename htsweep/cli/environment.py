@@ -123,12 +123,14 @@ def shell(arguments: Namespace) -> None:
 
 
 def doctor(arguments: Namespace) -> int:
-    from htsweep.ops.doctor import doctor
+    from htsweep.ops.doctor import doctor, settings_to_paste
 
-    failed = False
+    results = []
     for result in doctor(arguments.sweep, backend=arguments.backend, probe=arguments.probe):
         terminal.print_lines(terminal.wrap(f"{result.level}: {result.text}"))
         if result.level != "ok":
             terminal.print_lines(terminal.wrap(f"fix: {result.fix}", "  "))
-        failed |= result.level == "error"
-    return int(failed)
+        results.append(result)
+    if settings := settings_to_paste(results):
+        print(f"\nput these settings in htsweep.yaml:\n\n{settings}", end="")
+    return int(any(result.level == "error" for result in results))

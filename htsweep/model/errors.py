@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 
@@ -48,11 +49,15 @@ class BatchPartlyRefused(SchedulerError):
 
 
 class CheckResult(NamedTuple):
-    """The result of one check, for commands that report all problems instead of stopping at the first."""
+    """The result of one check, for commands that report all problems instead of stopping at the first.
+
+    `settings` are the values that fix the problem, by dotted name, such as `{"slurm.scratch": "/work"}`.
+    """
 
     level: Literal["ok", "warning", "error"]
     text: str
     fix: str = ""
+    settings: Mapping[str, object] = MappingProxyType({})
 
 
 def closest_match(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

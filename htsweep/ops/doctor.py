@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import json
+import math
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
+
+import yaml
 
 from htsweep import backends
+from htsweep.config import yaml_document
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.engine import utility_jobs
@@ -44,6 +50,16 @@ def doctor(
         yield CheckResult("error", str(error), error.hint)
 
 
+def settings_to_paste(results: Iterable[CheckResult]) -> str:
+    """Return the settings that the checks suggest as one YAML document, or "" if they suggest none."""
+    merged: dict[str, Any] = {}
+    for result in results:
+        for name, value in result.settings.items():
+            merged = yaml_document.merge(merged, yaml_document.nest_under(name, value))
+    plain = json.loads(json.dumps(merged))  # values read from settings are subclasses, which YAML cannot write
+    return yaml.safe_dump(plain, allow_unicode=True, sort_keys=False, width=math.inf) if plain else ""
+
+
 def _run_checks(project: Project, sweep_name: str | None, backend: str | None, probe: bool) -> Iterator[CheckResult]:
     combined = Sweep("doctor", [], project.settings)
     yield CheckResult("ok", f"project {project.root}, site {project.settings.site}")
@@ -63,7 +79,7 @@ def _run_checks(project: Project, sweep_name: str | None, backend: str | None, p
     combined = replace(combined, commands=combined.commands or [Command(("python",), settings.resources)])
     if not (backend or settings.backend) and (available := backends.installed_alternative()):
         problem = f"runs stay on this machine, though {available} is installed"
-        yield CheckResult("warning", problem, f"set `backend: {available}`")
+        yield CheckResult("warning", problem, f"set `backend: {available}`", {"backend": available})
     backend = backend or settings.backend or backends.default_name()
     yield from _check_submission(project, combined, backend)
     if probe:
