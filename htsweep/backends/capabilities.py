@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 from htsweep.backends.base import BatchState
+from htsweep.model.errors import CheckResult
 from htsweep.store.batch import Batch
 
 TAIL_BYTES = 65536
@@ -18,6 +19,34 @@ class DefersSubmission(ABC):
     @abstractmethod
     def submit_pending(self, batch: Batch, state: BatchState) -> None:
         """Submit the jobs that are not in the queue yet. Called only if `poll` has set `state.needs_submit`."""
+
+
+class SchedulesControllers(ABC):
+    """A backend that starts a controller job when an event calls for it, and that may have to do without one."""
+
+    @abstractmethod
+    def begin_controller(self, batch: Batch) -> None:
+        """Note that this process is the batch's controller job. Called before it does anything else."""
+
+    @abstractmethod
+    def schedule_controller(self, batch: Batch, awaited: Mapping[Batch, Collection[int]]) -> None:
+        """Make sure that an active batch has a controller job for its next decision, if it can have one.
+
+        Args:
+            batch: The batch, which this command has submitted or polled.
+            awaited: The numbers of the active runs that a waiting batch or a search waits for, by their batch.
+        """
+
+    @abstractmethod
+    def stop_controller(self, batch: Batch) -> None:
+        """End a waiting batch or a search that has nothing left to wait for."""
+
+    @abstractmethod
+    def why_no_controller(self, batch: Batch) -> CheckResult | None:
+        """Return why a batch that was just rendered or submitted has no controller job, if that is so.
+
+        The result has no `fix` if the user has turned controller jobs off.
+        """
 
 
 class HoldsJobs(ABC):

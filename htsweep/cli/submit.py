@@ -320,7 +320,7 @@ def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> 
         from htsweep.ops.status import make_waiter_for
 
         return status.wait_and_collect(make_waiter_for(sent), StatusPrinter())
-    if sent.has_search and sent.search_is_active:
+    if sent.has_search and sent.search_is_active and not sent.needs_login:
         print("the search continues automatically, even after you log out")
     if sent.count or sent.has_search:
         print(f"next: htsweep status {shlex.quote(sent.store.name)}")
@@ -348,7 +348,7 @@ def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
     elif not sent.finished and (sent.search_is_active or not sent.has_search):
         print(f"queued {runs} (and {skipped:,} already done or active)" if skipped > 0 else f"queued {runs}")
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
-        print(f"{waiting:,} of them will follow their training runs automatically")
+        print(f"{waiting:,} of them will follow their training runs{'' if sent.needs_login else ' automatically'}")
 
 
 def list_command(arguments: Namespace) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from htsweep.backends.capabilities import DefersSubmission
+from htsweep.engine import controllers
 from htsweep.engine.state.tracker import BatchStates, SweepState, Tracker
 from htsweep.engine.submit import disk_space, source_runs
 from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
@@ -32,7 +33,7 @@ def advance(tracker: Tracker, query_queue: bool = True) -> list[SweepState]:
 
     Queued jobs are held while their outputs would not fit on the disk, and released once they would.
     """
-    states = _fetch_and_submit_deferred(tracker, query_queue)
+    states = fetch_and_submit_deferred(tracker, query_queue)
     if not tracker.may_write:
         return states
     for state in states:
@@ -47,6 +48,7 @@ def advance(tracker: Tracker, query_queue: bool = True) -> list[SweepState]:
         if state.searching:
             _advance_search(tracker, state)
         disk_space.hold_or_release_jobs(tracker, state)
+        controllers.update_all(tracker, state)
     return states
 
 
@@ -69,7 +71,12 @@ def _advance_search(tracker: Tracker, state: SweepState) -> None:
 def submit_batches(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpec]) -> Sent:
     """Submit new batches, and defer runs whose inputs are not ready. With a read-only tracker, this is a dry run."""
     parts = (part for spec in specs for part in _split_by_readiness(tracker, spec))
-    return dispatch(tracker, state, parts)
+    sent = dispatch(tracker, state, parts)
+    for batch in sent.batches:
+        if batch.waits and tracker.may_write:
+            sources = _advance_sources(tracker, [(run.command, run.seed) for run in batch.runs])
+            controllers.schedule(tracker, batch, sources.values())
+    return controllers.note_missing(tracker, sent)
 
 
 def _poll_and_fetch(tracker: Tracker, batches: list[Batch], query_queue: bool) -> BatchStates:
@@ -80,7 +87,8 @@ def _poll_and_fetch(tracker: Tracker, batches: list[Batch], query_queue: bool) -
     return states | {batch: tracker.backend(batch.backend).fetch(batch, states[batch]) for batch in ours}
 
 
-def _fetch_and_submit_deferred(tracker: Tracker, query_queue: bool) -> list[SweepState]:
+def fetch_and_submit_deferred(tracker: Tracker, query_queue: bool) -> list[SweepState]:
+    """Do as `catch_up`, and submit the jobs that a backend has left for later."""
     states = _poll_and_fetch(tracker, tracker.load_unfinished(), query_queue)  # this frees space for more jobs
     deferred = [
         batch for batch, state in states.items() if state.needs_submit and tracker.may_write and not batch.copy_of
@@ -106,7 +114,7 @@ def _advance_sources(tracker: Tracker, runs: Sequence[RunRequest], query_queue: 
     needed = {run_input.name: run_input for command, _ in runs for run_input in command.inputs}
     statuses: dict[str, RunStatus] = {}
     for sweep in {run_input.sweep for run_input in needed.values()}:
-        (state,) = _fetch_and_submit_deferred(tracker.input_tracker(sweep), query_queue)
+        (state,) = fetch_and_submit_deferred(tracker.input_tracker(sweep), query_queue)
         statuses |= {f"{sweep}/{status.run.number}": status for status in state.runs.values()}
     return {
         name: statuses.get(name) or RunStatus(Run(run_input.run, Command(run_input.argv), run_input.seed), "failed")
@@ -145,7 +153,7 @@ def submit_waiting_runs(tracker: Tracker, state: SweepState, batch: Batch, query
     requests = [(run.command, run.seed) for run in runs]
     sources = _advance_sources(tracker, requests, query_queue)
     if source_runs.count_active(sources):
-        return
+        return controllers.schedule(tracker, batch, sources.values())
     from htsweep.engine.submit import stage_payload
 
     ready = source_runs.prepare_ready_runs(requests, sources, batch.settings, write=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from htsweep import backends
-from htsweep.engine import cancel
+from htsweep.engine import cancel, controllers
 from htsweep.engine.advance import advance
 from htsweep.engine.state import search_state
 from htsweep.engine.state.search_state import SearchSpec, VariantSpec
@@ -44,13 +44,15 @@ def start_search(
         scoring.require_goal(state, sweep_plan.search)
     specs = stage(_runs_to_stage(sweep_plan))
     if not tracker.may_write:
-        return dispatch(tracker, state, [_with_due_runs(spec, due) for spec in specs])
+        sent = dispatch(tracker, state, [_with_due_runs(spec, due) for spec in specs])
+        return controllers.note_missing(tracker, replace(sent, has_search=True))
     state = cancel.cancel_active(tracker, state, due) if rerun else state
     previous = state.search
     batch = _submit_controller(tracker, state, sweep_plan, specs, request)
     due = select_runs.runs_to_submit(due, state, rerun=rerun)  # another command may have submitted some meanwhile
     if tracker.backend(specs[0].backend).has_controller_job:
-        return _first_step(tracker, state, batch, due, is_new=batch is not previous)
+        sent = _first_step(tracker, state, batch, due, is_new=batch is not previous)
+        return controllers.note_missing(tracker, replace(sent, has_search=True), batch)
     try:
         return _drive_in_foreground(tracker, _first_step(tracker, state, batch, due, is_new=True), batch)
     finally:

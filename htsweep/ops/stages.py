@@ -1,6 +1,6 @@
 """The entry point of controller jobs.
 
-The scheduler runs this module from time to time for a search, for a batch that waits for other runs, and for jobs
+The scheduler runs this module for a search, for a batch that waits for other runs, and for jobs
 that the scheduler cannot restart. Queued jobs run `python -m htsweep.ops.stages ROOT SWEEP BATCH [SECONDS]`, so
 the module's name and arguments must not change.
 """
@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.engine.advance import active_runs_in, advance, catch_up, submit_waiting_runs
+from htsweep.engine import controllers
+from htsweep.engine.advance import active_runs_in, advance, catch_up, fetch_and_submit_deferred, submit_waiting_runs
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.tuning import driver
 from htsweep.model.errors import HtsweepError, SchedulerError
@@ -36,12 +37,15 @@ def run_controller_step(root: str, sweep: str, number: str, seconds: str = "") -
     if not batches:
         raise HtsweepError(f"{store.folder} no longer has a batch {number}")
     tracker, batch = Tracker([store]), batches[0]
+    query_queue = controllers.begin(tracker, batch) or _claim_queue_query(batch)
     if batch.is_search:
-        call_again = _advance_search(tracker, batch, _claim_queue_query(batch), float(seconds or driver.READ_SECONDS))
+        call_again = _advance_search(tracker, batch, query_queue, float(seconds or driver.READ_SECONDS))
     elif batch.waits:
-        call_again = _release_waiting_runs(tracker, batch, _claim_queue_query(batch))
+        call_again = _release_waiting_runs(tracker, batch, query_queue)
     else:
         call_again = bool(active_runs_in(advance(tracker)[0], batch))
+    if not call_again:
+        controllers.stop(tracker, batch)
     return EXIT_NOT_READY if call_again else 0
 
 
@@ -67,7 +71,7 @@ def _advance_search(tracker: Tracker, batch: Batch, query_queue: bool, read_seco
     """Advance the search by one step, and return whether it is still going on."""
     # If a submission was killed or got no answer, only the queue knows whether its batch arrived.
     in_doubt = any(not other.read_receipt() for other in tracker.load_unfinished() if other is not batch)
-    (state,) = catch_up(tracker, query_queue or in_doubt)
+    (state,) = fetch_and_submit_deferred(tracker, query_queue or in_doubt)
     if state.search is not batch:
         return False
     driver.step_search(tracker, state, read_seconds)

@@ -30,7 +30,7 @@ def encode_result(value: Sent | Status | Collected | tuple[Status, list[RunStatu
     """Encode the result of an API call, on the host."""
     if isinstance(value, Sent):
         numbers = [] if dry_run else [batch.number for batch in value.batches]  # a dry run stores no batch
-        fields = _pick(value, "count", "finished", "refused", "notes", "has_search", "search_is_active")
+        fields = _pick(value, "count", "finished", "refused", "notes", "has_search", "search_is_active", "needs_login")
         return RemoteResult("submit", value.store.name, numbers=numbers, fields=fields)
     if isinstance(value, Collected):
         fields = _pick(value, "new", "total", "clashes", "problems", "omissions", "put_back", "moved")

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from htsweep.backends.base import HELD_FOR_DISK_SPACE, Backend, BatchState
-from htsweep.backends.capabilities import DefersSubmission, HasSchedulerIds, HoldsJobs, LogsJobStarts, OpensShell
-from htsweep.backends.slurm import commands, controller_job, doctor_and_shell, sbatch_plan
+from htsweep.backends.capabilities import (
+    DefersSubmission,
+    HasSchedulerIds,
+    HoldsJobs,
+    LogsJobStarts,
+    OpensShell,
+    SchedulesControllers,
+)
+from htsweep.backends.slurm import commands, controller_events, controller_job, doctor_and_shell, sbatch_plan
 from htsweep.backends.slurm.batch_state import BatchMonitor, QueueSnapshot, WaitingBatchMonitor
-from htsweep.backends.slurm.commands import JobLimitReached, RequestRefused
+from htsweep.backends.slurm.commands import JobLimitReached, QueueRow, RequestRefused, Slurm
+from htsweep.backends.slurm.controller_job import Controller
 from htsweep.backends.slurm.job_arrays import ArraySubmitter, JobArray
-from htsweep.backends.slurm.sbatch_plan import ArrayRequest
+from htsweep.backends.slurm.sbatch_plan import ArrayRequest, SbatchPlan
+from htsweep.backends.slurm.site_limits import Site
 from htsweep.backends.slurm.task_state import parse_log
 from htsweep.model.errors import BatchPartlyRefused, CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
 from htsweep.store.batch import Batch, Receipt
@@ -22,49 +31,150 @@ from htsweep.util.console import log
 MAX_TASKS_PER_CALL = 1000
 
 
-class SlurmBackend(Backend, DefersSubmission, HoldsJobs, OpensShell, LogsJobStarts, HasSchedulerIds):
+class SlurmBackend(
+    Backend, DefersSubmission, SchedulesControllers, HoldsJobs, OpensShell, LogsJobStarts, HasSchedulerIds
+):
     shares_filesystem = has_controller_job = True
     time_limit_setting = "slurm.time"
 
     def __init__(self) -> None:
+        # These three are by the token of the batch.
         self._monitors: dict[str, BatchMonitor] = {}
-        self._cluster_name = ""  # the name of the local cluster, looked up on first use
+        self._plans: dict[str, SbatchPlan] = {}
+        self._controllers: dict[str, Controller] = {}
+        self._sites: dict[str, Site] = {}  # by the value of --clusters
         self._last_query_time = time.monotonic()
         self._last_refusal_time = -math.inf
+        self._refused_for_limit: set[str] = set()  # the batches whose last submission filled the queue
 
     def _monitor(self, batch: Batch) -> BatchMonitor:
         if batch.token not in self._monitors:
             self._monitors[batch.token] = WaitingBatchMonitor(batch) if batch.waits else BatchMonitor(batch)
         return self._monitors[batch.token]
 
+    def _plan(self, batch: Batch) -> SbatchPlan:
+        if batch.token not in self._plans:
+            self._plans[batch.token] = sbatch_plan.read_plan(batch)
+        return self._plans[batch.token]
+
+    def _controller(self, batch: Batch) -> Controller:
+        if batch.token not in self._controllers:
+            self._controllers[batch.token] = Controller(batch, self._plan(batch))
+        return self._controllers[batch.token]
+
+    def _has_plan(self, batch: Batch) -> bool:
+        """Return false for a batch whose `submit` has not written its files yet, or was killed before that."""
+        return batch.token in self._plans or (batch.folder / sbatch_plan.PLAN_FILE).exists()
+
+    def _slurm(self, batch: Batch) -> Slurm:
+        return self._plan(batch).connect(batch) if self._has_plan(batch) else Slurm(batch.settings.scheduler_timeout)
+
     def render(self, batch: Batch) -> dict[str, str]:
         for result in doctor_and_shell.check_inputs(batch):
             raise HtsweepError(result.text, result.fix)
-        return sbatch_plan.render(batch)
+        self._plans[batch.token], files = sbatch_plan.render(batch)
+        return files
 
     def submit(self, batch: Batch) -> Receipt:
+        controller = self._controller(batch)
         if batch.waits:
-            return Receipt(job=controller_job.start(batch))
-        controller_warning = _start_controller(batch)  # first, before the arrays use up the user's limit on queued jobs
-        submitter = ArraySubmitter(batch)
+            controller.mark_needed()
+            controller.reserve([])
+            return Receipt()
+        submitter = ArraySubmitter(batch, self._plan(batch))
         try:
-            submitter.submit({job: ArrayRequest.for_job(batch, job) for job in range(len(batch.jobs))})
+            self._submit_jobs(submitter, {job: ArrayRequest.for_job(batch, job) for job in range(len(batch.jobs))}, [])
         except SchedulerNoAnswer:
             raise
         except SchedulerError as error:
             if not submitter.submitted_ids:
-                _stop_controller(batch)
+                controller.stop()
                 raise
-            self._last_refusal_time = time.monotonic()
             if isinstance(error, JobLimitReached):
                 log.info("the site limits your jobs in the queue, so the rest will be submitted as these finish")
             else:
                 log.warning(f"some jobs will be submitted later, since {error}")
-        if controller_warning:
-            log.warning(controller_warning)
+        self.schedule_controller(batch, {})
         for refusal in submitter.refusals:
             raise BatchPartlyRefused(f"some runs are queued, and others have failed, since {refusal}", refusal.hint)
         return Receipt(job=",".join(submitter.submitted_ids))
+
+    def submit_pending(self, batch: Batch, state: BatchState) -> None:
+        if problem := self._why_unreachable(batch):
+            raise SchedulerError(problem)
+        monitor = self._monitor(batch)
+        submitter = ArraySubmitter(batch, self._plan(batch), monitor.next_number, monitor.active_ids)
+        try:
+            with suppress(JobLimitReached):
+                self._submit_jobs(submitter, monitor.pending, self._slurm(batch).query_queue())
+        finally:
+            self.schedule_controller(batch, {})
+
+    def _submit_jobs(self, submitter: ArraySubmitter, jobs: Mapping[int, ArrayRequest], queue: list[QueueRow]) -> None:
+        batch, controller = submitter.batch, self._controller(submitter.batch)
+        controller.reserve(queue)
+        self._refused_for_limit.discard(batch.token)
+        try:
+            try:
+                submitter.submit(jobs)
+            except JobLimitReached:
+                if not controller.is_on or any(map(_is_active_run, submitter.slurm.query_queue())):
+                    raise
+                controller.cancel_pending()  # the limit is so low that controller jobs leave no room for a run
+                submitter.submit(jobs)
+        except SchedulerError as error:
+            self._last_refusal_time = time.monotonic()
+            if isinstance(error, JobLimitReached):
+                self._refused_for_limit.add(batch.token)
+            elif isinstance(error, RequestRefused):
+                for own in [own for own in self._controllers.values() if own.is_running_here and own.is_on]:
+                    own.give_up(f"it could not submit runs: {error}")
+            raise
+
+    def begin_controller(self, batch: Batch) -> None:
+        self._controller(batch).begin()
+
+    def schedule_controller(self, batch: Batch, awaited: Mapping[Batch, Collection[int]]) -> None:
+        if not self._has_plan(batch):
+            return
+        controller, monitor = self._controller(batch), self._monitor(batch)
+        if not commands.is_in_a_job():
+            controller.report_refusal()
+        if monitor.has_queried and not monitor.has_controller and not controller.was_replaced and controller.is_on:
+            controller.was_replaced = controller.is_reserved = True
+            controller.report_crash()
+        if controller.is_reserved and controller.is_on:
+            with suppress(SchedulerError):  # a reserved job keeps its late start, and `status` replaces a missing one
+                self._schedule(batch, awaited)
+            controller.was_replaced = True
+
+    def _schedule(self, batch: Batch, awaited: Mapping[Batch, Collection[int]]) -> None:
+        slurm, controller, monitor = self._slurm(batch), self._controller(batch), self._monitor(batch)
+        here = [
+            other for other in awaited if other.backend == batch.backend and self._slurm(other).cluster == slurm.cluster
+        ]
+        for other in [batch, *here]:
+            self._monitor(other).read_records()
+        snapshot = QueueSnapshot(
+            slurm, [job_id for other in [batch, *here] for job_id in self._monitor(other).active_ids]
+        )
+        state, *_ = [self._monitor(other).update(snapshot) for other in [batch, *here]]
+        if not state.is_active(batch):
+            return controller.stop()
+        if batch.waits:
+            sources = {self._monitor(other): awaited[other] for other in here}
+            dependency = controller_events.after_runs(sources, needs_all=not batch.is_search)
+        else:
+            is_full = batch.token in self._refused_for_limit
+            dependency = controller_events.after_failure_or_room(monitor, snapshot.queue, is_full)
+        controller.schedule(dependency, snapshot.queue, never_give_up=len(here) < len(awaited))
+
+    def stop_controller(self, batch: Batch) -> None:
+        if controller_job.read_record(batch):
+            self._controller(batch).stop()
+
+    def why_no_controller(self, batch: Batch) -> CheckResult | None:
+        return self._controller(batch).find_problem()
 
     def is_in_this_queue(self, batch: Batch) -> bool:
         """Also accept other login nodes of the same cluster. A shared filesystem alone does not mean a shared queue."""
@@ -72,33 +182,43 @@ class SlurmBackend(Backend, DefersSubmission, HoldsJobs, OpensShell, LogsJobStar
 
     def _why_unreachable(self, batch: Batch) -> str:
         """Return why the batch's queue cannot be queried from this machine, or "" if it can."""
+        slurm, cluster = self._slurm(batch), self._plan(batch).cluster
         try:
-            self._cluster_name = self._cluster_name or commands.query_cluster(batch.settings.scheduler_timeout).name
+            if cluster == self._sites.setdefault(slurm.cluster, Site(slurm)).name:
+                return ""
         except SchedulerError as error:
             return str(error)
-        cluster = sbatch_plan.read_plan(batch).cluster
-        if cluster == self._cluster_name:
-            return ""
         return f"batch {batch.number} is on the cluster {cluster}, whose queue was not checked"
 
     def poll(self, batches: Sequence[Batch], query_scheduler: bool) -> list[BatchState]:
         monitors = list(map(self._monitor, batches))
         for monitor in monitors:
             monitor.read_records()
-        snapshot, query_error = None, ""
+        answers: dict[str, QueueSnapshot | str] = {}
         is_due = any(time.monotonic() - self._last_query_time > batch.settings.follow_interval for batch in batches)
         if query_scheduler or is_due or any(monitor.is_unconfirmed for monitor in monitors):
             self._last_query_time = time.monotonic()
-            ids = [job_id for monitor in monitors for job_id in monitor.active_ids]
-            try:
-                snapshot = QueueSnapshot(ids, max(batch.settings.scheduler_timeout for batch in batches))
-            except SchedulerError as error:
-                query_error = f"{error}; showing the states from the jobs' logs"
-        return [self._batch_state(monitor, snapshot, query_error) for monitor in monitors]
+            answers = self._query_clusters(monitors)
+        return [self._batch_state(monitor, answers.get(self._slurm(monitor.batch).cluster, "")) for monitor in monitors]
 
-    def _batch_state(self, monitor: BatchMonitor, snapshot: QueueSnapshot | None, query_error: str) -> BatchState:
+    def _query_clusters(self, monitors: Sequence[BatchMonitor]) -> dict[str, QueueSnapshot | str]:
+        """Return the queue of each cluster that has one of the batches, or why it could not be read."""
+        ids: dict[str, list[str]] = {}
+        for monitor in monitors:
+            ids.setdefault(self._slurm(monitor.batch).cluster, []).extend(monitor.active_ids)
+        timeout = max(monitor.batch.settings.scheduler_timeout for monitor in monitors)
+        answers: dict[str, QueueSnapshot | str] = {}
+        for cluster, active in ids.items():
+            try:
+                answers[cluster] = QueueSnapshot(Slurm(timeout, cluster), active)
+            except SchedulerError as error:
+                answers[cluster] = f"{error}; showing the states from the jobs' logs"
+        return answers
+
+    def _batch_state(self, monitor: BatchMonitor, answer: QueueSnapshot | str) -> BatchState:
         batch = monitor.batch
-        if snapshot and monitor.is_missing_from(snapshot.queue):
+        snapshot, query_error = (None, answer) if isinstance(answer, str) else (answer, "")
+        if snapshot and self._has_plan(batch) and monitor.is_missing_from(snapshot.queue):
             query_error = self._why_unreachable(batch)
         state = monitor.update(None if query_error else snapshot)
         if query_error and state.is_active(batch):
@@ -112,44 +232,35 @@ class SlurmBackend(Backend, DefersSubmission, HoldsJobs, OpensShell, LogsJobStar
         """Record how tasks finished, and stop a finished batch's controller job. The outputs are already in place."""
         with suppress(OSError):  # a full disk must not make a read-only command fail
             self._monitor(batch).save(state)
-        if not state.is_active(batch):
-            _stop_controller(batch)
+            if not state.is_active(batch) and self._has_plan(batch):
+                self._controller(batch).stop()
         return state
-
-    def submit_pending(self, batch: Batch, state: BatchState) -> None:
-        if problem := self._why_unreachable(batch):
-            raise SchedulerError(problem)
-        monitor = self._monitor(batch)
-        try:
-            ArraySubmitter(batch, monitor.next_number, monitor.active_ids).submit(monitor.pending)
-        except SchedulerError as refusal:
-            self._last_refusal_time = time.monotonic()
-            if not isinstance(refusal, JobLimitReached):
-                raise
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole_batch: bool) -> Collection[int]:
         """Cancel queued tasks. A running worker stops its cancelled runs itself, with more grace than scancel gives."""
-        for _, tasks in _task_ids(batch, jobs, running=False):
-            _call(batch, "scancel", tasks)
-        if whole_batch:
-            controller_job.stop(batch)
+        for _, tasks in self._task_ids(batch, jobs, running=False):
+            self._slurm(batch).call("scancel", tasks)
+        if whole_batch and self._has_plan(batch):
+            self._controller(batch).stop()
         return range(len(batch.jobs))
 
     def kill_now(self, batch: Batch, jobs: Collection[int]) -> None:
-        for _, tasks in _task_ids(batch, jobs, running=True):
-            _call(batch, "scancel", tasks)
+        for _, tasks in self._task_ids(batch, jobs, running=True):
+            self._slurm(batch).call("scancel", tasks)
 
     def hold(self, batch: Batch, jobs: Collection[int]) -> None:
         """Hold queued tasks. Slurm stores no hold reason, so a comment marks these holds as htsweep's."""
-        for array, tasks in _task_ids(batch, jobs, running=False):
+        for array, tasks in self._task_ids(batch, jobs, running=False):
             with suppress(RequestRefused):  # without the comment, the user must release the tasks
-                _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag} {HELD_FOR_DISK_SPACE}")
-            _call(batch, "scontrol", "uhold", tasks)
+                self._slurm(batch).call(
+                    "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag} {HELD_FOR_DISK_SPACE}"
+                )
+            self._slurm(batch).call("scontrol", "uhold", tasks)
 
     def release(self, batch: Batch, jobs: Collection[int]) -> None:
-        for array, tasks in _task_ids(batch, jobs, running=False):
-            _call(batch, "scontrol", "release", tasks)
-            _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag}")
+        for array, tasks in self._task_ids(batch, jobs, running=False):
+            self._slurm(batch).call("scontrol", "release", tasks)
+            self._slurm(batch).call("scontrol", "update", f"JobId={tasks}", f"Comment={array.tag}")
 
     def job_starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
         """Yield the last start of each task. A killed task ended when Slurm last wrote to its log."""
@@ -175,38 +286,21 @@ class SlurmBackend(Backend, DefersSubmission, HoldsJobs, OpensShell, LogsJobStar
     def check(self, batch: Batch) -> Iterable[CheckResult]:
         return doctor_and_shell.check_cluster(batch)
 
+    def _task_ids(self, batch: Batch, jobs: Collection[int], running: bool) -> Iterator[tuple[JobArray, str]]:
+        """Yield the running or the queued tasks of these jobs in chunks, as ARRAY_[1,2,3], each with its array.
 
-def _start_controller(batch: Batch) -> str:
-    """Submit the controller job. If Slurm refuses it, return a warning: the batch can run without one."""
-    try:
-        controller_job.start(batch)
-    except SchedulerNoAnswer:
-        raise
-    except SchedulerError as error:
-        warning = "the controller job was refused, so only `status` resubmits jobs"
-        return f"{warning}: {error}; slurm.wake_options may fix that"
-    return ""
-
-
-def _stop_controller(batch: Batch) -> None:
-    with suppress(SchedulerError):  # the controller job will then exit the next time that it runs
-        controller_job.stop(batch)
+        Only tasks that the queue shows as belonging to this batch are included.
+        """
+        queue = [
+            row for row in self._slurm(batch).query_queue() if row.is_active and (row.state == "RUNNING") == running
+        ]
+        for array in JobArray.read_all(batch):
+            rows = array.select_rows(queue, array.read_job_id())
+            rows = [row for row in rows if row.task.isdigit() and array.jobs[int(row.task)] in jobs]
+            for start in range(0, len(rows), MAX_TASKS_PER_CALL):
+                indices = ",".join(row.task for row in rows[start : start + MAX_TASKS_PER_CALL])
+                yield array, f"{rows[0].id}_[{indices}]"
 
 
-def _call(batch: Batch, *command: str) -> None:
-    commands.call(list(command), batch.settings.scheduler_timeout)
-
-
-def _task_ids(batch: Batch, jobs: Collection[int], running: bool) -> Iterator[tuple[JobArray, str]]:
-    """Yield the running or the queued tasks of these jobs in chunks, as ARRAY_[1,2,3], each with its array.
-
-    Only tasks that the queue shows as belonging to this batch are included.
-    """
-    timeout = batch.settings.scheduler_timeout
-    queue = [row for row in commands.query_queue(timeout) if row.is_active and (row.state == "RUNNING") == running]
-    for array in JobArray.read_all(batch):
-        rows = array.select_rows(queue, array.read_job_id())
-        rows = [row for row in rows if row.task.isdigit() and array.jobs[int(row.task)] in jobs]
-        for start in range(0, len(rows), MAX_TASKS_PER_CALL):
-            indices = ",".join(row.task for row in rows[start : start + MAX_TASKS_PER_CALL])
-            yield array, f"{rows[0].id}_[{indices}]"
+def _is_active_run(row: QueueRow) -> bool:
+    return row.is_active and not controller_job.is_controller(row)

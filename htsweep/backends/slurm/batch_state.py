@@ -6,7 +6,6 @@ Only the logs of unfinished tasks are read.
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -14,8 +13,8 @@ from functools import cached_property
 
 from htsweep.backends import job_files
 from htsweep.backends.base import BatchState, JobState
-from htsweep.backends.slurm import commands, controller_job, retry_policy, task_state
-from htsweep.backends.slurm.commands import QueueRow
+from htsweep.backends.slurm import controller_job, pending_reasons, retry_policy, task_state
+from htsweep.backends.slurm.commands import QueueRow, Slurm
 from htsweep.backends.slurm.job_arrays import JobArray
 from htsweep.backends.slurm.retry_policy import TaskAttempt
 from htsweep.backends.slurm.sbatch_plan import ArrayRequest
@@ -28,25 +27,21 @@ from htsweep.worker import EXIT_GIVE_UP, logs
 from htsweep.worker.outbox import log_name, outcome_name, tarball_name
 
 QUEUED, NEW = JobState("queued"), JobState("new")
-_PENDING = ArrayTaskState("queued")
-# Reasons that keep a job pending for ever, unlike those of a cluster that is merely busy
-_PERMANENT_REASONS = (
-    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid|NotAllowed|PerJob|^QOSMin|NeverSatisfied"
-)
+_PENDING, _SUCCESS = ArrayTaskState("queued"), ("ended", 0)
 # A job with --time-min and a --time above its partition's limit shows these until Slurm lowers its time.
 _TIME_MIN_REASONS = ("PartitionConfig", "PartitionTimeLimit")
 
 
 class QueueSnapshot:
-    """One query of Slurm's queue, shared by all batches. sacct is called at most once, and only for a missing task."""
+    """One query of a cluster's queue, for all batches. sacct is called at most once, and only for a missing task."""
 
-    def __init__(self, ids: Collection[str], timeout: float) -> None:
-        self._ids, self._timeout = ids, timeout
-        self.queue = commands.query_queue(timeout)
+    def __init__(self, slurm: Slurm, ids: Collection[str]) -> None:
+        self._slurm, self._ids = slurm, ids
+        self.queue = slurm.query_queue()
 
     @cached_property
     def accounting(self) -> dict[str, str]:
-        return commands.query_accounting(self._ids, self._timeout) if self._ids else {}
+        return self._slurm.query_accounting(self._ids) if self._ids else {}
 
 
 class ArrayMonitor:
@@ -58,6 +53,7 @@ class ArrayMonitor:
         self.unrecorded: set[int] = set()  # finished tasks whose states are not saved yet
         self.is_being_submitted = self.is_void = False
         self._logs: dict[int, TaskLog] = {}
+        self._in_queue: list[int] = []  # the tasks that the last query showed as active
 
     def read_records(self) -> None:
         if not self.id:
@@ -89,6 +85,8 @@ class ArrayMonitor:
         changed = self._read_logs()
         rows = self.array.select_rows(snapshot.queue, self.id) if snapshot else []
         by_index = {int(row.task): row for row in rows if row.task.isdigit()}
+        if snapshot:
+            self._in_queue = sorted(index for index, row in by_index.items() if row.is_active)
         for index in filter(self._is_active, range(len(self.array.jobs))):
             log, row = self._logs.get(index, TaskLog()), by_index.get(index)
             if log.exit_status is not None:
@@ -103,6 +101,9 @@ class ArrayMonitor:
         if snapshot and self.is_unconfirmed:
             self.id = rows[0].id if rows else ""
             self.is_void = not (rows or self._logs)
+
+    def queued_tasks(self) -> dict[int, str]:
+        return {self.array.jobs[index]: f"{self.id}_{index}" for index in self._in_queue if self._is_active(index)}
 
     def _is_active(self, index: int) -> bool:
         return index not in self.tasks or self.tasks[index].is_active
@@ -154,7 +155,7 @@ class BatchMonitor:
         self.arrays: list[ArrayMonitor] = []
         self.pending: dict[int, ArrayRequest] = {}  # the jobs that need to be submitted
         self.is_being_submitted = False
-        self.controller_row: QueueRow | None = None
+        self.controller_rows: list[QueueRow] = []
         self.has_queried = False
 
     def read_records(self) -> None:
@@ -195,9 +196,14 @@ class BatchMonitor:
             state.notes = list(self._notes(pending_count=len(self.pending.keys() - attempts.keys())))
         return state
 
+    @property
+    def has_controller(self) -> bool:
+        return any(row.is_active for row in self.controller_rows)
+
     def _find_controller(self, snapshot: QueueSnapshot | None) -> None:
-        if snapshot and not self.is_being_submitted:
-            self.controller_row, self.has_queried = controller_job.find_row(self.batch, snapshot.queue), True
+        if snapshot:
+            self.controller_rows = controller_job.select_rows(self.batch, snapshot.queue)
+            self.has_queried = not self.is_being_submitted
 
     def _update_attempts(self, snapshot: QueueSnapshot | None) -> dict[int, list[TaskAttempt]]:
         attempts: dict[int, list[TaskAttempt]] = {}
@@ -231,19 +237,45 @@ class BatchMonitor:
 
     def _notes(self, pending_count: int) -> Iterator[str]:
         name = f"batch {self.batch.number}"
-        tasks = (task for monitor in self.arrays for task in monitor.tasks.values())
-        reasons = Counter(task.detail for task in tasks if task.how == "queued")
+        reasons = Counter(task.detail for task in self._all_tasks() if task.how == "queued")
         for reason, count in reasons.items():
-            if re.search(_PERMANENT_REASONS, reason):
-                problem = f"Slurm will not start {units.plural(count, 'job')} of {name} as they are: {reason}"
-                yield f"{problem}; cancel them, and see `htsweep doctor`"
+            if explanation := pending_reasons.explain(reason):
+                cause, next_step = explanation
+                problem = f"{units.plural(count, 'job')} of {name} cannot start{'' if next_step else ' yet'}: {cause}"
+                yield "; ".join(filter(None, [problem, next_step]))
         if pending_count and not self.is_being_submitted:
-            yield f"{units.plural(pending_count, 'job')} of {name} will be submitted once Slurm accepts more"
-        row = self.controller_row
-        if self.has_queried and not row:
-            yield f"{name} has no controller job, so only `htsweep status` resubmits its jobs"
-        elif row and re.search(_PERMANENT_REASONS, row.reason) and row.reason not in _TIME_MIN_REASONS:
-            yield f"the controller job of {name} cannot start: {row.reason}; see slurm.wake_options"
+            jobs = f"{units.plural(pending_count, 'job')} of {name}"
+            by_whom = " by a later `htsweep status`," if self.has_queried and not self.has_controller else ""
+            yield f"{jobs} will be submitted{by_whom} once Slurm accepts more"
+        for reason in {row.reason for row in self.controller_rows if row.state == "PENDING"} - {
+            *reasons,
+            *_TIME_MIN_REASONS,
+        }:
+            if (pending_reasons.explain(reason) or ("", ""))[1]:
+                problem = f"the controller job of {name} cannot start: {reason}"
+                yield f"{problem}, so `htsweep status` does its work; see `slurm.wake_options`"
+
+    def _all_tasks(self) -> Iterator[ArrayTaskState]:
+        for monitor in self.arrays:
+            yield from (
+                monitor.tasks.get(index, _PENDING) for index in range(0 if monitor.is_void else len(monitor.array.jobs))
+            )
+
+    def queued_tasks(self) -> dict[str, dict[int, str]]:
+        """Return the unfinished tasks that the last query found: their ids by job, for the id of each array."""
+        found = {monitor.id: monitor.queued_tasks() for monitor in self.arrays}
+        return {array: tasks for array, tasks in found.items() if tasks}
+
+    @property
+    def has_unsettled_tasks(self) -> bool:
+        """Whether a task is not in the queue, but it is not known yet how it ended or whether Slurm has it."""
+        return sum(task.is_active for task in self._all_tasks()) > sum(map(len, self.queued_tasks().values()))
+
+    def count_failed_tasks(self) -> int:
+        return sum(not task.is_active and (task.how, task.status) != _SUCCESS for task in self._all_tasks())
+
+    def has_successful_task(self) -> bool:
+        return any((task.how, task.status) == _SUCCESS for task in self._all_tasks())
 
     def save(self, state: BatchState) -> None:
         """Save the final states of tasks, and tidy the logs of jobs that were killed."""
@@ -263,23 +295,35 @@ class BatchMonitor:
 
 
 class WaitingBatchMonitor(BatchMonitor):
-    """The state of a waiting batch. The state of its controller job is reported for all its runs."""
+    """The state of a waiting batch, which is reported for all its runs.
+
+    It waits with or without a controller job, until htsweep ends it or someone cancels that job.
+    """
+
+    _record: controller_job.ControllerRecord | None = None
+    _has_ended = False
+
+    def read_records(self) -> None:
+        super().read_records()
+        self._record = controller_job.read_record(self.batch)
 
     @property
     def is_unconfirmed(self) -> bool:
-        return not (self.is_being_submitted or self.controller_row or self.batch.read_receipt())
+        return not (self.is_being_submitted or self.has_controller or self.batch.read_receipt())
 
     def is_missing_from(self, queue: list[QueueRow]) -> bool:
-        return not (self.is_being_submitted or controller_job.find_row(self.batch, queue))
+        return not (
+            self.is_being_submitted or any(row.is_active for row in controller_job.select_rows(self.batch, queue))
+        )
 
     def update(self, snapshot: QueueSnapshot | None) -> BatchState:
         self._find_controller(snapshot)
-        is_gone = self.has_queried and not self.controller_row
-        if not (is_gone or controller_job.has_finished(self.batch)):
-            waiting = JobState("queued", detail="waiting for the run whose files it needs")
-            return BatchState(waiting, notes=list(self._notes(0)))
-        log = self.batch.folder / controller_job.LOG_FILE
-        if not (self.batch.read_receipt() or log.exists()):
-            return BatchState(NEW)
-        fate = f"has ended; see {log}" if log.exists() else "is gone"
-        return BatchState(JobState("failed", "infrastructure", f"its controller job {fate}"))
+        record = self._record
+        if snapshot and not (self.is_being_submitted or self.has_controller):
+            if not (record or self.batch.read_receipt()):
+                return BatchState(NEW)
+            self._has_ended = not record or controller_job.was_cancelled(self.batch, record, self.controller_rows)
+        if self._has_ended:
+            return BatchState(JobState("failed", "infrastructure", "its controller job was removed from the queue"))
+        waiting = JobState("queued", detail="waiting for the run whose files it needs")
+        return BatchState(waiting, notes=list(self._notes(0)))

@@ -5,7 +5,6 @@ Each query covers all the user's jobs at once, because every call loads slurmctl
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Collection
@@ -21,10 +20,20 @@ MISSING_HINT = "work on the cluster's login node, with its Slurm module loaded i
 FINAL_STATES = {
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"
 }  # fmt: skip
-_FILTER_VARIABLES = ("SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_")  # the user's defaults for these could hide jobs
+# The user's defaults for these could hide jobs, or submit them to a cluster whose queue we do not read.
+_FILTER_VARIABLES = ("SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_", "SBATCH_CLUSTERS")
 _CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_JWT")
-_NO_ANSWER_PATTERN = r"timed out|Unable to contact|Zero Bytes|Communication connection|Connection reset|standby mode"
-_TEMPORARY_PATTERN = r"[Tt]emporar|[Pp]ermission denied|submissions? (is|are )?disabled|inactive or drain|[Mm]unge"
+# The messages are those of Slurm's slurm_errno.c. After an error in the exchange, the request may have been accepted.
+_NO_ANSWER_PATTERN = (
+    r"timed out|Unable to contact|Zero Bytes|Communication \w+ failure|Connection (reset|rejected|forced)|standby mode"
+    r"|Unexpected message|socket error|Message \w+ failure|[Aa]uthentication (error|credential)|unpack credential"
+    r"|Insane message|Header lengths|file descriptor|would block|shutting down|Broken pipe"
+)
+_TEMPORARY_PATTERN = (
+    r"[Tt]emporar|try again|Rate limit|Unable to create job record|MaxJobCount|I/O error writing|internal error"
+    r"|(submissions?|presently) (is |are )?disabled|inactive or drain|[Mm]unge|connect to database|be reached now"
+)
+_NAMED_LIMIT_PATTERN = r"(Max|Min|Grp)[A-Z]"
 
 
 class JobLimitReached(SchedulerError):
@@ -33,6 +42,10 @@ class JobLimitReached(SchedulerError):
 
 class RequestRefused(SchedulerError):
     """Slurm rejected the request itself, so repeating it will not help."""
+
+
+class PolicyViolated(RequestRefused):
+    """A site's submit plugin returned Slurm's accounting error, which can mean a full queue or anything else."""
 
 
 class QueueRow(NamedTuple):
@@ -51,22 +64,54 @@ class QueueRow(NamedTuple):
         return self.state not in FINAL_STATES
 
 
-class ClusterConfig(NamedTuple):
-    name: str
-    max_array: int
-    kill_wait: int
+class Slurm(NamedTuple):
+    """The commands of one cluster."""
+
+    timeout: float
+    cluster: str = ""  # the value of --clusters, or "" for the cluster of this machine
+
+    def command(self, tool: str, *arguments: str) -> list[str]:
+        is_named = self.cluster and tool != "sacctmgr"  # the database serves all clusters
+        return [tool, *([f"--clusters={self.cluster}"] if is_named else []), *arguments]
+
+    def call(self, tool: str, *arguments: str, **variables: str) -> str:
+        """Run a command and return its stdout. The type of error that is raised shows whether a retry can help."""
+        return _run(self.command(tool, *arguments), self.timeout, None, variables)[0]
+
+    def submit(self, arguments: list[str], lease_folder: Path | None = None) -> str:
+        """Run sbatch and return the job's id. A site's wrapper script may print other lines first."""
+        output, _ = _run(self.command("sbatch", "--parsable", *arguments), 3 * self.timeout, lease_folder, {})
+        if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", output, re.M)):
+            raise SchedulerNoAnswer(f"sbatch printed no job id: {' '.join(output.split())}")
+        return ids[-1]
+
+    def test(self, flags: list[str]) -> int:
+        """Ask whether sbatch would accept a job. Return the number of CPUs that it would get, or 0 if not told."""
+        streams = _run(self.command("sbatch", "--test-only", *flags, "--wrap=true"), self.timeout, None, {})
+        allocation = re.search(r"using (\d+) processors", "".join(streams))
+        return int(allocation[1]) if allocation else 0
+
+    def query_queue(self) -> list[QueueRow]:
+        flags = [f"--user={os.getuid()}", "--all", "--states=all", "--array", "--noheader"]
+        output = self.call("squeue", *flags, "--format=%F|%K|%T|%r|%e|%j|%k", SLURM_TIME_FORMAT="%s")
+        rows = (line.split("|", len(QueueRow._fields) - 1) for line in output.splitlines())
+        return [QueueRow(*row) for row in rows if len(row) == len(QueueRow._fields)]
+
+    def query_accounting(self, ids: Collection[str]) -> dict[str, str]:
+        """Return the last state of each task by ARRAY_INDEX, or nothing if the site has no accounting database."""
+        with suppress(SchedulerError):
+            flags = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State", f"--jobs={','.join(ids)}"]
+            return dict(re.findall(r"^(\d+_\d+)\|(\w+)", self.call("sacct", *flags), re.M))
+        return {}
 
 
-class PartitionLimits(NamedTuple):
-    """A partition's limits for one job on one node."""
-
-    seconds: float = math.inf
-    cpus: float = math.inf
+def is_in_a_job() -> bool:
+    return "SLURM_JOB_ID" in os.environ
 
 
 def clean_environment() -> dict[str, str]:
     """Return the environment for Slurm's commands, without the user's filters or an enclosing job's variables."""
-    dropped = (*_FILTER_VARIABLES, *(("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()))
+    dropped = (*_FILTER_VARIABLES, *(("SLURM_", "SRUN_") if is_in_a_job() else ()))
     return {
         name: value
         for name, value in os.environ.items()
@@ -74,70 +119,24 @@ def clean_environment() -> dict[str, str]:
     }
 
 
-def call(argv: list[str], timeout: float, lease_folder: Path | None = None, **variables: str) -> str:
-    """Run a Slurm command and return its stdout. The type of error that is raised shows whether a retry can help."""
+def _run(argv: list[str], timeout: float, lease_folder: Path | None, variables: dict[str, str]) -> tuple[str, str]:
     env = clean_environment() | variables
     status, out, err = run_tool.run(argv, timeout, MISSING_HINT, lease_folder=lease_folder, env=env)
     if not status:
-        return out
+        return out, err
     lines = [line for line in (err.strip() or out).splitlines() if line.strip()]
     message = "; ".join(re.sub(r"^\w+: (error: )?", "", line) for line in lines)
     problem = f"{argv[0]} failed: {message}"
-    if re.search(_NO_ANSWER_PATTERN, message):
+    if status < 0 or re.search(_NO_ANSWER_PATTERN, message):
         raise SchedulerNoAnswer(problem, "try again in a few minutes")
-    if re.search(r"SubmitJob|job submit limit", message) and not re.search(r"(Max|Min|Grp)(?!Submit)[A-Z]", message):
+    if "SubmitJob" in message:
         hint = "you have as many jobs in the queue as the site allows; wait for some, or cancel some"
         raise JobLimitReached(problem, hint)
     if re.search(_TEMPORARY_PATTERN, message):
         raise SchedulerError(problem, "try again later, on a login node")
-    raise RequestRefused(problem, "check what the runs ask for, and the keys under `slurm`; see `htsweep doctor`")
-
-
-def submit(arguments: list[str], timeout: float, lease_folder: Path) -> str:
-    """Run sbatch and return the job's id. A site's wrapper script may print other lines first."""
-    output = call(["sbatch", "--parsable", *arguments], 3 * timeout, lease_folder)
-    if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", output, re.M)):
-        raise SchedulerNoAnswer(f"sbatch printed no job id: {' '.join(output.split())}")
-    return ids[-1]
-
-
-def query_queue(timeout: float) -> list[QueueRow]:
-    command = ["squeue", f"--user={os.getuid()}", "--all", "--states=all", "--array", "--noheader"]
-    output = call([*command, "--format=%F|%K|%T|%r|%e|%j|%k"], timeout, SLURM_TIME_FORMAT="%s")
-    rows = (line.split("|", len(QueueRow._fields) - 1) for line in output.splitlines())
-    return [QueueRow(*row) for row in rows if len(row) == len(QueueRow._fields)]
-
-
-def query_accounting(ids: Collection[str], timeout: float) -> dict[str, str]:
-    """Return the last state of each task by ARRAY_INDEX, or nothing if the site has no accounting database."""
-    with suppress(SchedulerError):
-        command = ["sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State"]
-        return dict(re.findall(r"^(\d+_\d+)\|(\w+)", call([*command, f"--jobs={','.join(ids)}"], timeout), re.M))
-    return {}
-
-
-def query_cluster(timeout: float) -> ClusterConfig:
-    config = dict(re.findall(r"^(\w+) *= (\S+)", call(["scontrol", "show", "config"], timeout), re.M))
-    name = config.get("ClusterName", "")
-    return ClusterConfig(name, int(config.get("MaxArraySize", 1001)), int(config.get("KillWait", 30)))
-
-
-def query_partition_limits(partitions: str, timeout: float) -> PartitionLimits:
-    """Return the highest limits among comma-separated partitions, or the default partition's if none is named."""
-    output = call(["sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%c"], timeout)
-    chosen = []
-    for name, is_default, time_limit, cpus in re.findall(r"^([^|*\n]+)(\*?)\|(\S+)\|(\d+)", output, re.M):
-        if name in partitions.split(",") if partitions else is_default:
-            chosen.append(PartitionLimits(_parse_seconds(time_limit), int(cpus)))
-    if not chosen:
-        return PartitionLimits()
-    return PartitionLimits(max(limit.seconds for limit in chosen), max(limit.cpus for limit in chosen))
-
-
-def _parse_seconds(limit: str) -> float:
-    """Parse a time limit from sinfo: [DAYS-][HOURS:]MINUTES:SECONDS, or a word for no limit."""
-    parts = reversed(re.findall(r"\d+", limit))
-    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400))) or math.inf
+    hint = "check what the runs ask for, and the keys under `slurm`; `htsweep doctor` tries other settings"
+    is_unexplained = "accounting/QOS policy" in message and not re.search(_NAMED_LIMIT_PATTERN, message)
+    raise (PolicyViolated if is_unexplained else RequestRefused)(problem, hint)
 
 
 def batch_folder(batch: Batch) -> Path:

@@ -9,13 +9,14 @@ import itertools
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.backends.base import scheduler_job_name
-from htsweep.backends.slurm import commands, sbatch_plan
-from htsweep.backends.slurm.commands import JobLimitReached, QueueRow, RequestRefused
-from htsweep.backends.slurm.sbatch_plan import ArrayRequest
+from htsweep.backends.slurm import commands, options, sbatch_plan
+from htsweep.backends.slurm.commands import JobLimitReached, PolicyViolated, QueueRow, RequestRefused
+from htsweep.backends.slurm.sbatch_plan import ArrayRequest, SbatchPlan
 from htsweep.backends.slurm.task_state import ArrayTaskState
 from htsweep.model.errors import SchedulerError, SchedulerNoAnswer
 from htsweep.store import lease, records
@@ -114,10 +115,10 @@ class _AlreadySubmitting(Exception):
 class ArraySubmitter:
     """Submits jobs of one batch, and collects the ids of the new arrays."""
 
-    def __init__(self, batch: Batch, number: int = 0, active_ids: Sequence[str] = ()) -> None:
+    def __init__(self, batch: Batch, plan: SbatchPlan, number: int = 0, active_ids: Sequence[str] = ()) -> None:
         """`number` is the number of the next array, and `active_ids` are Slurm's ids of the unfinished arrays."""
         self.batch, self.next_number, self.active_ids = batch, number, list(active_ids)
-        self.plan = sbatch_plan.read_plan(batch)
+        self.plan, self.slurm = plan, plan.connect(batch)
         self.submitted_ids: list[str] = []
         self.refusals: list[RequestRefused] = []  # one for each array whose jobs failed because sbatch refused it
 
@@ -142,44 +143,71 @@ class ArraySubmitter:
     def _submit_what_fits(self, request: ArrayRequest, jobs: list[int], lane: _Lane) -> None:
         """Submit an array, halving it until it fits: Slurm's job limit does not say how many jobs it would accept."""
         count, limit_error = len(jobs), None
-        while count:
+        while True:
             try:
                 self._submit_array(request, jobs[:count], lane)
                 break
-            except JobLimitReached as error:
+            except (JobLimitReached, PolicyViolated) as error:
                 count, limit_error = count // 2, error
+                if count:
+                    continue
+                if isinstance(error, JobLimitReached) or self.active_ids or self.submitted_ids:
+                    break
+                return self._record_refusal(request, jobs, error)
+            except RequestRefused as error:
+                return self._record_refusal(request, jobs, error)
         if limit_error:
-            raise limit_error
+            raise JobLimitReached(str(limit_error), limit_error.hint)
 
     def _submit_array(self, request: ArrayRequest, jobs: list[int], lane: _Lane) -> None:
-        if not (array := JobArray.claim(self.batch, self.next_number, jobs, request)):
-            raise _AlreadySubmitting
+        array = self._claim(request, jobs)
         try:
-            arguments = self._sbatch_arguments(array, lane)
-            job_id = commands.submit(arguments, self.batch.settings.scheduler_timeout, array.folder)
+            job_id = self.slurm.submit(self._sbatch_arguments(array, lane), array.folder)
         except SchedulerNoAnswer:
             lease.release(array.folder)
             raise
-        except SchedulerError as error:
-            if not (isinstance(error, RequestRefused) and array.number):
-                array.delete()
-                raise
-            array.write_finished(dict.fromkeys(range(len(jobs)), ArrayTaskState("refused", detail=str(error))))
-            self.refusals.append(error)
-        else:
-            array.mark_received(job_id)
-            self.submitted_ids.append(job_id)
-            lane.after = [job_id]
+        except SchedulerError:
+            array.delete()
+            raise
+        array.mark_received(job_id)
+        self.submitted_ids.append(job_id)
+        lane.after = [job_id]
         lease.release(array.folder)
         self.next_number += 1
 
+    def _claim(self, request: ArrayRequest, jobs: list[int]) -> JobArray:
+        if not (array := JobArray.claim(self.batch, self.next_number, jobs, request)):
+            raise _AlreadySubmitting
+        return array
+
+    def _record_refusal(self, request: ArrayRequest, jobs: list[int], error: RequestRefused) -> None:
+        """Record that Slurm will not take these jobs. Raise instead if the batch is new, or this node may be why."""
+        if not self.next_number or (commands.is_in_a_job() and not self._refuses_only_the_change(jobs[0], request)):
+            raise error
+        array = self._claim(request, jobs)
+        array.write_finished(dict.fromkeys(range(len(jobs)), ArrayTaskState("refused", detail=str(error))))
+        self.refusals.append(error)
+        lease.release(array.folder)
+        self.next_number += 1
+
+    def _refuses_only_the_change(self, job: int, refused: ArrayRequest) -> bool:
+        """Return whether Slurm would take the job as it was at first, and refuses only what a retry has changed."""
+        if (first := ArrayRequest.for_job(self.batch, job)) != refused:
+            with suppress(SchedulerError):
+                self.slurm.test(options.to_flags(self.plan.allocation(first)))
+                try:  # a site's wrapper around sbatch may let every --test-only through
+                    self.slurm.test(options.to_flags(self.plan.allocation(refused)))
+                except RequestRefused:
+                    return True
+        return False
+
     def _sbatch_arguments(self, array: JobArray, lane: _Lane) -> list[str]:
-        options = self.plan.allocation(array.request) | {"comment": array.tag, "array": f"0-{len(array.jobs) - 1}"}
+        flags = self.plan.allocation(array.request) | {"comment": array.tag, "array": f"0-{len(array.jobs) - 1}"}
         if lane.max_running:
-            options["array"] += f"%{lane.max_running}"
+            flags["array"] += f"%{lane.max_running}"
         if lane.max_running and lane.after:
-            options["dependency"] = ":".join(["afterany", *lane.after])
-        return sbatch_plan.array_arguments(self.batch, array.number, options)
+            flags["dependency"] = ":".join(["afterany", *lane.after])
+        return sbatch_plan.array_arguments(self.batch, array.number, flags)
 
 
 def _split_into_arrays(pending: Mapping[int, ArrayRequest], size: int) -> list[_ArrayPart]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Optional
 
 from htsweep.config import site_profile
 from htsweep.config.schema import (
+    boolean,
     choice,
     key,
     list_of,
@@ -24,12 +26,15 @@ from htsweep.config.schema import (
 from htsweep.config.settings import matching, single_line
 from htsweep.config.yaml_document import merge, with_origin
 from htsweep.model import units
+from htsweep.model.errors import HtsweepError
 from htsweep.store.batch import Batch
 
 SbatchOptions = dict[str, str]  # long options of sbatch without their dashes; a switch has the value ""
 _OPTION_SETTINGS = ("options", "gpu_options", "wake_options")
 _LONG_NAMES = {"A": "account", "C": "constraint", "L": "licenses", "p": "partition", "q": "qos", "t": "time"}
 _LONG_NAMES |= {"w": "nodelist", "x": "exclude", "G": "gpus", "c": "cpus-per-task", "N": "nodes", "n": "ntasks"}
+_LONG_NAMES |= {"M": "clusters"}
+_PLACEMENT_OPTIONS = ("partition", "account", "qos")
 # Options that users may not set, since status and retries depend on them, and what to use instead
 _PROTECTED_OPTIONS = {
     r"mem|mem-per-[cg]pu": "the command file's columns, and `slurm.memory_as`",
@@ -38,9 +43,14 @@ _PROTECTED_OPTIONS = {
     r"time": "`slurm.time`",
     r"export.*": "`env`",
     r"array": "`max_parallel`",
-    r"chdir|clusters?|comment|dependency|error|job-name|open-mode|output|parsable|quiet|signal|test-only|wait|wrap": "",
+    r"clusters?": "`slurm.cluster`",
+    r"chdir|comment|dependency|error|job-name|open-mode|output|parsable|quiet|signal|test-only|wait|wrap": "",
 }
+_ALLOWED_ANYWAY = {("time", "slurm.wake_options"), ("clusters", "slurm.options"), ("cluster", "slurm.options")}
 _slurm_name = matching(r"[\w.,:@+-]*", "must be a name as Slurm knows it")
+
+
+_cluster_name = matching(r"[\w.+-]*", "must be the name of one cluster")
 
 
 def _parse_time_limit(value: str) -> float:
@@ -50,6 +60,13 @@ def _parse_time_limit(value: str) -> float:
     if re.fullmatch(r"[\d.]+(:\d+)?", value.strip()):
         raise ValueError(f"needs a unit, as in 30m, 12h, 12:00:00 or 2-00:00:00, got {value!r}")
     return units.parse_duration(value)
+
+
+_time_limit = scalar(_parse_time_limit, _parse_time_limit)
+
+
+def _auto_or_boolean(value: Any, path: str) -> bool | None:
+    return None if text(value, path).lower() == "auto" else bool(boolean(value, path))
 
 
 def _to_mapping(value: Any, path: str) -> dict[str, Any]:
@@ -90,9 +107,11 @@ def _validate_options(table: Any, path: str) -> SbatchOptions:
             hint = "write its whole name, as in constraint"
             raise setting_error(name, key_path, "is not a long option of sbatch", hint)
         for pattern, instead in _PROTECTED_OPTIONS.items():
-            if re.fullmatch(pattern, name):
+            if re.fullmatch(pattern, name) and (name, path) not in _ALLOWED_ANYWAY:
                 raise setting_error(name, key_path, "is set by htsweep", f"use {instead}" if instead else "remove it")
         option = single_line("" if value is None else value, key_path)
+        if name == "time":
+            option = str(math.ceil(_time_limit(value, key_path) / 60))
         if option.lower() != "false":
             options[str(name)] = "" if option.lower() == "true" else option
     return options
@@ -100,13 +119,16 @@ def _validate_options(table: Any, path: str) -> SbatchOptions:
 
 @dataclass(frozen=True)
 class SlurmOptions:
+    cluster: str = key(_cluster_name, "")
+    """The cluster of all jobs, where a site requires `--clusters`; by default `$SBATCH_CLUSTERS`, `$SLURM_CLUSTERS`, or
+    the login node's own."""
     partition: str = key(_slurm_name, "")
     """The partition of all jobs; by default Slurm's default, or `$SBATCH_PARTITION`."""
     account: str = key(_slurm_name, "")
     """The account of all jobs; by default Slurm's default, or `$SBATCH_ACCOUNT`."""
     qos: str = key(_slurm_name, "")
     """The QoS of all jobs; by default Slurm's default, or `$SBATCH_QOS`."""
-    time: float = key(scalar(_parse_time_limit, _parse_time_limit), 0)
+    time: float = key(_time_limit, 0)
     """A job's [time limit](slurm.md#time-limits): `30m`, `12h`, `12:00:00` or `2-00:00:00`. `60` and `12:00` are
     refused as ambiguous."""
     options: SbatchOptions = key(_validate_options, {})
@@ -117,8 +139,14 @@ class SlurmOptions:
     """The type of GPU. Runs with GPUs get `--gres=gpu:TYPE:N`."""
     gpu_options: SbatchOptions = key(_validate_options, {})
     """Like `options`, but only for runs with GPUs. A `gres` or `gpus...` here replaces htsweep's GPU request."""
+    gpus_as: str = key(choice("gres", "gpus", "none"), "gres")
+    """For sites that refuse `--gres`: `gpus` asks with `--gpus-per-node`, and `none` not at all, for a partition whose
+    jobs get all the GPUs of their node."""
+    controller: Optional[bool] = key(_auto_or_boolean)
+    """Whether to use [controller jobs](slurm.md#while-you-are-logged-out). By default, or with `auto`, they are used
+    unless they would take a whole node, a GPU or more than four CPUs."""
     wake_options: SbatchOptions = key(_validate_options, {})
-    """Like `options`, but for the [controller job](slurm.md#while-you-are-logged-out), which ignores `options`."""
+    """Like `options`, but for controller jobs. It may also set their `time`."""
     scratch: str = key(matching(r"([/$].*)?", "must be an absolute path, or start with a $VARIABLE"), "")
     """A folder on the node's disk where runs work; by default `$SLURM_TMPDIR`, else `$TMPDIR`, else `/tmp`.
     Variables are expanded on the node. The folder is created if needed; failing that counts as a node failure."""
@@ -127,24 +155,33 @@ class SlurmOptions:
     memory_as: str = key(choice("node", "cpu", "none"), "node")
     """For sites that refuse `--mem`: `cpu` asks with `--mem-per-cpu`, and `none` not at all."""
     max_array: int = key(positive, 0)
-    """The maximum number of jobs in an array; by default the cluster's `MaxArraySize`."""
+    """The maximum number of jobs in an array; by default the cluster's limit."""
 
     @property
     def placement(self) -> SbatchOptions:
-        """The partition, account and QoS, as sbatch options."""
-        options = {"partition": self.partition, "account": self.account, "qos": self.qos}
+        """The partition, account and QoS of runs without GPUs, as sbatch options."""
+        options = {name: self.options.get(name, getattr(self, name)) for name in _PLACEMENT_OPTIONS}
         return {name: value for name, value in options.items() if value}
 
     def for_runs(self, gpus: int) -> SbatchOptions:
         """Return the user's sbatch options for runs with this many GPUs."""
         if not gpus:
             return self.placement | self.options
-        options = self.options | self.gpu_options
-        asks_for_gpus = "gpu" in options.get("gres", "") or any(name.startswith("gpus") for name in options)
-        if not asks_for_gpus:
-            gres = ":".join(filter(None, ["gpu", self.gpu_type, str(gpus)]))
-            options["gres"] = ",".join(filter(None, [gres, options.get("gres")]))
-        return self.placement | ({"partition": self.gpu_partition} if self.gpu_partition else {}) | options
+        partition = {"partition": self.gpu_partition} if self.gpu_partition else {}
+        return self.with_gpus(self.placement | self.options | partition | self.gpu_options, gpus)
+
+    def with_gpus(self, options: SbatchOptions, gpus: int) -> SbatchOptions:
+        """Return the options with a request for GPUs, unless they have one."""
+        amount = ":".join(filter(None, [self.gpu_type, str(gpus)]))
+        if asks_for_gpus(options) or self.gpus_as == "none":
+            return options
+        if self.gpus_as == "gpus":
+            return options | {"gpus-per-node": amount}
+        return options | {"gres": ",".join(filter(None, [f"gpu:{amount}", options.get("gres")]))}
+
+
+def asks_for_gpus(options: SbatchOptions) -> bool:
+    return "gpu" in options.get("gres", "") or any(name.startswith("gpus") for name in options)
 
 
 def read_options(batch: Batch) -> SlurmOptions:
@@ -153,7 +190,15 @@ def read_options(batch: Batch) -> SlurmOptions:
         section = require_mapping(source.get("slurm") or {}, "slurm")
         tables = {name: _to_mapping(section[name], f"slurm.{name}") for name in _OPTION_SETTINGS if section.get(name)}
         merged = merge(merged, section | tables)
-    return read_dataclass(SlurmOptions, merged, "slurm")
+    config = read_dataclass(SlurmOptions, merged, "slurm")
+    # Every command needs the cluster, so it is taken out of the options, where a line from a site's guide puts it.
+    options = dict(config.options)
+    named = [options.pop("clusters", ""), options.pop("cluster", ""), config.cluster]
+    named += [os.environ.get(variable, "") for variable in ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")]
+    cluster = next(filter(None, named), "")
+    if "," in cluster or cluster == "all":
+        raise HtsweepError(f"a batch runs on one cluster, and --clusters is {cluster}", "name one in `slurm.cluster`")
+    return replace(config, cluster=cluster, options=options)
 
 
 def to_flags(options: SbatchOptions) -> list[str]:

@@ -124,6 +124,10 @@ class Tracker:
         """Return whether a batch belongs to this copy of the project, and is in this machine's queue."""
         return not batch.copy_of and self.backend(batch.backend).is_in_this_queue(batch)
 
+    def is_unfinished(self, batch: Batch) -> bool:
+        """Return whether the batch's backend reported it as active at the last poll."""
+        return batch not in self._finished
+
     def backend(self, name: str) -> Backend:
         if name not in self._backends:
             self._backends[name] = backends.create(name)

@@ -61,6 +61,7 @@ class Sent:
     notes: list[str] = field(default_factory=list)  # on the sweep as a whole
     has_search: bool = False  # whether later runs depend on the results of these
     search_is_active: bool = False  # whether that search is still active
+    needs_login: bool = False  # there is no controller job, so later runs are submitted by `status`
 
     def __repr__(self) -> str:
         return f"<Sent: {plural(self.count, 'run')} of {self.store.name}>"

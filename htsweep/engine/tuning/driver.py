@@ -11,6 +11,7 @@ from pathlib import Path
 
 from htsweep.config import stored_settings
 from htsweep.config.settings import read_settings
+from htsweep.engine import controllers
 from htsweep.engine.state import search_state
 from htsweep.engine.state.search_state import SearchSpec
 from htsweep.engine.state.tracker import SweepState, Tracker
@@ -53,6 +54,8 @@ def step_search(
     finally:
         shutil.rmtree(lease_folder, ignore_errors=True)
     state.searching = not batch.read_search_end()
+    if state.searching:
+        controllers.schedule(tracker, batch, state.runs.values())
     return sent
 
 

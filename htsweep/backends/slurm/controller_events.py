@@ -1,0 +1,66 @@
+"""When a controller job has something to decide, as a dependency of Slurm's. "" means that no event can tell."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+
+from htsweep.backends.slurm import controller_job
+from htsweep.backends.slurm.batch_state import BatchMonitor
+from htsweep.backends.slurm.commands import QueueRow
+
+MAX_TERMS = 100  # slurmctld checks each term in every scheduling cycle
+MAX_WATCHED_FAILURES = 3  # after so many, failures wait for the end of their array, or each would cost a job
+LARGE_BATCH = 20  # jobs
+
+
+def after_failure_or_room(monitor: BatchMonitor, queue: list[QueueRow], is_queue_full: bool) -> str:
+    """Return the dependency of a batch of runs: one of its jobs has failed, or there is room for more of them.
+
+    If no job fails, Slurm removes the controller job without starting it.
+    """
+    by_array = monitor.queued_tasks()
+    if monitor.has_unsettled_tasks or (monitor.pending and not is_queue_full):
+        return ""
+    tasks = [task for array in by_array.values() for task in array.values()]
+    if monitor.pending and not tasks:
+        others = {row.id: None for row in queue if row.is_active and not controller_job.is_controller(row)}
+        return _any_of("afterany", others)
+    terms = [_any_of("afternotok", by_array)]
+    if monitor.pending:  # refill the queue when it is half empty, so that the runs never wait for this job
+        terms.append(_any_of("afterany", {tasks[len(tasks) // 2], tasks[-1]}))
+    if tasks and monitor.count_failed_tasks() < MAX_WATCHED_FAILURES:
+        terms.append(_any_of("afternotok", tasks))
+        if _may_fill_the_disk(monitor):
+            terms.append(_any_of("afterany", tasks[:1]))
+    return "?".join(filter(None, terms))
+
+
+def _may_fill_the_disk(monitor: BatchMonitor) -> bool:
+    """Return whether the first finished run should be measured, while the later jobs can still be held."""
+    settings, jobs = monitor.batch.settings, len(monitor.batch.jobs)
+    starts_in_waves = jobs > LARGE_BATCH or 0 < settings.max_parallel < jobs
+    return settings.preflight and starts_in_waves and not monitor.has_successful_task()
+
+
+def after_runs(awaited: Mapping[BatchMonitor, Collection[int]], needs_all: bool) -> str:
+    """Return the dependency of a batch that waits for the runs with these numbers: in all batches, or in any one."""
+    by_batch = [ids for monitor, runs in awaited.items() if (ids := _awaited_ids(monitor, runs))]
+    if not needs_all:  # Slurm cannot mix "and" with "or", so a batch's last array stands for the batch
+        return _any_of("afterany", [ids[-1] for ids in by_batch])
+    ids = [job_id for ids in by_batch for job_id in ids][-MAX_TERMS:]
+    return ":".join(["afterany", *ids]) if ids else ""
+
+
+def _awaited_ids(monitor: BatchMonitor, runs: Collection[int]) -> list[str]:
+    """Return the ids of the runs' arrays or tasks or, if none is in the queue yet, of their controller job."""
+    jobs = {job for job, packed in enumerate(monitor.batch.jobs) if any(run.number in runs for run in packed)}
+    ids = []
+    for array, tasks in monitor.queued_tasks().items():
+        ids += [array] if tasks.keys() <= jobs else [task for job, task in tasks.items() if job in jobs]
+    if not ids and (monitor.pending or monitor.batch.waits):
+        return [row.id for row in monitor.controller_rows if row.is_active]
+    return ids
+
+
+def _any_of(kind: str, ids: Iterable[str]) -> str:
+    return "?".join(f"{kind}:{job_id}" for job_id in list(ids)[-MAX_TERMS:])
