@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import textwrap
 from pathlib import Path
 
 import preloaded
@@ -131,6 +132,44 @@ def another_pool(config="", ready="true"):
         found = {name: running.stdout.readline().strip() for name in ("CONDOR_CONFIG", "PATH")}
         assert all(found.values()), "the pool did not come up"
         yield found
+
+
+@contextlib.contextmanager
+def another_cluster(*wrapper, **settings):
+    """The slurm.conf of a cluster of its own. `settings` are those of tests/slurm-cluster, without CLUSTER_."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("CLUSTER_")}
+    env |= {f"CLUSTER_{name}": str(value) for name, value in settings.items()}
+    command = [REPOSITORY / "tests/slurm-cluster", "run", *wrapper, "bash", "-c", "echo $SLURM_CONF; cat"]
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as running:
+        config = running.stdout.readline().strip()
+        assert config, "the cluster did not come up"
+        yield config
+
+
+@pytest.fixture(scope="session")
+def strict_cluster():
+    """A second cluster, with the rules of strict-site.sh and strict-site.lua."""
+    config = """
+        AccountingStorageEnforce=limits,qos
+        AccountingStorageTRES=gres/gpu
+        MinJobAge=3600
+        SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=1,max_array_tasks=25
+        PartitionName=whole Nodes=localhost OverSubscribe=EXCLUSIVE
+    """
+    rules = REPOSITORY / "tests/strict-site"
+    settings = {"CPUS": 8, "GPUS": 2, "ACCOUNTING": 1, "LUA": f"{rules}.lua", "CONFIG": textwrap.dedent(config)}
+    with another_cluster(f"{rules}.sh", **settings) as path:
+        yield path
+
+
+@pytest.fixture(params=[pytest.param("slurm", marks=pytest.mark.slurm)])
+def site(tmp_path, strict_cluster, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", strict_cluster)
+    monkeypatch.delenv("HOSTNAME", raising=False)
+    for lab in lab_for(tmp_path, "slurm"):
+        lab.extra = "follow_interval: 1\n"
+        lab.settings("")
+        yield lab
 
 
 @pytest.fixture(scope="session")

@@ -59,7 +59,7 @@ def _may_get_runs_back(state: SweepState) -> bool:
 
 def note_missing(tracker: Tracker, sent: Sent, search: Batch | None = None) -> Sent:
     """If a submission has no controller job, return it with one note that says why, and what waits for a login."""
-    batches = [*filter(None, [search]), *sent.batches]
+    batches = [search] if search else sent.batches  # a search's controller job also serves its runs
     problems = (backend.why_no_controller(batch) for batch in batches if (backend := _backend(tracker, batch)))
     if not (problem := next(filter(None, problems), None)):
         return sent

@@ -120,16 +120,23 @@ class SlurmBackend(
             except JobLimitReached:
                 if not controller.is_on or any(map(_is_active_run, submitter.slurm.query_queue())):
                     raise
-                controller.cancel_pending()  # the limit is so low that controller jobs leave no room for a run
+                for reserved in {controller, *self._running_controllers()}:
+                    reserved.cancel_pending()  # the limit is so low that controller jobs leave no room for a run
                 submitter.submit(jobs)
         except SchedulerError as error:
             self._last_refusal_time = time.monotonic()
             if isinstance(error, JobLimitReached):
                 self._refused_for_limit.add(batch.token)
             elif isinstance(error, RequestRefused):
-                for own in [own for own in self._controllers.values() if own.is_running_here and own.is_on]:
+                for own in self._running_controllers():
                     own.give_up(f"it could not submit runs: {error}")
             raise
+
+    def _running_controllers(self) -> list[Controller]:
+        """Return the controller whose job this process is, if there is one."""
+        return [
+            controller for controller in self._controllers.values() if controller.is_running_here and controller.is_on
+        ]
 
     def begin_controller(self, batch: Batch) -> None:
         self._controller(batch).begin()

@@ -268,8 +268,8 @@ class BatchMonitor:
 
     @property
     def has_unsettled_tasks(self) -> bool:
-        """Whether a task is not in the queue, but it is not known yet how it ended or whether Slurm has it."""
-        return sum(task.is_active for task in self._all_tasks()) > sum(map(len, self.queued_tasks().values()))
+        """Whether an array is not in the queue, but it is not known yet how its tasks ended or if Slurm has it."""
+        return any(not (monitor.is_finished or monitor.queued_tasks()) for monitor in self.arrays)
 
     def count_failed_tasks(self) -> int:
         return sum(not task.is_active and (task.how, task.status) != _SUCCESS for task in self._all_tasks())

@@ -141,23 +141,23 @@ class ArraySubmitter:
         return [_Lane(1 + spare * sum(sizes[lane::count]) // sum(sizes), self.active_ids) for lane in range(count)]
 
     def _submit_what_fits(self, request: ArrayRequest, jobs: list[int], lane: _Lane) -> None:
-        """Submit an array, halving it until it fits: Slurm's job limit does not say how many jobs it would accept."""
-        count, limit_error = len(jobs), None
-        while True:
-            try:
-                self._submit_array(request, jobs[:count], lane)
-                break
-            except (JobLimitReached, PolicyViolated) as error:
-                count, limit_error = count // 2, error
-                if count:
-                    continue
-                if isinstance(error, JobLimitReached) or self.active_ids or self.submitted_ids:
-                    break
-                return self._record_refusal(request, jobs, error)
-            except RequestRefused as error:
-                return self._record_refusal(request, jobs, error)
-        if limit_error:
-            raise JobLimitReached(str(limit_error), limit_error.hint)
+        """Submit an array or, since Slurm's job limit does not say how many jobs it would accept, ever smaller ones."""
+        try:
+            return self._submit_array(request, jobs, lane)
+        except (JobLimitReached, PolicyViolated) as error:
+            limit_error = error
+        except RequestRefused as error:
+            return self._record_refusal(request, jobs, error)
+        count, accepted = len(jobs) // 2, 0
+        # Stop once the queue is nearly full. The arrays of a lane run in turn, so small ones would slow it down.
+        while count > accepted // 4 and not (accepted and lane.max_running):
+            with suppress(JobLimitReached, PolicyViolated):
+                self._submit_array(request, jobs[accepted : accepted + count], lane)
+                accepted += count
+            count //= 2
+        if isinstance(limit_error, PolicyViolated) and not (self.active_ids or self.submitted_ids):
+            return self._record_refusal(request, jobs, limit_error)
+        raise JobLimitReached(str(limit_error), limit_error.hint)
 
     def _submit_array(self, request: ArrayRequest, jobs: list[int], lane: _Lane) -> None:
         array = self._claim(request, jobs)

@@ -1,13 +1,12 @@
 """Recovery of jobs that a real Slurm cluster ends, mostly while no htsweep command is running."""
 
 import json
-import os
 import subprocess
 import sys
 import time
 
 import pytest
-from conftest import REPOSITORY
+from conftest import another_cluster
 from helpers.inspection import slurm_arrays
 from helpers.tuned_project import EXPECTED_SEEDS, SMALL_SEARCH, submitted_seeds, write_tuned_sweep
 from standins import slurm_jobs
@@ -266,14 +265,10 @@ def test_a_job_that_is_requeued_too_often_fails(slurm):
 @pytest.fixture
 def forgetful(slurm, monkeypatch):
     """A project on its own cluster, which keeps no accounts and forgets a job within seconds."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("CLUSTER_")}
-    command = [REPOSITORY / "tests/slurm-cluster", "run", "bash", "-c", "echo $SLURM_CONF; cat"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=env | {"CLUSTER_CONFIG": "MinJobAge=2"}, **pipes) as cluster:
-        slurm.env["SLURM_CONF"] = cluster.stdout.readline().strip()
-        with monkeypatch.context() as patch:
-            patch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
-            yield slurm
+    with another_cluster(CONFIG="MinJobAge=2") as config, monkeypatch.context() as patch:
+        slurm.env["SLURM_CONF"] = config
+        patch.setenv("SLURM_CONF", config)
+        yield slurm
 
 
 def test_endings_are_told_apart_without_accounts_and_after_the_queue_has_forgotten(forgetful):

@@ -122,7 +122,7 @@ def test_a_refusal_gives_slurms_words_and_leaves_nothing(slurm):
         assert words in slurm.said("submit", "s", "--dry-run", "-s", "slurm.partition=short", "-s", setting)
     assert "sbatch --partition=short" in slurm.stdout and "--mem=256M" in slurm.stdout
     assert "for ever" in slurm.cli("submit", "s", "--run", 0, "-s", "slurm.partition=short", "-s", "slurm.time=1h")
-    until(lambda: "will not start 1 job of batch 3 as they are: PartitionTimeLimit" in slurm.said("status", "s"))
+    until(lambda: "more time than the site allows (PartitionTimeLimit)" in slurm.said("status", "s"))
 
 
 @pytest.mark.parametrize("how", ["--wait", "--watch"])

@@ -1,0 +1,196 @@
+"""When Slurm controller jobs start, and what happens without them, under the rules of strict-site.sh."""
+
+import subprocess
+
+import pytest
+from helpers.inspection import slurm_arrays
+from helpers.tuned_project import EXPECTED_SEEDS, SMALL_SEARCH, submitted_seeds, write_tuned_sweep
+from standins import slurm_jobs
+
+from htsweep.testing import until
+
+TUNE = SMALL_SEARCH.partition("\n")[0]
+EVALUATION = "{type: eval, sources: s, checkpoint: '*.json', command: 'cat {checkpoint}', seed_args: []}"
+HOG = "import time; held = b'x' * (150 << 20); time.sleep(3)"
+
+
+def started(lab, name="s"):
+    """Return how many controller jobs of a sweep have started."""
+    return sum(log.read_text().count("htsweep began") for log in lab.results(name).glob("records/*/wake.log"))
+
+
+def controllers(lab, *states):
+    return [id for id, name, _ in slurm_jobs(lab, *states) if name.startswith("htsweep-wake-")]
+
+
+def await_an_empty_queue(lab):
+    until(lambda: not slurm_jobs(lab, "PENDING", "RUNNING", "COMPLETING"))
+
+
+def finished(lab, name="s"):
+    """Count the results without running htsweep, which would do a controller job's work."""
+    return len(list(lab.results(name).glob("results_*.tar.gz")))
+
+
+def test_a_sweep_that_goes_well_starts_none_and_leaves_none(site):
+    site.sweep("bash -c 'sleep 4'")
+    site.cli("submit", "s", 5)
+    assert len(controllers(site, "PENDING")) == 1
+    await_an_empty_queue(site)
+    assert (finished(site), started(site)) == (5, 0)
+
+
+def test_crashes_start_few(site):
+    site.shell_sweep("sleep $HTSWEEP_SEED; exit 3")
+    site.cli("submit", "s", 8)
+    await_an_empty_queue(site)
+    assert 1 <= started(site) <= 4 and site.counts() == {"failed": 8}
+
+
+@pytest.mark.parametrize("partition", ["main", "frozen"])
+def test_a_job_gets_more_memory_while_its_neighbours_still_run(site, partition):
+    site.write("hog.py", HOG)
+    site.sweep("hog.py", f"t.py --until {site.outside}/gate", resources="100MB,0.1")
+    site.cli("submit", "s", "-s", f"slurm.partition={partition}")
+    until(lambda: finished(site) == 1)
+    (site.outside / "gate").touch()
+    await_an_empty_queue(site)
+    assert site.counts() == {"done": 2} and started(site) <= 3
+
+
+def test_it_keeps_its_place_ahead_of_the_array_where_one_job_runs_at_a_time(site):
+    site.write("hog.py", HOG)
+    site.sweep("hog.py", *(f"bash -c 'sleep 3' {n}" for n in range(3)), resources="100MB,0.1")
+    site.cli("submit", "s", "-s", "slurm.account=serial")
+    until(lambda: (site.results() / "records/batch_1/arrays/1/receipt.json").exists())
+    assert finished(site) < 3
+    await_an_empty_queue(site)
+    assert finished(site) == 4
+
+
+@pytest.mark.parametrize("account", ["serial", "two"])
+def test_a_search_takes_about_one_for_each_round_under_a_limit_on_jobs(site, account):
+    write_tuned_sweep(site, xs=range(1, 6), settings=f"{TUNE}\nslurm: {{account: {account}}}")
+    assert "continues automatically" in site.cli("submit", "s")
+    await_an_empty_queue(site)
+    assert submitted_seeds(site) == EXPECTED_SEEDS and finished(site) == len(site.tallied()) == 12
+    assert started(site) <= (5 if account == "serial" else 20)
+
+
+def test_an_evaluation_takes_one_however_long_it_waits(site):
+    site.sweep(f"t.py --until {site.outside}/gate")
+    site.write("experiments/e.yaml", EVALUATION)
+    site.cli("submit", "s", 2)
+    site.cli("submit", "e")
+    until(lambda: site.counts() == {"running": 2})
+    subprocess.run(["sbatch", "--wait", "--output=/dev/null", "--wrap=sleep 3"], check=True, capture_output=True)
+    (site.outside / "gate").touch()
+    await_an_empty_queue(site)
+    assert (finished(site, "e"), started(site), started(site, "e")) == (2, 0, 1)
+
+
+def test_the_first_run_of_a_large_sweep_is_measured_and_the_rest_held_if_they_would_not_fit(site):
+    site.shell_sweep("head -c 300000 /dev/urandom > results/big; [ $HTSWEEP_RUN = 0 ] || sleep 60", quota="5MB")
+    site.cli("submit", "s", 24)
+    held = ["squeue", "--noheader", "--array", "--format=%r", f"--jobs={slurm_arrays(site)[0][0]}"]
+    until(lambda: "JobHeldUser" in subprocess.check_output(held, text=True))
+
+
+@pytest.mark.parametrize("account", ["two", "one"])
+def test_the_smallest_limits_on_the_queue_let_runs_through(site, account):
+    site.sweep(f"t.py --tally {site.outside}/tally")
+    said = site.said("submit", "s", 3, "-s", f"slurm.account={account}")
+    assert ("there is no controller job" in said) == (account == "one")
+    if account == "one":
+        site.cli("status", "s", "--wait")
+    await_an_empty_queue(site)
+    assert site.tallied() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "placement", ["partition: loginonly", "partition: loginonly, wake_options: {partition: main}"], ids=["own", "runs"]
+)
+def test_no_run_fails_where_nodes_may_not_submit_and_status_says_so_once(site, placement):
+    site.sweep(f"t.py --tally {site.outside}/tally")
+    site.settings(f"slurm: {{account: four, {placement}}}")
+    site.cli("submit", "s", 8)
+    await_an_empty_queue(site)
+    assert (finished(site), started(site)) == (3, 1)
+    assert "jobs must be submitted from a login node" in site.said("status", "s")
+    if "wake_options" not in placement:
+        assert "the controller job has stopped" not in site.said("status", "s")
+        assert "there is no controller job, since compute nodes may not" in site.said("submit", "s", 9, "--dry-run")
+        assert "compute nodes may not submit" in site.said("doctor", "s") and not controllers(site, "PENDING")
+    site.cli("status", "s", "--wait")
+    assert site.tallied() == [*range(8)]
+
+
+def test_a_search_and_an_evaluation_wait_for_status_where_nodes_may_not_submit(site):
+    write_tuned_sweep(site, settings=f"{TUNE}\nslurm: {{partition: loginonly}}")
+    site.write("experiments/e.yaml", EVALUATION.replace("*.json", "*.csv"))
+    (site.outside / "hold-0").touch()
+    site.cli("submit", "s")
+    site.cli("submit", "e")
+    (site.outside / "hold-0").unlink()
+    await_an_empty_queue(site)
+    assert (finished(site), finished(site, "e")) == (5, 0)
+    site.cli("status", "--wait")
+    assert submitted_seeds(site) == EXPECTED_SEEDS and finished(site, "e") == 5
+
+
+@pytest.mark.parametrize(
+    ("settings", "cost"),
+    [("slurm: {partition: whole}", "a whole node (8 CPUs)"), ("gpus: 1\nslurm: {qos: gpu}", "a GPU")],
+    ids=["node", "gpu"],
+)
+def test_an_expensive_one_is_off_until_it_is_turned_on(site, settings, cost):
+    site.settings(settings)
+    site.write("experiments/s.yaml", f"command: t.py --until {site.outside}/gate\nmemory: 0.25")
+    site.write("experiments/e.yaml", EVALUATION)
+    assert f"since it would take {cost}" in site.said("doctor", "s")
+    assert site.said("submit", "s").count(f"since it would take {cost}") == 1
+    said = site.said("submit", "e")
+    assert "Only `htsweep status` submits the runs that wait" in said and "automatically" not in said
+    assert "controller" not in site.said("status") and site.counts("e") == {"queued": 1} and not controllers(site)
+    site.cli("submit", "e", "-s", "name=on", "-s", "slurm.controller=true")
+    (site.outside / "gate").touch()
+    await_an_empty_queue(site)
+    assert (finished(site, "on"), finished(site, "e")) == (1, 0)
+    site.cli("status", "e", "--wait")
+    assert not (site.results("e") / "records/batch_1/wake.json").exists()
+
+
+def test_a_setting_turns_it_off(site):
+    write_tuned_sweep(site, settings=f"{TUNE}\nslurm: {{controller: off}}")
+    said = site.said("submit", "s")
+    assert "Only `htsweep status` starts each round" in said and "automatically" not in said
+    site.cli("status", "s", "--wait")
+    assert submitted_seeds(site) == EXPECTED_SEEDS and not controllers(site)
+    site.settings("slurm: {controller: off}")
+    site.sweep("t.py", name="plain")
+    assert "controller" not in site.said("submit", "plain")
+
+
+def test_it_asks_for_more_time_where_a_job_must_be_long(site):
+    site.sweep("t.py")
+    site.settings("slurm: {partition: long, time: 2h}")
+    assert "Slurm would take the controller job, with --partition=long --time=60" in site.said("doctor", "s")
+    site.cli("submit", "s", "-s", "slurm.options.hold=true")
+    assert len(controllers(site, "PENDING")) == 1
+    site.settings("slurm: {partition: long, time: 2h, wake_options: {time: 10m}}")
+    assert "Slurm would refuse it: sbatch failed: a job must ask for 30 minutes" in site.said("doctor", "s")
+
+
+def test_status_replaces_a_missing_one_but_a_search_stays_cancelled(site):
+    site.sweep(f"t.py --until {site.outside}/gate", name="plain")
+    site.cli("submit", "plain")
+    subprocess.run(["scancel", *controllers(site, "PENDING")], check=True)
+    site.cli("status", "plain")
+    assert len(controllers(site, "PENDING")) == 1
+
+    write_tuned_sweep(site, settings=TUNE)
+    (site.outside / "hold-0").touch()
+    site.cli("submit", "s")
+    subprocess.run(["scancel", "--me"], check=True)
+    await_an_empty_queue(site)
+    assert site.json("status", "s")["search"]["state"] != "running" and not slurm_jobs(site, "PENDING", "RUNNING")
