@@ -143,7 +143,7 @@ class SlurmOptions:
     """For sites that refuse `--gres`: `gpus` asks with `--gpus-per-node`, and `none` not at all, for a partition whose
     jobs get all the GPUs of their node."""
     controller: Optional[bool] = key(_auto_or_boolean)
-    """Whether to use [controller jobs](slurm.md#while-you-are-logged-out). By default, or with `auto`, they are used
+    """Whether to use [controller jobs](slurm.md#the-controller-job). By default, or with `auto`, they are used
     unless they would take a whole node, a GPU or more than four CPUs."""
     wake_options: SbatchOptions = key(_validate_options, {})
     """Like `options`, but for controller jobs. It may also set their `time`."""
