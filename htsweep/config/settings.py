@@ -267,7 +267,7 @@ class Settings:
     """`false` skips the [checks before a submission](environments.md#checks), and never [holds jobs for lack of disk
     space](space.md)."""
     follow_interval: float = key(duration, 60, scope="batch")
-    """How often the controller job checks whether to submit waiting evaluations or a search's next runs."""
+    """The shortest time between two checks by a controller job, and between two queries of a waiting command."""
     live_interval: float = key(duration, 30, scope="batch")
     """The time between two [progress reports](running.md#what-it-costs) of a run; `off` disables them."""
     quota: float = key(size, 0, scope="batch")

@@ -14,9 +14,8 @@ EVALUATION = "{type: eval, sources: s, checkpoint: '*.json', command: 'cat {chec
 HOG = "import time; held = b'x' * (150 << 20); time.sleep(3)"
 
 
-def started(lab, name="s"):
-    """Return how many controller jobs of a sweep have started."""
-    return sum(log.read_text().count("htsweep began") for log in lab.results(name).glob("records/*/wake.log"))
+def started(lab):
+    return len(controllers(lab, "COMPLETED", "FAILED"))
 
 
 def controllers(lab, *states):
@@ -86,7 +85,7 @@ def test_an_evaluation_takes_one_however_long_it_waits(site):
     subprocess.run(["sbatch", "--wait", "--output=/dev/null", "--wrap=sleep 3"], check=True, capture_output=True)
     (site.outside / "gate").touch()
     await_an_empty_queue(site)
-    assert (finished(site, "e"), started(site), started(site, "e")) == (2, 0, 1)
+    assert (finished(site, "e"), started(site)) == (2, 1)
 
 
 def test_the_first_run_of_a_large_sweep_is_measured_and_the_rest_held_if_they_would_not_fit(site):
