@@ -136,15 +136,15 @@ def test_every_command_names_the_cluster_where_a_site_requires_it(site, how):
     ],
 )
 def test_an_error_that_passes_fails_no_run_and_repeats_none(site, message, is_accepted):
-    site.write(
-        "commands/s.txt", "".join(f"{gb},0.1,t.py --a {gb} --tally {site.outside}/tally\n" for gb in (0.25, 0.5))
-    )
+    program = f"t.py --until {site.outside}/gate --tally {site.outside}/tally"
+    site.write("commands/s.txt", f"0.25,0.1,{program}\n0.5,0.1,{program} --a 1\n")
     error = shlex.quote(f"sbatch: error: Batch job submission failed: {message}")
     first_time = (
         f"[[ $* == *mem=256M*--array* || $* == *--array*mem=256M* ]] && mkdir {site.outside}/failed 2>/dev/null"
     )
     accept = '$REAL "$@";' * is_accepted
     site.shim("sbatch", f'{first_time} || exec $REAL "$@"; {accept} echo {error} >&2; exit 1')
-    assert message in site.said("submit", "s", status=None)
+    assert message in site.said("submit", "s", status=None) and "failed" not in site.counts()
+    (site.outside / "gate").touch()
     site.cli("status", "s", "--wait")
     assert site.tallied() == [0, 1]
