@@ -20,9 +20,11 @@ from htsweep.model.errors import HtsweepError, SchedulerError, SchedulerNoAnswer
 
 PERSIST = "12h"  # how long the connection stays open after its last use
 SSH_FAILED = 255
-_RSYNC_DISCONNECTED = (10, 12, 20, 30, SSH_FAILED)
 _RSYNC_VANISHED = 24  # a file disappeared during the transfer
 _RSYNC_WITH_PROGRESS = re.compile(rb"rsync +version 3\.[1-9]")
+# Each rsync splits --rsh and --rsync-path by its own rules, and openrsync loses quotes. So both commands travel in a
+# variable. sh gets rsync's name for the host as $0, which is not used, and the host's rsync command as its arguments.
+_RSYNC_SHELL = """sh -c 'eval "$HTSWEEP_RSH"'"""
 # The command runs in a login environment, and the profile's output is dropped. Every shell passes this text on
 # unchanged, because it has no single quote, exclamation mark or line break.
 _LOGIN_SHELL_WRAPPER = r'exec 3>&1 4>&2 >/dev/null 2>&1; exec bash -lc "{script}" bash "$@"'
@@ -98,32 +100,37 @@ class SshConnection:
         return status
 
     def upload(self, source: Path, folder: str, *options: str, names: Sequence[str] | None = None) -> None:
-        self._rsync(folder, [*options, f"{source}/", f"{self.name}:./"], names)
+        self._rsync(folder, [*options, f"{source}/", "host:./"], names)
 
     def download(self, folder: str, target: Path, *options: str, names: Sequence[str] | None = None) -> None:
         target.mkdir(parents=True, exist_ok=True)
-        self._rsync(folder, [*options, f"{self.name}:./", f"{target.absolute()}/"], names)
+        self._rsync(folder, [*options, "host:./", f"{target.absolute()}/"], names)
 
     def _rsync(self, folder: str, arguments: list[str], names: Sequence[str] | None) -> None:
-        """Run rsync. `folder` is entered with `cd` on the host, since rsync versions quote paths differently."""
-        escaped = re.sub(r"([^\w./+@-])", r"\\\1", folder)  # macOS's rsync would strip quotes
-        remote_rsync = f"mkdir -p {escaped} && cd {escaped} && rsync"
-        shell = shlex.join([*self._ssh, "-oControlMaster=no", "-q", "-T"])
-        command = ["rsync", "--times", "--perms", f"--rsh={shell}", f"--rsync-path={remote_rsync}"]
+        """Run rsync in `folder` on the host.
+
+        Old versions give options to the host's shell unquoted, so an option's value must have no special characters.
+        """
+        escaped = re.sub(r"([^\w./+@-])", r"\\\1", folder)  # every login shell reads backslashes alike
+        ssh = [*self._ssh, "-oControlMaster=no", "-q", "-T", self.name, f"mkdir -p {escaped} && cd {escaped} &&"]
+        env = {**os.environ, "HTSWEEP_RSH": f'exec {shlex.join(ssh)} "$@"'}
+        command = ["rsync", "--times", "--perms", f"--rsh={_RSYNC_SHELL}"]
         if names is not None:
             command += ["--from0", "--files-from=-"]
         if sys.stdout.isatty() and _RSYNC_WITH_PROGRESS.match(subprocess.check_output(["rsync", "--version"])):
             command.append("--info=progress2")
         file_list = b"".join(os.fsencode(f"./{name}") + b"\0" for name in names or ())
-        result = subprocess.run([*command, *arguments], input=file_list, stderr=subprocess.PIPE)
-        message = " ".join(result.stderr.decode(errors="replace").split()[:60])
-        if result.returncode in _RSYNC_DISCONNECTED and not re.search(r"No space|quota|not found|denied", message):
+        result = subprocess.run([*command, *arguments], input=file_list, stderr=subprocess.PIPE, env=env)
+        if result.returncode in (0, _RSYNC_VANISHED):
+            return
+        # rsync has no exit status that means only a lost connection, so ssh is asked.
+        if result.returncode == SSH_FAILED or self._query_ssh("-Ocheck").returncode:
             raise self._lost_error()
-        if result.returncode not in (0, _RSYNC_VANISHED):
-            hint = "fix this error"
-            if "shell clean" in message:
-                hint = f"make sure that ~/.bashrc on {self.name} prints nothing"
-            raise SchedulerError(f"rsync failed: {message}", f"{hint}, and run the same command again")
+        message = " ".join(result.stderr.decode(errors="replace").split()[:60]) or f"exit status {result.returncode}"
+        hint = "fix this error"
+        if "shell clean" in message:
+            hint = f"make sure that ~/.bashrc on {self.name} prints nothing"
+        raise SchedulerError(f"rsync failed: {message}", f"{hint}, and run the same command again")
 
     def _lost_error(self) -> SchedulerNoAnswer:
         hint = "run the same command again; it continues where this one stopped, and submits no run twice"

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -25,6 +26,8 @@ echo "run $HTSWEEP_RUN has begun"
 [ -z "$GATE" ] || until [ -e "$GATE" ]; do sleep 0.1; done
 [ $2 != 9 ] || [ -e "$MENDED" ]
 """
+# The two rsyncs of macOS speak protocol 29, and give their options to the host's shell as they are.
+OLD_RSYNC = 'RSYNC_OLD_ARGS=2 exec $REAL --protocol=29 "$@"'
 
 
 @pytest.fixture(params=[pytest.param("condor", marks=pytest.mark.pool), pytest.param("slurm", marks=pytest.mark.slurm)])
@@ -382,3 +385,47 @@ def test_the_python_api_runs_on_the_host_and_plots_locally(near):
         htsweep.status("x", **at)
     with pytest.raises(htsweep.HtsweepError, match="cannot work on ap"):
         htsweep.remove("s", **at)
+
+
+def test_paths_with_blanks_and_quotes_work_with_an_rsync_that_quotes_nothing(near):
+    odd = """it's  a "déjà" vu; (1) &*"""
+    near.shim("rsync", OLD_RSYNC)
+    near.root = near.root.rename(near.outside / odd)
+    config = shutil.copy(near.config, near.outside / f"{odd}.config")
+    near.extra = f"host: ap\nssh: {json.dumps(['ssh', '-F', str(config)])}\nhost_dir: {json.dumps(odd)}\n"
+    near.settings("")
+    near.write(f"{odd}/{odd}.txt", "read")
+    near.write("curve.sh", f"{CURVE}cp -r it* results/; ln -s model_$HTSWEEP_RUN.pt results/last_$HTSWEEP_RUN")
+    near.commit()
+    there = near.home / odd / "results/s"
+
+    def collect():
+        near.cli("collect", "s")
+        for folder in ("merged", "logs"):
+            subprocess.run(["diff", "-r", "-x.DS_Store", near.results() / folder, there / folder], check=True)
+
+    near.cli("submit", "s", 2, "--commit", "HEAD")
+    collect()
+    assert (near.results() / f"merged/{odd}/{odd}.txt").read_text() == "read"
+    os.link(there / "merged/model_0.pt", there / "merged/twin.pt")
+    finder = near.write(near.results() / "merged/.DS_Store", "")
+    collect()
+    assert finder.exists() and not (near.results() / "replaced").exists()
+    before = {path.name: path.read_bytes() for path in near.results().glob("merged/model_*")}
+
+    near.cli("remove", "s", "--yes")
+    near.write("curve.sh", CURVE)
+    near.cli("submit", "s", "--run", 0)
+    near.shim("rsync", f"rm -f {shlex.quote(str(there))}/merged/curve_0.csv; {OLD_RSYNC}")  # after the plan
+    collect()
+    assert {path.name: path.read_bytes() for path in near.results().glob("replaced/*/merged/model_*")} == before
+    assert [path.read_text() for path in near.results().glob("replaced/*/merged/it*/it*vu*[*].txt")] == ["read"]
+    near.cli("bundle", "s", "-o", f"{odd}.tar.gz")
+    assert near.scores(f"{odd}.tar.gz") == [1]
+
+
+@pytest.mark.parametrize("status", [12, 20])
+def test_an_error_of_rsync_is_not_taken_for_a_lost_connection(near, status):
+    near.cli("list")
+    near.shim("rsync", f"echo 'rsync: its own reason' >&2; exit {status}")
+    assert "its own reason" in near.said("submit", "s", status=1)
