@@ -29,8 +29,8 @@ from htsweep.util import whoami
 from htsweep.util.console import log, silenced
 from htsweep.util.files import temporary_path
 
-_AGENT = f'test -e "$1/ready" -a -x "$1/env/bin/python" || exit {protocol.NOT_INSTALLED}; '
-_AGENT += 'exec "$HOME/$1/env/bin/python" -I -m htsweep.cli.host_agent "$2"'
+_AGENT = f"[[ -e $installed/ready && -x $installed/env/bin/python ]] || exit {protocol.NOT_INSTALLED}; "
+_AGENT += 'exec "$installed/env/bin/python" -I -m htsweep.cli.host_agent "$1"'
 LARGE_UPLOAD_BYTES = 10 * 1024**2
 _OUTPUTS_FOLDER = f"{HOST_COPY_FOLDER}/outputs"
 _MOVE = "--remove-source-files"
@@ -117,11 +117,11 @@ class RemoteProject:
 
     def _run_agent(self, request: HostRequest, streams: Callable[[], dict[str, Any]]) -> int:
         """Run the agent and return its exit status. Install htsweep or upload files first, if the host needs it."""
-        argument = protocol.encode_request(request)
+        script, argument = install.find_folder_script(request.folder) + _AGENT, protocol.encode_request(request)
         for _ in range(4):  # another command may upload other descriptions in between
-            status = self.connection.run(_AGENT, install.install_folder(), argument, **streams())
+            status = self.connection.run(script, argument, **streams())
             if status == protocol.NOT_INSTALLED:
-                install.install(self.connection)
+                install.install(self.connection, request.folder)
             elif status == protocol.OUT_OF_DATE:
                 self._upload_changes()
             elif status:

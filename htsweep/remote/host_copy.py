@@ -18,7 +18,7 @@ from htsweep.remote.protocol import GitState, HostRequest, NeededFiles, PathInfo
 from htsweep.staging.git import UploadedGitState, uploaded_checkout_path, write_uploaded_state
 from htsweep.store import records
 from htsweep.util.console import log
-from htsweep.util.files import create_folder_once
+from htsweep.util.files import temporary_path
 
 INCOMING = f"{HOST_COPY_FOLDER}/incoming"  # holds files/ and commits/ until the upload is complete
 
@@ -54,9 +54,12 @@ class HostCopy:
         self._claim(CopyOwner(request.project_id, request.origin))
 
     def _claim(self, requester: CopyOwner) -> None:
-        if not self.records.exists():
-            create_folder_once(self.records, lambda draft: records.write(draft / "project.json", requester))
-        owner = records.read(self.records / "project.json", CopyOwner) or requester
+        path = self.records / "project.json"
+        if not path.exists():
+            with temporary_path(path) as draft, suppress(FileExistsError):
+                records.write(draft, requester)
+                os.link(draft, path)  # of two projects that claim the folder at once, exactly one succeeds
+        owner = records.read(path, CopyOwner) or requester
         if owner.id != requester.id:
             problem = f"{self.root} on {self.host} is the copy of another project, {owner.origin}"
             hint = f"give this one a `host_dir` of its own; or, if the two are one project: echo {owner.id} > {ID_FILE}"

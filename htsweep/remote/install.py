@@ -1,10 +1,15 @@
-"""Installing this htsweep in the user's home on a host. Each version keeps its own folder, for queued jobs."""
+"""Installing this htsweep on a host. Each version keeps its own folder, for queued jobs.
+
+Jobs run that htsweep and its Python. At some sites they cannot see the home folder, so a project that is kept outside
+the home folder has its own installation.
+"""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -12,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 from htsweep import __version__
+from htsweep.model.constants import HOST_COPY_FOLDER
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.remote.ssh import SshConnection
 from htsweep.util import shipped_files
@@ -34,12 +40,34 @@ def _installed_extras() -> list[str]:
 
 
 @functools.cache
-def install_folder() -> str:
-    """Return this version's folder on a host, relative to the home folder."""
+def _version_name() -> str:
     sha = hashlib.sha256(repr(_installed_extras()).encode())
     for name, path in _package_files().items():
         sha.update(name.encode() + path.read_bytes())
-    return f".local/share/htsweep/{__version__}-{sha.hexdigest()[:12]}"
+    return f"{__version__}-{sha.hexdigest()[:12]}"
+
+
+def _shell_word(path: str) -> str:
+    """Return a path as a word in which bash expands only `~` and variables. All other text is written in octal."""
+    home = re.match(r"(~[\w.-]*(/|$))?", path, re.A)
+    assert home
+    word = home[0]
+    for index, part in enumerate(re.split(r"(\$\w+|\$\{\w+\})", path[home.end() :], flags=re.A)):
+        octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(part))
+        word += f'"{part}"' if index % 2 else f'"$(printf "{octal}")"'
+    return word
+
+
+def find_folder_script(host_dir: str) -> str:
+    """Return the start of a bash script that sets `$installed` to this version's folder on the host.
+
+    A `host_dir` that is not valid gives the home folder's installation, whose agent then reports the error.
+    """
+    return (
+        f"copy=$(exec 2>/dev/null; set -u; realpath -m -- {_shell_word(host_dir)}); home=$(pwd -P); "
+        'if [[ $copy/ == "$home"/* || $home/ == "${copy%/}"/* ]]; then installed=$HOME/.local/share/htsweep; '
+        f"else installed=$copy/{HOST_COPY_FOLDER}/installed; fi; installed+=/{_version_name()}; "
+    )
 
 
 def _requirements() -> list[str]:
@@ -60,18 +88,23 @@ def _requirements() -> list[str]:
     return requirements
 
 
-def install(connection: SshConnection) -> None:
-    log.info(f"installing htsweep {__version__} on {connection.name}, in ~/{install_folder()}")
+def install(connection: SshConnection, host_dir: str) -> None:
+    find_folder = find_folder_script(host_dir)
+    with tempfile.TemporaryFile() as answer:
+        connection.run(find_folder + 'echo; echo "${installed#"$HOME"/}"', stdin=subprocess.DEVNULL, stdout=answer)
+        answer.seek(0)
+        folder = os.fsdecode(answer.read().splitlines()[-1])
+    log.info(f"installing htsweep {__version__} on {connection.name}, in {os.path.join('~', folder)}")
     with tempfile.TemporaryDirectory() as scratch:
         for name, path in _package_files().items():
             target = Path(scratch, "lib/htsweep", name)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
         Path(scratch, "requirements.txt").write_text("\n".join([*_requirements(), ""]))
-        connection.upload(Path(scratch), install_folder(), "--recursive")
+        connection.upload(Path(scratch), folder, "--recursive")
     with tempfile.TemporaryFile("w+", errors="replace") as output:
-        script = 'cd -P "$1" && bash lib/htsweep/remote/install.sh'
-        if connection.run(script, install_folder(), stdin=subprocess.DEVNULL, stdout=output, stderr=output):
+        script = find_folder + 'cd -P "$installed" && bash lib/htsweep/remote/install.sh'
+        if connection.run(script, stdin=subprocess.DEVNULL, stdout=output, stderr=output):
             output.seek(0)
             reason = " ".join(output.read().split()[-80:])
             hint = "it needs Python 3.9 or later, with venv and a pip that works; ~/.bash_profile there can load one"

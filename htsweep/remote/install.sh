@@ -13,7 +13,7 @@ done
 exec 9>../lock
 flock 9 2>/dev/null || true
 
-libraries=$(dirname "$PWD")/libraries-$({ "$python" -VV && cat requirements.txt; } | cksum | cut -d ' ' -f 1)
+libraries=../libraries-$({ "$python" -VV && cat requirements.txt; } | cksum | cut -d ' ' -f 1)
 if [[ ! -e $libraries/ready || ! -x $libraries/bin/python ]]; then
   "$python" -m venv --clear "$libraries"
   "$libraries/bin/python" -m pip install -q --disable-pip-version-check --no-compile --prefer-binary -r requirements.txt
@@ -22,6 +22,7 @@ fi
 
 [[ -x env/bin/python ]] || "$python" -m venv --clear --without-pip env
 packages=$(echo env/lib/python*/site-packages)
-printf '%s\n' "$PWD/lib" "$libraries/${packages#env/}" >"$packages/htsweep.pth"
+# The paths are relative, so that the user can move a project's copy with the installation in it.
+printf '../../../../%s\n' lib "$libraries/${packages#env/}" >"$packages/htsweep.pth"
 env/bin/python -E -c 'import htsweep.cli.host_agent'
 touch ready

@@ -45,6 +45,13 @@ class Laptop(Lab):
         self.profile(f"PATH={path.parent}:$PATH")
         return path
 
+    def share_libraries(self, folder):
+        """Give a folder of installations the libraries that the tests share, which saves a minute."""
+        self.cli("list")
+        folder.mkdir(parents=True)
+        for libraries in (self.home / INSTALLED).resolve().glob("libraries-*"):
+            (folder / libraries.name).symlink_to(libraries)
+
     def close(self):
         self.outside = self.home  # where its jobs are
         super().close()

@@ -429,3 +429,24 @@ def test_an_error_of_rsync_is_not_taken_for_a_lost_connection(near, status):
     near.cli("list")
     near.shim("rsync", f"echo 'rsync: its own reason' >&2; exit {status}")
     assert "its own reason" in near.said("submit", "s", status=1)
+
+
+def test_a_project_outside_home_has_its_own_installation(near):
+    work = near.outside / "work space"
+    near.share_libraries(work / "it's/.htsweep-host/installed")
+    near.settings("host_dir: ${WORK}/it's")
+    assert "a variable that is not set on the host" in near.said("submit", "s", status=2)
+    near.profile(f"export WORK='{work}'")
+    (near.home / INSTALLED).unlink()
+    near.shim_there("python3", '[[ $1 != -IS ]] && exec $REAL "$@"')  # too old for jobs, so they get htsweep's
+    near.cli("submit", "s")
+    near.there = work / "it's"
+    assert _batches(near)[0]["payload"]["python"].startswith(f"{near.there}/")
+    assert near.scores() == [1, 5] and not (near.home / INSTALLED).exists()
+
+    other = near.another(near.outside / "other")
+    other.settings("host_dir: $WORK/it's")
+    assert "is the copy of another project" in other.said("list", status=2)
+    near.there.rename(work / "moved")
+    near.settings("host_dir: $WORK/moved")
+    assert "installing" not in near.cli("submit", "s", 2) and near.scores() == [1, 5, 2, 6]
