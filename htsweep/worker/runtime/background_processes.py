@@ -5,7 +5,6 @@ Training must be waited for, but a helper such as Xvfb or a GPU monitor never en
 
 from __future__ import annotations
 
-import os
 import signal
 import time
 from collections.abc import Callable
@@ -13,16 +12,17 @@ from typing import TYPE_CHECKING
 
 from .attempt_state import AttemptInterrupted
 from .context import AttemptContext
-from .process import STARTED, STATE, SYSTEM_TICKS, USER_TICKS, ProcessTree, read_proc
+from .process import ProcessTree
+from .process_table import Process, read_io_counters
 
 if TYPE_CHECKING:
     from ..filesystem import FileStamps
 
-    Processes = dict[int, list[bytes]]  # /proc fields by pid
+    Processes = dict[int, Process]  # by pid
 
 HELPERS = ("Xvfb", "Xorg", "Xvnc", "sleep", "tail", "watch", "nvidia-smi", "tensorboard", "ssh-agent", "dbus-daemon")
 SHELLS = ("bash", "sh", "dash", "zsh")
-MAX_SEARCHES = 10  # of /proc, in one poll
+MAX_SEARCHES = 10  # for processes, in one poll
 BUSY_CPU_SHARE = 0.05  # the share of a core from which processes count as busy
 # The rest are in seconds.
 SAMPLE_INTERVAL = 1
@@ -44,7 +44,7 @@ class BackgroundWork:
     def __init__(self, context: AttemptContext, tree: ProcessTree, jobs_started: Callable[[], list[bool]]) -> None:
         self.context, self.tree, self.jobs_started = context, tree, jobs_started
         self.exited_at = self.sampled_at = self.active_at = 0.0  # the command's exit, the last sample and activity
-        self.ticks: dict[int, int] = {}  # the CPU time of each process that is not a shell
+        self.cpu_seconds: dict[int, float] = {}  # of each process that is not a shell
         self.io_counters: dict[int, bytes] = {}
         self.files: FileStamps = {}  # what the run had written when the command exited
         self.is_main = self.are_shell_jobs = self.is_over = False
@@ -69,7 +69,7 @@ class BackgroundWork:
             return
         jobs, recently = self.jobs_started(), (now - self.tree.began) / 10
         self.files, self.are_shell_jobs = self.context.sandbox.written_files(), bool(jobs)
-        started_last = any(jobs) or any(_process_age(fields) < recently for fields in working.values())
+        started_last = any(jobs) or any(process.age < recently for process in working.values())
         self.is_main = (not self.files and self.tree.cpu_seconds < 1) or (self.are_shell_jobs and started_last)
         self._sample(working)
 
@@ -80,7 +80,7 @@ class BackgroundWork:
         """
         family = self.tree.processes
         for _ in range(MAX_SEARCHES):
-            working = {pid: fields for pid, fields in self.tree.members().items() if _process_name(pid) not in HELPERS}
+            working = {pid: process for pid, process in self.tree.members().items() if process.name not in HELPERS}
             if not (family.reap() and family.adopts_orphans) or working:
                 break
             time.sleep(0.02)
@@ -92,7 +92,7 @@ class BackgroundWork:
             self._start_watching(now, working)
         if not working or now - self.sampled_at < SAMPLE_INTERVAL:
             return not working
-        names = ", ".join(sorted(set(map(_process_name, working))))
+        names = ", ".join(sorted({process.name for process in working.values()}))
         if self.sampled_at == self.exited_at:
             self.context.outbox.write_message(f"the command has exited; waiting for its background processes: {names}")
         self._note_activity(now, working)
@@ -106,13 +106,13 @@ class BackgroundWork:
 
     def _note_activity(self, now: float, working: Processes) -> None:
         seconds, has_traffic = self._sample(working)
-        waits_for_disk = any(working[pid][STATE] == b"D" for pid in self.ticks)
+        waits_for_disk = any(working[pid].waits_for_disk for pid in self.cpu_seconds)
         is_busy = seconds >= BUSY_CPU_SHARE * (now - self.sampled_at) or waits_for_disk
-        outweighs_the_command = _ticks_to_seconds(sum(self.ticks.values())) > 2 * self.tree.cpu_seconds
+        outweighs_the_command = sum(self.cpu_seconds.values()) > 2 * self.tree.cpu_seconds
         is_early = self.sampled_at == self.exited_at if self.are_shell_jobs else now < self.exited_at + MAX_MONITOR_WAIT
         if not self.is_main and is_early and outweighs_the_command and has_traffic:
             self.is_main = self._has_written()
-        if (is_busy and (self.are_shell_jobs or self.is_main)) or (has_traffic and self.is_main and self.ticks):
+        if (is_busy and (self.are_shell_jobs or self.is_main)) or (has_traffic and self.is_main and self.cpu_seconds):
             self.active_at = now
         elif has_traffic:
             self.active_at = max(self.active_at, min(now, self.exited_at + MAX_MONITOR_WAIT - IDLE_AFTER))
@@ -122,17 +122,16 @@ class BackgroundWork:
         """Return for how many seconds the processes may be idle."""
         if not self.is_main:
             return IDLE_AFTER
-        return STUCK_AFTER if idle > MAX_SILENT_START and self.ticks and self._has_written() else MAX_SILENT_START
+        return STUCK_AFTER if idle > MAX_SILENT_START and self.cpu_seconds and self._has_written() else MAX_SILENT_START
 
     def _sample(self, working: Processes) -> tuple[float, bool]:
         """Return the CPU seconds that were used since the last sample, and whether anything was read or written."""
-        programs = {pid: fields for pid, fields in working.items() if _process_name(pid) not in SHELLS}
-        ticks = {pid: int(fields[USER_TICKS]) + int(fields[SYSTEM_TICKS]) for pid, fields in programs.items()}
-        traffic = {pid: read_proc(pid, "io") for pid in working}
-        used = sum(count - self.ticks.get(pid, 0) for pid, count in ticks.items())
-        has_traffic = traffic != self.io_counters or bool(used)  # sockets do not count in /proc/PID/io
-        self.ticks, self.io_counters = ticks, traffic
-        return _ticks_to_seconds(used), has_traffic
+        cpu_seconds = {pid: process.cpu_seconds for pid, process in working.items() if process.name not in SHELLS}
+        traffic = {pid: read_io_counters(pid) for pid in working}
+        used = sum(seconds - self.cpu_seconds.get(pid, 0) for pid, seconds in cpu_seconds.items())
+        has_traffic = traffic != self.io_counters or bool(used)  # the counters leave out sockets
+        self.cpu_seconds, self.io_counters = cpu_seconds, traffic
+        return used, has_traffic
 
     def find_failure(self) -> tuple[int, str] | None:
         """Return the status of background work that failed after the command exited, and a phrase for the message.
@@ -147,15 +146,3 @@ class BackgroundWork:
             if matters and status not in (0, -signal.SIGPIPE, 128 + signal.SIGPIPE):
                 return status, ", in the background"
         return None
-
-
-def _process_name(pid: int) -> str:
-    return read_proc(pid, "comm").decode(errors="replace").strip()
-
-
-def _ticks_to_seconds(ticks: int) -> float:
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
-def _process_age(fields: list[bytes]) -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - _ticks_to_seconds(int(fields[STARTED]))

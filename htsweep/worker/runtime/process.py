@@ -12,11 +12,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from . import process_table
+from .process_table import Process
+
 PR_SET_CHILD_SUBREAPER = 36
 KILL_TIMEOUT = 10  # seconds; a process that waits on a dead file server cannot be killed
 STOP_SIGNAL_DELAY = 2  # seconds from the first sign of a stop until the worker gets its own signal, at most
-# Fields of /proc/PID/stat
-STATE, PARENT, GROUP, SESSION, USER_TICKS, SYSTEM_TICKS, STARTED, PAGES = 0, 1, 2, 3, 11, 12, 19, 21
 
 
 class SignalMonitor:
@@ -101,17 +102,19 @@ class ChildProcesses:
             else:
                 self.orphans[pid] = _exit_status(status), usage.ru_utime + usage.ru_stime, time.monotonic()
 
-    def find(self, is_root: Callable[[int, list[bytes]], bool]) -> dict[int, list[bytes]]:
-        """Return the /proc fields, by pid, of the running processes that pass a test and of their descendants."""
-        table = _list_processes() if self.reap() else {}
+    def find(self, is_root: Callable[[int, Process], bool]) -> dict[int, Process]:
+        """Return, by pid, the running processes that pass a test and their descendants."""
+        table = process_table.list_processes() if self.reap() else {}
         children: dict[int, list[int]] = {}
-        for pid, fields in table.items():
-            children.setdefault(int(fields[PARENT]), []).append(pid)
-        members, pending = {}, [pid for pid, fields in table.items() if is_root(pid, fields)]
+        for pid, process in table.items():
+            children.setdefault(process.parent, []).append(pid)
+        members, pending = {}, [pid for pid, process in table.items() if is_root(pid, process)]
         while pending:
             pid = pending.pop()
             members[pid] = table[pid]
             pending += children.pop(pid, [])
+        if not process_table.has_proc():
+            self.signals.sleep(0)  # or the SIGCHLD of `ps` would cut the next sleep short
         return members
 
     def stop_groups(self, groups: Callable[[], set[int]], grace: float) -> None:
@@ -129,37 +132,15 @@ class ChildProcesses:
 
     def stop_strays(self, grace: float) -> None:
         """Stop the processes that belong to no tree, because they left their session and cleared their variables."""
-        self.stop_groups(
-            lambda: _process_groups(self.find(lambda _, fields: int(fields[PARENT]) == os.getpid())), grace
-        )
+        self.stop_groups(lambda: _process_groups(self.find(lambda _, process: process.parent == os.getpid())), grace)
 
 
 def _exit_status(status: int) -> int:
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
-def read_proc(pid: object, file: str) -> bytes:
-    """Return the content of /proc/PID/FILE, or nothing if it cannot be read."""
-    try:
-        with open(f"/proc/{pid}/{file}", "rb") as stream:
-            return stream.read()
-    except OSError:
-        return b""
-
-
-def _read_stat(pid: object) -> list[bytes]:
-    return read_proc(pid, "stat").rpartition(b")")[2].split()
-
-
-def _list_processes() -> dict[int, list[bytes]]:
-    """Return the fields of every running process in /proc. Without /proc, return nothing."""
-    pids = filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())
-    rows = ((int(pid), _read_stat(pid)) for pid in pids)
-    return {pid: fields for pid, fields in rows if fields and fields[STATE] != b"Z"}
-
-
-def _process_groups(members: dict[int, list[bytes]]) -> set[int]:
-    return {int(fields[GROUP]) for fields in members.values()} - {0, os.getpgrp()}
+def _process_groups(members: dict[int, Process]) -> set[int]:
+    return {process.group for process in members.values()} - {0, os.getpgrp()}
 
 
 def _signal_groups(groups: set[int], number: int) -> None:
@@ -209,14 +190,17 @@ class ProcessTree:
         self.processes.reap()
         return self.status is not None
 
-    def _owns(self, pid: int, fields: list[bytes]) -> bool:
-        if int(fields[SESSION]) == self.child.pid:
+    def _owns(self, pid: int, process: Process) -> bool:
+        if process.session == self.child.pid:
             return True
-        may_be_ours = int(fields[PARENT]) == os.getpid() or not self.processes.adopts_orphans
-        return may_be_ours and self.marker.encode() in read_proc(pid, "environ")
+        if self.processes.adopts_orphans:
+            may_be_ours = process.parent == os.getpid()
+        else:
+            may_be_ours = process.age <= time.monotonic() - self.began + 2  # an age may be off by a second
+        return may_be_ours and self.marker.encode() in process_table.read_environment(pid, process)
 
-    def members(self) -> dict[int, list[bytes]]:
-        """Return the /proc fields of the tree's running processes, by pid."""
+    def members(self) -> dict[int, Process]:
+        """Return the tree's running processes, by pid."""
         return self.processes.find(self._owns)
 
     def measure(self) -> None:
@@ -226,20 +210,19 @@ class ProcessTree:
 
     def current_memory(self) -> int:
         """Return the memory of the processes that were last found, and update the peak. This is quick."""
-        rows = [_read_stat(pid) for pid in self._pids or [self.child.pid]]
-        used = sum(int(fields[PAGES]) for fields in rows if fields) * os.sysconf("SC_PAGE_SIZE")
+        used = sum(process.memory for process in process_table.list_processes(self._pids or [self.child.pid]).values())
         self.peak_memory = max(self.peak_memory, used)
         return used
 
     def _groups(self) -> set[int]:
         groups = _process_groups(self.members())
-        return groups if self.status is not None else groups | {self.child.pid}
+        # A sandbox may forbid `ps`. The program's own group can still be found.
+        may_be_unseen = not process_table.has_proc() and process_table.exists(-self.child.pid)
+        return groups | {self.child.pid} if self.status is None or may_be_unseen else groups
 
     def stop(self, grace: float) -> None:
         """Stop the program, or the processes that are still running after it exited."""
         self.processes.stop_groups(self._groups, grace)
-        if not os.path.isdir("/proc/self"):  # without /proc the group cannot be seen, so it is killed to be safe
-            _signal_groups({self.child.pid}, signal.SIGKILL)
 
 
 def _encode(text: Any) -> bytes:

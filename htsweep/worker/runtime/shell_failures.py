@@ -10,7 +10,10 @@ import os
 import re
 import shutil
 import signal
+import sys
 from typing import TYPE_CHECKING
+
+from . import process_table
 
 if TYPE_CHECKING:
     TrapReport = tuple[int, str, list[int], list[str]]
@@ -80,11 +83,13 @@ __htsweep_watch() {
   __htsweep_step=$((__htsweep_step + 1))
   local __htsweep_command=${BASH_COMMAND//$'\n'/ }
   case $__htsweep_command in *__htsweep_* | *'{FUNCNAME-}'*) return 0 ;; esac  # bash 4 shows our traps' own commands
+  [[ $__htsweep_command != 'return 0' || $BASH_VERSION != 3.* ]] || return 0  # and bash 3.2 their `return 0`
   if [[ $__htsweep_command == "${__htsweep_recent[9]}" ]]; then
     __htsweep_repeats=$((__htsweep_repeats + 1))
     return 0
   fi
-  ((${#__htsweep_failure[@]} == 0)) || printf '%s\0' "$BASHPID" substep "${__htsweep_failure[@]}" >>"$HTSWEEP_PIPES"
+  ((${#__htsweep_failure[@]} == 0)) ||  # bash 3.2, which macOS has, lacks BASHPID
+    printf '%s\0' "${BASHPID-$(exec /bin/sh -c 'echo $PPID')}" substep "${__htsweep_failure[@]}" >>"$HTSWEEP_PIPES"
   __htsweep_recent=("${__htsweep_recent[@]:1}" "$__htsweep_command") __htsweep_repeats=0 __htsweep_failure=()
 }
 __htsweep_error() {
@@ -168,6 +173,7 @@ if [[ $HTSWEEP_FIRST_SHELL ]]; then
   __htsweep_text=$(<"${HTSWEEP_PIPES%.*}.text") __htsweep_kinds=(step)
 fi
 [[ -n $__htsweep_text ]] || return 0
+[[ $BASH_VERSION != 3.* || $__htsweep_text != *PIPESTATUS* ]] || return 0  # in bash 3.2, every trap overwrites it
 __htsweep_error() { printf '%s\0' 0 "${__htsweep_kinds[BASH_SUBSHELL]-subshell}" "$1" "$2" >>"$HTSWEEP_PIPES"; }
 if [[ $__htsweep_text != *trap*ERR* ]]; then
   set -o errtrace
@@ -193,8 +199,8 @@ def install_traps(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[
         return argv, {}
     text = _command_text(argv[start:], cwd)
     if shell != "bash" and re.search(r"[|&;\n]", text) and shutil.which("bash"):
-        is_dash = os.path.realpath(shutil.which(shell) or "").endswith("dash")  # whose echo reads escapes
-        options = ["-O", "expand_aliases", *["-O", "xpg_echo"] * is_dash]
+        echo_reads_escapes = sys.platform == "darwin" or os.path.realpath(shutil.which(shell) or "").endswith("dash")
+        options = ["-O", "expand_aliases", *["-O", "xpg_echo"] * echo_reads_escapes]
         argv = [*argv[:start], "bash", *options, *script, *argv[start + 1 :]]
     files = {TRAPS_FILE: _PREAMBLE + _TRAPS, SCRIPT_TEXT_FILE: text.replace("\0", ""), REPORT_FILE: ""}
     for name, content in files.items():
@@ -288,7 +294,7 @@ def _handles_pipe(last_command: str) -> bool:
 def _without_monitors(reports: list[TrapReport]) -> list[TrapReport]:
     """Drop the failures of subshells that may be monitors: they still run, or the script may have killed them."""
     kills = any(kind == "kill" for _, kind, _, _ in reports)
-    return [item for item in reports if item[1] != "substep" or not (kills or os.path.exists(f"/proc/{item[0]}"))]
+    return [item for item in reports if item[1] != "substep" or not (kills or process_table.exists(item[0]))]
 
 
 def find_failure(variables: dict[str, str]) -> tuple[int, str] | None:
@@ -302,7 +308,8 @@ def find_failure(variables: dict[str, str]) -> tuple[int, str] | None:
             awaited[statuses[0]] = commands[0]
             continue
         if kind in ("step", "substep"):
-            command = awaited.get(statuses[0], "") if "__htsweep_status" in commands[0] else commands[0]
+            is_wait = "__htsweep_status" in commands[0] or commands[0] == "return 0"  # the second in bash 3.2
+            command = awaited.get(statuses[0], "") if is_wait else commands[0]
             if _is_an_ignored_crash(command, statuses[0], subshell_status):
                 return statuses[0], _LOCATIONS["step"]
             continue
