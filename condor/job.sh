@@ -22,10 +22,11 @@ for archive in archive-*.tar.gz; do
   touch .archive-unpacked
 done
 
-# The first line of the job file names the submitter's Python.
+# The first line of the job file names the submitter's Python. If a Python is too old, the worker looks for another.
 IFS= read -r python <"$1"
 [[ ! -e .archive-unpacked ]] || python=$PWD/env/bin/python
-[[ -x $python ]] || python=$(command -v python3 || command -v python)
+[[ -x $python ]] || python=$(command -v python3 || command -v python3.{30..7} python)
+python=${python%%$'\n'*}
 if [[ -z $python ]]; then
   echo "htsweep: this machine has no Python; use a container, or an environment that brings its own" >&2
   exit 213

@@ -5,6 +5,8 @@ of results/NAME/, which the backend copies into that folder. Modules that few jo
 used, to keep a job's start quick.
 """
 
+import sys
+
 JOB_FORMAT = 8  # A worker reads only job files of its own format, so a new batch always gets the current one.
 OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
@@ -28,3 +30,9 @@ LEFTOVER_DETAIL = "which came with the project"  # ends the `detail` of a run th
 PROGRESS_FILE = "digest.txt"  # in the sandbox, for condor_tail
 MAX_REPORT_BYTES = 16 * 1024
 PLATFORM_FILE = "htsweep-platform.json"  # in a built environment; describes the machine that built it
+
+# Here the check costs a job's start nothing, and comes before any module that an old Python cannot read.
+if sys.version_info < (3, 7):  # noqa: UP036
+    from .old_python import restart_worker
+
+    restart_worker()
