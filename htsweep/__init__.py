@@ -6,9 +6,16 @@ This module is the public Python API. Each name is imported on first use, so tha
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
+
+if sys.platform == "win32":  # exit with a message, since any exception would print a traceback
+    sys.exit(
+        "error: htsweep needs Linux or macOS, and does not run on Windows itself\n"
+        "hint: run `wsl --install` in PowerShell, then install and use htsweep inside WSL"
+    )
 
 if TYPE_CHECKING:
     from htsweep.engine.files.collect import Collected as Collected
