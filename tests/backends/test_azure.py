@@ -53,6 +53,18 @@ def test_the_machine_has_the_disk_that_was_asked_for(azure):
     assert "100 GB of disk" in azure.said("submit", "s", "-s", "azure.vm_size=Standard_D2s_v3", status=2)
 
 
+def test_the_nodes_get_a_supported_image_and_the_agent_that_matches_it(azure):
+    azure.sweep("t.py")
+    azure.cli("submit", "s", 1)
+    azure.cli("submit", "s", 2, "-s", "azure.node_image=microsoft-dsvm/ubuntu-hpc/2204")
+    machines = [pool["pool"]["virtualMachineConfiguration"] for pool in pools(azure)]
+    assert [(machine["imageReference"]["sku"], machine["nodeAgentSKUId"]) for machine in machines] == [
+        ("2404", "batch.node.ubuntu 24.04"),
+        ("2204", "batch.node.ubuntu 22.04"),
+    ]
+    assert "set azure.node_agent" in azure.said("submit", "s", 3, "-s", "azure.node_image=alma/hpc/9", status=2)
+
+
 def test_logs_and_cancel(azure):
     azure.sweep(f"t.py --until {azure.outside}/never")
     azure.cli("submit", "s", 3, "-p", 2)

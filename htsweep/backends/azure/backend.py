@@ -22,7 +22,7 @@ from htsweep.backends.azure.batch_api import (
     job_request,
     task_requests,
 )
-from htsweep.backends.azure.options import choose_vm_size, from_doodad, read_options
+from htsweep.backends.azure.options import choose_node_agent, choose_vm_size, from_doodad, read_options
 from htsweep.backends.base import BatchState, JobState
 from htsweep.backends.capabilities import TAIL_BYTES, DefersSubmission, HasSchedulerIds, TailsLogs, TakesLauncherOptions
 from htsweep.backends.object_storage import ObjectStorageBackend
@@ -70,6 +70,7 @@ def _make_plan(batch: Batch) -> AzureJobPlan:
     if settings.nodes > 1:
         hint = "use a VM size with several GPUs instead"
         raise HtsweepError("the azure backend cannot spread a run over several nodes", hint)
+    choose_node_agent(config)  # so that its error comes before anything is uploaded
     return AzureJobPlan(
         job=job_id(batch),
         task_timeout=object_storage.job_time_limit(batch, config.task_timeout, "azure.task_timeout"),
@@ -219,6 +220,7 @@ class AzureBackend(ObjectStorageBackend, DefersSubmission, TailsLogs, HasSchedul
 
     def check(self, batch: Batch) -> Iterator[CheckResult]:
         try:
+            batch = self.with_site_settings(batch)
             plan = _make_plan(batch)
             with convert_errors():
                 self._account(batch).blobs.exists()

@@ -151,7 +151,7 @@ def job_request(batch: Batch, account: AzureAccount) -> Any:
         target_low_priority_nodes=plan.nodes if config.spot else 0,
         virtual_machine_configuration=models.VirtualMachineConfiguration(
             image_reference=models.BatchVmImageReference(publisher=publisher, offer=offer, sku=sku),
-            node_agent_sku_id=config.node_agent,
+            node_agent_sku_id=options.choose_node_agent(config),
             container_configuration=models.BatchContainerConfiguration(type="dockerCompatible"),
         ),
         mount_configuration=mounts if config.mounts else None,

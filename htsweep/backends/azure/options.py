@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -52,15 +53,26 @@ class AzureOptions:
     lifetime: float = key(duration, 14 * 86400)
     """The time limit of the whole batch."""
     node_image: str = key(
-        matching(r"[\w.-]+/[\w.-]+/[\w.-]+", "must be publisher/offer/sku"), "microsoft-dsvm/ubuntu-hpc/2204"
+        matching(r"[\w.-]+/[\w.-]+/[\w.-]+", "must be publisher/offer/sku"), "microsoft-dsvm/ubuntu-hpc/2404"
     )
     """The operating system image of the nodes."""
-    node_agent: str = key(text, "batch.node.ubuntu 22.04")
-    """The Batch node agent that matches `node_image`."""
+    node_agent: str = key(text, "")
+    """The Batch node agent that matches `node_image`. For Ubuntu it is chosen automatically, such as
+    `batch.node.ubuntu 24.04`."""
 
 
 def read_options(batch: Batch) -> AzureOptions:
     return read_dataclass(AzureOptions, batch.settings.raw.get("azure") or {}, "azure")
+
+
+def choose_node_agent(config: AzureOptions) -> str:
+    """Return `azure.node_agent`, or else the agent for the Ubuntu release in the name of `azure.node_image`."""
+    if config.node_agent:
+        return config.node_agent
+    if release := re.search(r"ubuntu.*(?<!\d)(\d\d)_?04(?!\d)", config.node_image, re.I):
+        return f"batch.node.ubuntu {release[1]}.04"
+    hint = "set azure.node_agent; `az batch pool supported-images list` shows it as nodeAgentSkuId"
+    raise HtsweepError(f"htsweep does not know the node agent for azure.node_image, {config.node_image}", hint)
 
 
 def choose_vm_size(batch: Batch, config: AzureOptions) -> str:

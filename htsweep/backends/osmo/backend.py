@@ -187,6 +187,7 @@ class OsmoBackend(object_storage.ObjectStorageBackend, DefersSubmission, TailsLo
 
     def check(self, batch: Batch) -> Iterator[CheckResult]:
         try:
+            batch = self.with_site_settings(batch)
             config = workflow.read_options(batch)
             client.check_bucket(config.bucket)
             yield CheckResult("ok", f"{config.bucket} can be read and written")
