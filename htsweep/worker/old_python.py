@@ -15,15 +15,15 @@ _VERSION_CHECK = "import sys; sys.exit(sys.version_info < (3, 7))"
 
 def restart_worker():  # type: () -> None
     """Start the worker again with the newest Python on PATH, or else exit with a message."""
-    found = "Python " + sys.version.split()[0]
+    found = "Python " + ".".join(map(str, sys.version_info[:2])) + "; jobs need 3.7 or later"
     if os.path.exists(".archive-unpacked"):  # the program needs the archive's Python, on any machine
-        _exit(EXIT_GIVE_UP, "the environment archive has " + found, "build the archive again with a newer Python")
+        _exit(EXIT_GIVE_UP, "the archive has " + found, "make environment.archive again with a newer Python")
     folders = os.environ.get("PATH", "/usr/local/bin:/usr/bin:/bin").split(os.pathsep)
     for path in (os.path.join(folder, name) for name in _NAMES for folder in folders):
         if os.path.isfile(path) and os.access(path, os.X_OK) and _is_new_enough(path):
             os.execv(path, [path, "-E", "-S"] + sys.argv)  # noqa: RUF005
-    step = "set environment.python and run `htsweep env build`, or use another container"
-    _exit(EXIT_TRY_ELSEWHERE, "this machine or container has only " + found, step)
+    steps = ["use a container that has a newer Python,", "or set environment.python and run `htsweep env build`"]
+    _exit(EXIT_TRY_ELSEWHERE, "this machine has only " + found, *steps)
 
 
 def _is_new_enough(python):  # type: (str) -> bool
@@ -36,6 +36,7 @@ def _is_new_enough(python):  # type: (str) -> bool
             return False
 
 
-def _exit(status, problem, step):  # type: (int, str, str) -> None
-    sys.stderr.write("htsweep: " + problem + "; jobs need 3.7 or later\nhtsweep: " + step + "\n")
+def _exit(status, *lines):  # type: (int, *str) -> None
+    """Print the lines and exit. They are short, because `status` cuts long ones."""
+    sys.stderr.writelines("htsweep: " + line + "\n" for line in lines)
     sys.exit(status)

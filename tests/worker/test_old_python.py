@@ -67,4 +67,4 @@ def test_an_archive_with_an_old_python_is_not_replaced_by_the_machines(local, el
         f"environment: {{archive: {shutil.make_archive(local.outside / 'env', 'gztar', local.outside / 'env')}}}"
     )
     local.sweep(SHOW_VERSION)
-    assert "the environment archive has Python 3.6" in local.said("submit", "s", status=1)
+    assert "the archive has Python 3.6" in local.said("submit", "s", status=1)

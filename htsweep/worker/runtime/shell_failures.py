@@ -308,7 +308,7 @@ def find_failure(variables: dict[str, str]) -> tuple[int, str] | None:
             awaited[statuses[0]] = commands[0]
             continue
         if kind in ("step", "substep"):
-            is_wait = "__htsweep_status" in commands[0] or commands[0] == "return 0"  # the second in bash 3.2
+            is_wait = re.search("__htsweep_status|^return 0$", commands[0])  # bash 3.2 shows the second
             command = awaited.get(statuses[0], "") if is_wait else commands[0]
             if _is_an_ignored_crash(command, statuses[0], subshell_status):
                 return statuses[0], _LOCATIONS["step"]
