@@ -18,7 +18,8 @@ EXIT_OUT_OF_MEMORY = 216  # the kernel killed one of the run's processes, and le
 MACHINE_SIGNALS = ("SIGILL", "SIGBUS")
 MACHINE_ERROR_EXITS = {128 + 4, 128 + 7, EXIT_TRY_ELSEWHERE}  # the exit statuses of these signals on Linux
 UNFINISHED_EXITS = (EXIT_RESTART, EXIT_OUT_OF_MEMORY)  # the current run is left for the job's next start
-RESERVED_EXITS = {EXIT_GIVE_UP, *MACHINE_ERROR_EXITS, *UNFINISHED_EXITS}  # if a program exits so, the job exits with 1
+# If a program exits with one of these, the job exits with 1. Python 2.7 must be able to read this file.
+RESERVED_EXITS = MACHINE_ERROR_EXITS.union([EXIT_GIVE_UP], UNFINISHED_EXITS)
 RUN_STARTED_PREFIX = "htsweep-began-run-"  # in a packed job's event log, before the run's number
 OUTBOX, CANCELLED_FILE = "out", "cancelled.json"  # in the sandbox
 # WORK_DIR is the project's folder in the sandbox. The run may also write above it, so that ../models/ is an output.
