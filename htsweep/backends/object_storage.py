@@ -13,7 +13,9 @@ from typing import ClassVar
 
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend, BatchState, JobState
+from htsweep.config import site_profile, yaml_document
 from htsweep.config.project import Project
+from htsweep.config.schema import require_mapping
 from htsweep.config.settings import IMAGE_NAME, Settings
 from htsweep.model.constants import DOCKER_PREFIX
 from htsweep.model.errors import HtsweepError, SchedulerError
@@ -97,8 +99,22 @@ class ObjectStorageBackend(Backend):
     def download(self, batch: Batch, job: int, folder: Path) -> None:
         """Download the outbox of each task of a job into folder/0/, folder/1/ and so on."""
 
+    def _add_site_section(self, project: Project, settings: Settings) -> Settings:
+        name = self.settings_section
+        of_site = require_mapping(site_profile.load(project, settings).sections.get(name) or {}, name)
+        own = require_mapping(settings.raw.get(name) or {}, name)
+        return settings.with_overrides({name: yaml_document.merge(of_site, own)}) if of_site else settings
+
+    def with_site_settings(self, batch: Batch) -> Batch:
+        """Return a batch that is only checked, with the section of the site profile that `submit` would add."""
+        return replace(batch, settings=self._add_site_section(batch.project, batch.settings))
+
     def resolve_settings(self, project: Project, settings: Settings) -> Settings:
-        """Pin the backend's default image to a digest."""
+        """Add the backend's section of the site profile, and pin the default image to a digest.
+
+        The batch stores the result, so a later edit of the profile cannot hide its results in another bucket.
+        """
+        settings = self._add_site_section(project, settings)
         section = settings.raw.get(self.settings_section)
         name = section.get("image") if isinstance(section, dict) else None
         if settings.environment.container or not (name and isinstance(name, str)):

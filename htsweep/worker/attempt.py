@@ -28,6 +28,7 @@ class RunAttempt:
     def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: AttemptProgress) -> None:
         self.header, self.progress = worker.header, progress
         self.command_started = False
+        self._earlier_kills = self._count_memory_kills()
         self._interrupted_command: ProcessTree | None = None  # the command, if the worker interrupted it
         self._save_detector: SaveDetector | None = None  # set if the scheduler stopped the command
         self.context = AttemptContext(worker, run, outbox, progress, self._check_steps)
@@ -42,7 +43,7 @@ class RunAttempt:
 
     def execute(self) -> AttemptEnding:
         """Run the steps and the command, and stop every process that they started."""
-        ending, kills = AttemptEnding(0), self._count_memory_kills()
+        ending = AttemptEnding(0)
         try:
             self.prepare()
             ending = self._run_command()
@@ -50,7 +51,7 @@ class RunAttempt:
         except AttemptInterrupted as interruption:
             ending = interruption.ending._replace(exit_code=ending.exit_code)
             self.context.outbox.write_message(ending.detail)
-        if ending.failure and self._count_memory_kills() > kills:
+        if self._was_killed_for_memory():
             ending = ending._replace(status=EXIT_OUT_OF_MEMORY, failure="out_of_memory", detail="killed for memory")
         try:
             for step in self.steps:
@@ -80,7 +81,16 @@ class RunAttempt:
     def _count_memory_kills(self) -> int:
         return machine.count_memory_kills() if self.header["own_cgroup"] else 0
 
+    def _was_killed_for_memory(self) -> bool:
+        """Return whether the kernel killed any of the run's processes.
+
+        The command's status does not show it: a launcher may ignore its child's death, or wait for the child for ever.
+        """
+        return self._count_memory_kills() > self._earlier_kills
+
     def _check_steps(self) -> None:
+        if self._was_killed_for_memory():
+            raise AttemptInterrupted("out_of_memory", "killed for memory", EXIT_OUT_OF_MEMORY)
         for step in self.steps:
             step.beside()
 
@@ -126,6 +136,8 @@ class RunAttempt:
 
     def _finish(self, ending: AttemptEnding) -> None:
         """Complete the attempt after its command. Raise `AttemptInterrupted` if it fails for another reason."""
+        if self._was_killed_for_memory():
+            return
         if ending.status == EXIT_CHECKPOINT:
             self._record_checkpoint()
         elif ending.failure:

@@ -86,6 +86,7 @@ def main(folder, seed):
     peak.start()
     logs = Path(os.environ["CONDOR_CONFIG"]).with_name("log")
     with laptop(folder, "condor") as machine:
+        machine.share_libraries(disk / "project/.htsweep-host/installed")
         researcher = Researcher(machine, disk / "project", diary, seed)
         storm = Storm(researcher, disk, seed)
         try:

@@ -20,7 +20,9 @@ KEY = base64.b64encode(b"a fixed key, for tests alone").decode()
 
 def require(rig, present):
     """Skip a test whose rig is missing, with the reason that tests/rigs found. In CI nothing may skip."""
-    note = Path(os.environ.get("HTSWEEP_RIGS", ""), f"no-{rig}")
+    setting = {"pool": "CONDOR_SUITE", "apptainer": "CONDOR_SUITE", "slurm": "SLURM_SUITE"}.get(rig)
+    name = f"no-{rig}-{os.environ.get(setting)}" if setting else f"no-{rig}"  # each version has its own note
+    note = Path(os.environ.get("HTSWEEP_RIGS", ""), name)
     reason = note.read_text().strip() if note.exists() else ""
     if reason or not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {rig}: {reason or '`make test` sets it up'}")

@@ -169,6 +169,7 @@ def test_locked_folders_do_not_touch_the_neighbours(pool):
     assert set(pool.files()) == {"1", "3", "5", "new"}
 
 
+@pytest.mark.cgroup
 @pytest.mark.parametrize("logged", [True, False], ids=["with chirp", "without"])
 def test_a_hog_in_a_packed_job_is_named(pool, logged):
     submit = f"submit:\n  My.WantRemoteUpdates: {logged}\n  {TIGHT_SLOT}"

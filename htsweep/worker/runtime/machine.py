@@ -66,11 +66,12 @@ def slot_memory() -> float:
 
 
 def count_memory_kills() -> int:
-    """Return how many processes in the worker's cgroup the kernel has killed for lack of memory."""
+    """Return how many processes of this Slurm step the kernel has killed for lack of memory."""
     with suppress(OSError), open(OWN_CGROUPS) as stream:
         for line in stream:
             _, controller, path = line.rstrip("\n").split(":", 2)
-            if controller not in _MEMORY_EVENTS:
+            # Where Slurm makes no cgroups, the worker shares one with other users' jobs.
+            if controller not in _MEMORY_EVENTS or "/step_" not in path:
                 continue
             with suppress(OSError), open(f"{CGROUPS}/{controller}{path}/{_MEMORY_EVENTS[controller]}") as events:
                 return sum(int(event.split()[1]) for event in events if event.startswith("oom_kill "))

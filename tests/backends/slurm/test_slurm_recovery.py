@@ -94,9 +94,15 @@ def test_memory_grows_while_nobody_is_logged_in_and_only_the_run_that_needed_it_
 
 
 @pytest.mark.parametrize(
-    ("line", "file"), [("4:memory:/job", "memory/job/memory.oom_control"), ("0::/job", "job/memory.events")]
+    ("line", "file", "verdict", "tally"),
+    [
+        ("4:memory:/job_1/step_batch", "memory/job_1/step_batch/memory.oom_control", "done", [0, 1, 1, 2]),
+        ("0::/job_1/step_batch", "job_1/step_batch/memory.events", "done", [0, 1, 1, 2]),
+        ("0::/slurmd.service", "slurmd.service/memory.events", "crash", [0, 1, 2]),
+    ],
+    ids=["v1", "v2", "shared with other jobs"],
 )
-def test_a_kill_by_a_cgroup_which_leaves_the_job_alive_is_no_crash(slurm, line, file):
+def test_a_kill_by_a_cgroup_which_leaves_the_job_alive_is_no_crash(slurm, line, file, verdict, tally):
     """This cluster has no cgroups. So the worker is shown files like the kernel's, and the program plays its part."""
     own = slurm.write(slurm.outside / "own", f"9:name=systemd:/\n{line}\n")
     events = slurm.write(slurm.outside / "cgroups" / file, "oom_kill_disable 0\noom_kill 3\n")
@@ -109,7 +115,7 @@ def test_a_kill_by_a_cgroup_which_leaves_the_job_alive_is_no_crash(slurm, line, 
     begin = f"echo $HTSWEEP_RUN >> {slurm.outside}/tally"
     slurm.shell_sweep(f"{begin}; kill -KILL $$", f"{begin}; {killed}", begin, runs_per_job=3)
     slurm.cli("submit", "s", "--wait", status=1)
-    assert kinds(slurm) == ["crash", "done", "done"] and slurm.tallied() == [0, 1, 1, 2]
+    assert kinds(slurm) == ["crash", verdict, "done"] and slurm.tallied() == tally
 
 
 def test_a_job_is_resubmitted_after_its_node_fails_even_if_there_is_no_other(slurm):

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pexpect
 import pytest
@@ -223,7 +222,7 @@ def test_a_sweep_goes_from_one_backend_to_the_other_and_back(slurm):
 
 @pytest.mark.slow
 def test_a_sweep_is_shared_between_a_pool_and_the_cluster_and_no_run_is_submitted_to_both(slurm):
-    require("pool", (Path(os.environ.get("CONDOR_PREFIX", "/opt/condor-pool")) / ".complete").exists())
+    require("pool", os.environ.get("HTSWEEP_RIGS"))
     gate, fixed = slurm.outside / "gate", slurm.outside / "mended"
     slurm.sweep(f"t.py --until {gate} --bad-seeds 1,3 --mended {fixed} --tally {slurm.outside}/tally")
     with another_pool() as variables:
