@@ -59,6 +59,9 @@ class CheckResult(NamedTuple):
     fix: str = ""
     settings: Mapping[str, object] = MappingProxyType({})
 
+    def __hash__(self) -> int:
+        return hash((self.level, self.text, self.fix))  # a mapping has no hash
+
 
 def closest_match(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the choice most similar to `word`, or None if none is close. `cutoff` is as in difflib."""
