@@ -3,15 +3,38 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from htsweep.backends import job_files
+from htsweep.backends.base import BatchState
 from htsweep.model.constants import DOCKER_PREFIX, UNPUSHED_PREFIX
 from htsweep.model.errors import CheckResult
-from htsweep.staging.images import builders
+from htsweep.model.values import ACTIVE_STATES
+from htsweep.staging.images import builders, pull
 from htsweep.store.batch import Batch
+from htsweep.worker import filesystem
+
+# Details of failed jobs that never wrote a log. `status` recognises them by this exact text.
+LOG_NOT_WRITABLE = "its node could not start it or write its log"
+GONE_WITHOUT_LOG = "removed from the queue by someone else, or its node could not start it"
+_CONTAINER_FOLDER = ".container"  # in the sandbox: it holds a container's /tmp and home. task.sh creates it too.
+
+
+class SubmitsFromNodes(ABC):
+    """A backend whose controller job submits jobs from a compute node. `htsweep doctor --probe` tests that."""
+
+    @abstractmethod
+    def submit_test_command(self, batch: Batch) -> list[str]:
+        """Return a command that, inside a job, tests whether jobs like the batch's could be submitted from there."""
+
+    @abstractmethod
+    def judge_submit_test(self, status: int | None, output: str) -> CheckResult:
+        """Return the result of that command, from its output and its exit status, which is None if it timed out."""
 
 
 def sandbox_links(batch: Batch) -> dict[str, Path]:
@@ -23,7 +46,7 @@ def sandbox_links(batch: Batch) -> dict[str, Path]:
 
 def create_sandbox(batch: Batch, sandbox: Path, terminal: bool = False) -> list[str]:
     """Create the sandbox with its symlinks, and return the command that starts the worker there."""
-    sandbox.mkdir(exist_ok=True)
+    (sandbox / _CONTAINER_FOLDER).mkdir(parents=True, exist_ok=True)
     for name, path in sandbox_links(batch).items():
         (sandbox / name).symlink_to(path)
     image = container_image(batch)
@@ -50,7 +73,19 @@ def worker_command(batch: Batch, sandbox: str, runtime: str | None, terminal: bo
     options = [argument for path in mounts for argument in ("--bind", path)]
     if gpus:
         options.append("--nv")
-    return [runtime, "-q", "exec", "--contain", "--pwd", sandbox, *options, container, *start]
+    # With --contain alone, the container's /tmp is a little memory, and the node's $TMPDIR does not exist in it.
+    options += ["--contain", "--workdir", f"{sandbox}/{_CONTAINER_FOLDER}", "--env", "TMPDIR=/tmp"]
+    image = pull.find_pulled(batch.project, container) or container
+    return [runtime, "-q", "exec", "--pwd", sandbox, *options, str(image), *start]
+
+
+def remove_dead_sandboxes(batch: Batch, state: BatchState) -> None:
+    """Delete the sandboxes that killed jobs have left in the batch's folder, where jobs work if a node has no disk."""
+    for sandbox in batch.folder.glob("scratch/htsweep-*"):
+        name = re.fullmatch(rf"htsweep-{batch.token}_(\d+)_\d+_\w+", sandbox.name)
+        if name and state.job_state(int(name[1])).state not in ACTIVE_STATES:
+            with suppress(OSError):  # a job that has just ended may be deleting it too
+                filesystem.remove(str(sandbox))
 
 
 def check_input_urls(batch: Batch) -> Iterator[CheckResult]:

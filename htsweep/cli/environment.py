@@ -70,7 +70,7 @@ def add_environment_commands(commands: Subcommands) -> None:
     )
     add_sweep(command, nargs="?")
     add_backend(command)
-    command.add_argument("--probe", action="store_true", help="submit one small job, and wait for it")
+    command.add_argument("--probe", action="store_true", help="check a compute node, from inside a small job")
 
 
 def build(arguments: Namespace) -> None:

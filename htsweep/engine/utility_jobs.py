@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from htsweep import backends
+from htsweep.backends.shared_filesystem import LOG_NOT_WRITABLE
 from htsweep.config import yaml_document
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.engine.advance import advance, catch_up
-from htsweep.engine.diagnose import failures
+from htsweep.engine.diagnose import failures, nodes
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import select_runs, stage_payload
@@ -35,6 +37,7 @@ from htsweep.worker import WORK_DIR
 
 _SANDBOX = os.path.relpath(".", WORK_DIR)  # relative to the command's working directory
 _PRODUCTS = {"container": "image.sif", "packages": "packages.tar.gz", "archive": "archive.tar.gz"}
+_THIS_MACHINE = "local"  # the backend
 _TRAINING_SETTINGS = (
     "timeout", "retries", "checkpoint_every", "stage_results_above", "then", "services", "nodes", "max_outputs",
 )  # fmt: skip
@@ -71,9 +74,14 @@ def run_job(store: Store, spec: BatchSpec, description: str) -> tuple[Status, Ru
 def build_environment(
     project: Project, settings: Settings, revision: Revision, recipe: Recipe, backend: str, force: bool = False
 ) -> BuildRecord:
-    """Build a recipe in a job, and store the result. The caller decides whether later batches use it."""
+    """Build a recipe in a job, and store the result. The caller decides whether later batches use it.
+
+    If a cluster's compute node cannot reach the internet, the recipe is built on the login node instead.
+    """
     area, options = stage_payload.staging_area(project, settings, backend), settings.environment
-    store = job_store(project, f"build-{recipe.digest}")
+    runner = backends.create(backend)
+    # A build on this machine has a store of its own, so that it never waits for one that is stuck in a queue.
+    store = job_store(project, f"build-{recipe.digest}{'-here' if runner.runs_in_foreground else ''}")
     product = store.folder / _PRODUCTS[recipe.role]
     # A build that finished while no command was waiting has left its product here.
     if force or not (product.exists() and _all_runs_done(store)):
@@ -88,7 +96,11 @@ def build_environment(
         spec = BatchSpec([(command, 0)], job_payload, build_settings, backend)
         status, run_status = run_job(store, spec, f"the build of {recipe.source}")
         if run_status.state != "done":
-            raise _build_error(status, run_status, revision, recipe)
+            is_offline = not runner.runs_in_foreground and nodes.shows_no_internet(_read_logs(status, run_status))
+            if not (is_offline and runner.shares_filesystem):
+                raise _build_error(status, run_status, revision, recipe, is_offline)
+            log.info(f"the compute node could not reach the internet, so {recipe.source} is built on this machine")
+            return build_environment(project, settings, revision, recipe, _THIS_MACHINE, force)
     record = environment.record_build(project, options, recipe, area.stage_copy(recipe.role, product))
     product.unlink()
     return record
@@ -150,12 +162,28 @@ def _all_runs_done(store: Store) -> bool:
     return all(status.state == "done" for status in state.runs.values())
 
 
-def _build_error(status: Status, run_status: RunStatus, revision: Revision, recipe: Recipe) -> SchedulerError:
+def _read_logs(status: Status, run_status: RunStatus) -> str:
+    """Return the ends of a job's logs. Installers differ in which stream they write their errors to."""
+    paths = {failures.find_best_log(status, run_status), status.store.log_path(run_status.run.number, "out")}
+    return "\n".join(line for path in paths if path for line in failures.read_log_tail(path))
+
+
+def _build_error(
+    status: Status, run_status: RunStatus, revision: Revision, recipe: Recipe, is_offline: bool
+) -> SchedulerError:
     path, store = failures.find_best_log(status, run_status), status.store
     lines = "".join(f"\n  | {line}" for line in failures.read_log_tail(path)[-12:]) if path else ""
     hint = f"fix the error and build again; the whole log is in {store.project.display_path(store.folder)}/logs/"
     outside = [file for file in recipe.files if not file.is_relative_to(revision.folder)]
-    if outside and recipe.source.endswith(".lock"):
+    if run_status.detail.startswith(LOG_NOT_WRITABLE):
+        hint = nodes.check_write_access(store.project, run_status.detail).fix
+    elif advice := nodes.advise_on_job_log(lines):
+        hint = advice
+    elif is_offline:
+        command = f"`htsweep env build --backend {_THIS_MACHINE}`"
+        command += f", with commit {str(revision.commit)[:12]} checked out," if revision.checkout_root else ""
+        hint = f"the job could not reach the internet; {command} builds on this machine, if it has the pool's system"
+    elif outside and recipe.source.endswith(".lock"):
         name = os.path.relpath(outside[0], revision.folder)
         hint = f"the build gets only the project, and {name} lies outside it; {hint}"
     return SchedulerError(f"the build failed: {run_status.detail}{re.sub('_{20,}', '', lines)}", hint)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -13,41 +14,40 @@ from typing import Any
 import yaml
 
 from htsweep import backends
+from htsweep.backends.shared_filesystem import LOG_NOT_WRITABLE, SubmitsFromNodes
 from htsweep.config import yaml_document
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.engine import utility_jobs
-from htsweep.engine.diagnose import failures
+from htsweep.engine.diagnose import failures, nodes, probe_script
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
+from htsweep.engine.state.status import Status
 from htsweep.engine.state.tracker import SweepState
 from htsweep.engine.submit import load_sweep, preflight, stage_payload
 from htsweep.engine.submit.dispatch import BatchSpec, new_batch
 from htsweep.model import units
 from htsweep.model.errors import CheckResult, HtsweepError
 from htsweep.model.values import Command
-from htsweep.staging import git, payload, recipes
+from htsweep.run_status import RunStatus
+from htsweep.staging import environment, git, payload, recipes
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
 from htsweep.sweeps.sweep import Sweep
 from htsweep.util.files import read_text
 
-_PROBE = """
-import os, platform, sys
-from importlib import metadata
-print("Python", platform.python_version(), "at", sys.executable, "on", platform.node())
-missing = [name for name in sys.argv[1:] if not list(metadata.distributions(name=name))]
-sys.exit("these requirements are not installed there: " + ", ".join(missing) if missing else 0)
-"""
+_PROBE_SCRIPT = ".htsweep-probe.py"  # its name in the job
 
 
 def doctor(
     sweep: str | None = None, *, backend: str | None = None, probe: bool = False, project: ProjectLike = None
 ) -> Iterator[CheckResult]:
-    """Yield the result of each check. `probe` also submits one small job and waits for it."""
+    """Yield the result of each check. `probe` also checks a compute node from inside a small job."""
     try:
         yield from _run_checks(Project.find(project), sweep, backend, probe)
     except HtsweepError as error:
         yield CheckResult("error", str(error), error.hint)
+    except _ProbeFailed as failure:
+        yield failure.result
 
 
 def settings_to_paste(results: Iterable[CheckResult]) -> str:
@@ -83,7 +83,7 @@ def _run_checks(project: Project, sweep_name: str | None, backend: str | None, p
     backend = backend or settings.backend or backends.default_name()
     yield from _check_submission(project, combined, backend)
     if probe:
-        yield _run_probe_job(project, settings, backend, combined.commands[0])
+        yield from _check_from_a_job(project, settings, backend, combined.commands[0])
 
 
 def _check_submission(project: Project, sweep: Sweep, backend: str) -> Iterator[CheckResult]:
@@ -110,20 +110,75 @@ def _check_submission(project: Project, sweep: Sweep, backend: str) -> Iterator[
     yield from scheduler.check(new_batch(spec, SweepState(Store.for_sweep(project, "doctor"))))
 
 
-def _run_probe_job(project: Project, settings: Settings, backend: str, example: Command) -> CheckResult:
-    """Run a small job with the resources of `example`, which checks that the requirements are installed."""
-    settings = utility_jobs.job_settings(settings)
+class _ProbeFailed(Exception):
+    """The probe job reported nothing. `result` says why."""
+
+    def __init__(self, result: CheckResult) -> None:
+        self.result = result
+
+
+def _check_from_a_job(project: Project, settings: Settings, backend: str, example: Command) -> Iterator[CheckResult]:
+    """Run a small job with the resources of `example`, and judge what it finds on its machine."""
+    settings, scheduler = utility_jobs.job_settings(settings), backends.create(backend)
+    is_cluster = scheduler.shares_filesystem and not scheduler.runs_in_foreground
+    request = {"packages": _required_packages(project, settings), "internet": not os.environ.get("HTSWEEP_OFFLINE")}
+    in_container = bool(settings.environment.container or settings.environment.definition)
+    facts = node = _run_probe_job(project, settings, backend, example, request, is_cluster and not in_container)
+    yield nodes.check_python(facts)
+    if facts["missing"]:
+        problem = f"these requirements are not installed there: {', '.join(facts['missing'])}"
+        yield CheckResult("error", problem, "run `htsweep env build`")
+    if request["internet"]:
+        yield nodes.check_internet(facts, builds_fall_back=is_cluster)
+    else:
+        yield CheckResult("ok", "internet access was not checked: HTSWEEP_OFFLINE is set")
+    if is_cluster and in_container:  # a container hides the project and the scheduler's commands
+        bare = utility_jobs.job_settings(settings, "environment", "setup", "inputs", environment={"packages": "none"})
+        node = _run_probe_job(project, bare, backend, example, {"packages": [], "internet": False}, True)
+    yield nodes.check_scratch(node, project.staging / "jobs")
+    if is_cluster:
+        yield nodes.check_write_access(project, node["write_error"])
+    if node["submit"] and isinstance(scheduler, SubmitsFromNodes):
+        yield scheduler.judge_submit_test(*node["submit"])
+
+
+def _required_packages(project: Project, settings: Settings) -> list[str]:
     sources = recipes.find_sources(project.root, settings.environment)
     requirements = read_text(project.root / sources[0]) if sources and sources[0].endswith(".txt") else ""
-    packages = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", requirements, re.M)  # lines with no marker or URL
-    area = stage_payload.staging_area(project, settings, backend)
-    staged = payload.stage_payload(area, settings, payload.list_code_within_limit(project, settings))
-    spec = BatchSpec([(Command(("python", "-c", _PROBE, *packages), example.resources), 0)], staged, settings, backend)
-    status, run_status = utility_jobs.run_job(utility_jobs.job_store(project, "probe"), spec, "the probe job")
-    if run_status.state == "done":
-        output = failures.read_log_tail(status.store.log_path(run_status.run.number, "out"))
-        return CheckResult("ok", f"the probe ran: {output[-1]}")
+    return re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", requirements, re.M)  # lines with no marker or URL
+
+
+def _run_probe_job(
+    project: Project, settings: Settings, backend: str, example: Command, request: dict[str, Any], sees_node: bool
+) -> nodes.Facts:
+    """Return the facts that a probe job reports. With `sees_node`, it also tries to write and to submit."""
+    area, scheduler = stage_payload.staging_area(project, settings, backend), backends.create(backend)
+    code = [(probe_script.__file__, _PROBE_SCRIPT), *payload.list_code_within_limit(project, settings)]
+    variables = environment.installer_variables() if request["internet"] else {}
+    staged = payload.stage_payload(area, settings, code, variables)
+    store = utility_jobs.job_store(project, f"probe-{backend}{'-node' if sees_node else ''}")
+    spec = BatchSpec([(Command(("python", _PROBE_SCRIPT), example.resources), 0)], staged, settings, backend)
+    request = request | {"folder": "", "python": "", "submit": []}
+    if sees_node:
+        request["python"] = staged.python
+        request["folder"] = str(project.results if project.results.is_dir() else project.root)
+    if sees_node and isinstance(scheduler, SubmitsFromNodes):
+        request["submit"] = scheduler.submit_test_command(new_batch(spec, SweepState(store)))
+    encoded = json.dumps(request).encode().hex()  # so that no part of it is taken for a placeholder
+    spec = replace(spec, runs=[(Command(("python", _PROBE_SCRIPT, encoded), example.resources), 0)])
+    status, run_status = utility_jobs.run_job(store, spec, "the probe job")
+    output = failures.read_log_tail(store.log_path(run_status.run.number, "out")) if run_status.state == "done" else []
+    for line in output:
+        if line.startswith(probe_script.MARKER):
+            return json.loads(line.removeprefix(probe_script.MARKER))
+    raise _ProbeFailed(_explain_failed_probe(project, status, run_status))
+
+
+def _explain_failed_probe(project: Project, status: Status, run_status: RunStatus) -> CheckResult:
+    if run_status.detail.startswith(LOG_NOT_WRITABLE):
+        return nodes.check_write_access(project, f"the probe failed, as {run_status.detail}")
     log = failures.find_best_log(status, run_status)
-    last_line = f": {failures.read_log_tail(log)[-1]}" if log and run_status.failure == "crash" else ""
-    fix = "run `htsweep env build`, or look around with `htsweep shell`"
-    return CheckResult("error", f"the probe failed with {run_status.detail}{last_line}", fix)
+    lines = failures.read_log_tail(log) if log else []
+    problem = ": ".join(filter(None, ["the probe failed", run_status.detail or run_status.state, *lines[-1:]]))
+    fix = nodes.advise_on_job_log("\n".join(lines)) or "look around with `htsweep shell`"
+    return CheckResult("error", problem, fix)

@@ -16,6 +16,7 @@ from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import stage_payload
 from htsweep.staging import git, recipes
 from htsweep.staging.environment import find_build, read_last_build, select_build
+from htsweep.staging.images import pull
 from htsweep.store.batch import Batch, StagedFile
 from htsweep.store.sweep_folder import Store
 from htsweep.util.console import log
@@ -87,6 +88,8 @@ def _used_file_names(project: Project, by_unfinished_only: bool) -> set[str]:
             payloads += [variant.payload for variant in search_state.read_search_spec(state.search).variants]
     payloads += [batch.payload for batch in batches]
     used = code | {file.name for payload in payloads for file in (*payload.files, *payload.own.values())}
+    images = {payload.image for payload in payloads}
+    used |= {file.name for image in images for file in pull.pulled_files(project, image)}
     for role in ("packages", "container"):
         if record := read_last_build(project, role):
             used |= {file.name for file in record.files}

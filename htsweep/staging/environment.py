@@ -20,6 +20,7 @@ from htsweep.config.settings import EnvironmentSettings, Settings
 from htsweep.model.errors import HtsweepError
 from htsweep.staging import recipes
 from htsweep.staging.git import Revision
+from htsweep.staging.images import pull
 from htsweep.staging.images.pin_digest import pin_image
 from htsweep.staging.recipes import Recipe, require_existing
 from htsweep.staging.staging_area import StagingArea
@@ -103,6 +104,17 @@ def image_url(area: StagingArea, settings: Settings) -> str:
     """Return the container's URL, pinned to a digest if possible, or an empty string if the container has no URL."""
     container = settings.environment.container
     return pin_image(area.project, container, area.runs_here) if "://" in container else ""
+
+
+def pull_for_jobs(area: StagingArea, url: str) -> None:
+    """Pull an image here if jobs can use the file. Compute nodes may have no internet, and registries limit pulls."""
+    if area.scratch or not (area.apptainer and pull.is_in_registry(url)):
+        return
+    if shutil.which(area.apptainer):
+        pull.pull_image(area.project, url, area.apptainer)
+    elif not (area.runs_here or pull.find_pulled(area.project, url)):
+        hint = "load its module before you submit, and the image is pulled only once"
+        log.warning(f"{area.apptainer} is not on PATH here, so each job pulls {url} itself; {hint}")
 
 
 def _current_recipe(folder: Path, environment: EnvironmentSettings, record: BuildRecord) -> Recipe | None:

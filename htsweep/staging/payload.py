@@ -223,6 +223,7 @@ def stage_payload(
     shared = input_placeholders.shared_inputs(settings.inputs)
     input_files = sorted([*list_inputs(root, shared), *extra_inputs], key=itemgetter(1))
     base = stage_environment_only(area, settings, revision)
+    environment.pull_for_jobs(area, base.image)
     files = [*base.files, *stage_launchers(area), area.stage_tarball("code", entries)]
     files += [area.stage_tarball("inputs", input_files)] if input_files else []
     files += stage_secrets(area, settings, extra_secrets)

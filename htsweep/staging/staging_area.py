@@ -103,6 +103,7 @@ class StagingArea:
     site: SiteProfile = field(default_factory=SiteProfile)
     runs_here: bool = False  # whether the jobs run on this machine
     has_image: bool = False  # whether the backend provides its own container image
+    apptainer: str = ""  # the program that pulls an image for all jobs, if they share this filesystem
     loaded_hashes: file_hashes.FileHashes | None = None  # the hashes of the project's files, if already loaded
 
     def _folder_for(self, role: str, size: int) -> Path:

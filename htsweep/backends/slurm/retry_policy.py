@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from htsweep.backends.base import JobState
+from htsweep.backends.shared_filesystem import LOG_NOT_WRITABLE
 from htsweep.backends.slurm.sbatch_plan import ArrayRequest
 from htsweep.backends.slurm.task_state import ArrayTaskState
 from htsweep.config.settings import RecoverySettings, growth_ceiling
@@ -78,5 +79,7 @@ def _describe_failure(request: ArrayRequest, task: ArrayTaskState) -> tuple[Fail
     if task.how == "preempted":
         return "infrastructure", "preempted or requeued"
     if task.how == "scancel":
-        return "infrastructure", "removed from the queue by someone else, as with scancel"
+        return "infrastructure", task.detail or "removed from the queue by someone else, as with scancel"
+    if task.how == "launch":
+        return "infrastructure", LOG_NOT_WRITABLE
     return "infrastructure", ": ".join(filter(None, ["it left the queue, and Slurm does not say why", task.detail]))

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The script that Slurm starts. It makes a sandbox on the node's local disk, runs the worker there, and logs the result.
+# The script that Slurm starts. It makes a sandbox on a disk, runs the worker there, and logs the result.
 #
 #   task.sh BATCH_FOLDER task ARRAY    a task of an array
 #   task.sh BATCH_FOLDER node JOB      an additional node of a multi-node job
@@ -16,7 +16,7 @@ command=("${facts[@]:5}")
 export HTSWEEP_NODE=0 HTSWEEP_MACHINE=$SLURMD_NODENAME HTSWEEP_MEMORY_MB=$SLURM_MEM_PER_NODE
 [[ -z $SLURM_MEM_PER_CPU ]] || HTSWEEP_MEMORY_MB=$((SLURM_MEM_PER_CPU * SLURM_CPUS_PER_TASK))
 export PYTHON_CPU_COUNT=$SLURM_CPUS_PER_TASK
-own='' worker='' stopped='' late='' preempted=''
+own='' tmp_link='' worker='' stopped='' late='' preempted=''
 this_task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # the last task's SLURM_JOB_ID would mean the whole array
 
 # Print the argument with each $NAME and ${NAME} replaced by its value on this node.
@@ -32,20 +32,52 @@ expand_variables() {
 
 remove_tree() { chmod -R u+rwX "$@" 2>/dev/null; rm -rf "$@"; }
 
+# Files in such a folder count against the job's memory.
+is_memory() { [[ $(stat -f -c %T -- "$1" 2>/dev/null) == @(tmpfs|ramfs) ]]; }
+
+# Print the first of the node's temporary folders that is on a disk, or else a folder on the shared filesystem.
+default_scratch() {
+  local top
+  for top in "$SLURM_TMPDIR" "$TMPDIR" /tmp; do
+    if [[ $top == /* ]] && mkdir -p "$top" 2>/dev/null && [[ -w $top ]] && ! is_memory "$top"; then
+      printf %s "$top"
+      return
+    fi
+  done
+  printf %s "$folder/scratch"
+}
+
+# Keep the program's temporary files out of memory too. $TMPDIR is a link, because it must stay short: PyTorch's
+# data loaders make sockets there, and a socket's path has at most 107 bytes.
+move_tmpdir() {
+  local usual=${TMPDIR:-/tmp}
+  [[ -d $usual && -w $usual ]] || usual=/tmp
+  is_memory "$usual" && ! is_memory "$own" && mkdir "$own/tmp" || return 0
+  export TMPDIR=$own/tmp
+  ! ln -sT "$own/tmp" "$usual/htsweep-${own##*_}" 2>/dev/null || tmp_link=$usual/htsweep-${own##*_}
+  TMPDIR=${tmp_link:-$TMPDIR}
+}
+
 enter_sandbox() {
-  local top=${SLURM_TMPDIR:-${TMPDIR:-/tmp}} name path index
-  [[ -z $scratch ]] || top=$(expand_variables "$scratch") || return
-  local stem=$top/htsweep-${token}_${job}_${HTSWEEP_NODE}_
-  remove_tree "$stem"* # left by an earlier start that was killed
-  mkdir -p "$top" && own=$(mktemp -d "${stem}XXXXXX") && mkdir "$own/$job" && cd "$own/$job" || return
+  local top name path index prefix=htsweep-${token}_${job}_${HTSWEEP_NODE}_ # shared_filesystem.py reads this name
+  if [[ -n $scratch ]]; then top=$(expand_variables "$scratch") || return; else top=$(default_scratch); fi
+  remove_tree "$top/$prefix"* "$folder/scratch/$prefix"* # left by an earlier start that was killed
+  mkdir -p "$top" && own=$(mktemp -d "$top/${prefix}XXXXXX") && cd "$own" && own=$PWD || return
+  mkdir "$job" "$job/.container" && cd "$job" || return
+  move_tmpdir
+  # A sandbox on the shared filesystem lies inside the project, whose repository is not the run's to read or change.
+  export GIT_CEILING_DIRECTORIES=$own${GIT_CEILING_DIRECTORIES:+:$GIT_CEILING_DIRECTORIES}
   while IFS= read -r name && IFS= read -r path; do ln -s -- "$path" "$name" || return; done <"$folder/links.txt"
   for index in "${!command[@]}"; do
-    [[ ${command[index]} != '{sandbox}' ]] || command[index]=$PWD
+    [[ ${command[index]} != '{sandbox}'* ]] || command[index]=$PWD${command[index]#'{sandbox}'}
   done
   command+=("jobs/jobs-$((job / jobs_per_file)).txt")
 }
 
-leave_sandbox() { cd / && [[ -n $own ]] && remove_tree "$own"; }
+leave_sandbox() {
+  [[ -z $tmp_link ]] || rm -f "$tmp_link"
+  cd / && [[ -n $own ]] && remove_tree "$own"
+}
 
 start_other_nodes() {
   export HTSWEEP_MASTER=$HOSTNAME

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, Optional
 
 from htsweep.backends.base import HELD_FOR_DISK_SPACE
+from htsweep.backends.shared_filesystem import GONE_WITHOUT_LOG
 from htsweep.backends.slurm.commands import QueueRow
 from htsweep.model.values import ACTIVE_STATES
 from htsweep.worker import EXIT_GIVE_UP, EXIT_OUT_OF_MEMORY, EXIT_RESTART, MACHINE_ERROR_EXITS
@@ -21,6 +22,7 @@ TaskStatus = Literal[
     "unfit",  # the worker exited because of a problem with its node
     "memory", "time", "node", "preempted", "scancel", "lost",
     "refused",  # by sbatch
+    "launch",  # its node could not start the script
 ]  # fmt: skip
 FILESYSTEM_DELAY = 90  # seconds that a shared filesystem may take to show what another node wrote
 KILL_REPORT_DELAY = 3  # seconds that Slurm may take to log that it killed a process for lack of memory
@@ -33,6 +35,9 @@ _STATUS_BY_SLURM_STATE: dict[str, TaskStatus] = {
     "PREEMPTED": "preempted",
     "CANCELLED": "scancel",
 }
+# A node that cannot open a job's log fails the job with error 4021, whose lowest 7 bits show as signal 53.
+# Slurm 22.05 gives the first of these reasons for any signal, and sacct gives none. So the log must be empty too.
+_LAUNCH_FAILURE_REASONS = ("JobLaunchFailure", "RaisedSignal:53")
 # The first pattern found in the log decides. A task that was requeued and is now gone must have been cancelled.
 _STATUS_BY_LOG_PATTERN: dict[str, TaskStatus] = {
     r"[Ee]xceeded (job |step )?memory limit|oom[-_]kill": "memory",
@@ -149,6 +154,8 @@ def from_vanished_task(log: TaskLog, row: QueueRow | None, state: str) -> ArrayT
         return _make_state(how, log)
     if log.stop_status == EXIT_RESTART:
         return _make_state("time" if log.time_is_up else "preempted", log)
-    if not (log.starts or state):
-        return _make_state("scancel", log)
+    if not (log.starts or state):  # Slurm keeps no record of a task that was cancelled while it was pending
+        return _make_state("scancel", log, GONE_WITHOUT_LOG)
+    if state == "FAILED" and not log.starts and (not row or row.reason.startswith(_LAUNCH_FAILURE_REASONS)):
+        return _make_state("launch", log)
     return _make_state("lost", log, f"{state} ({row.reason})" if row else state)

@@ -14,7 +14,9 @@ from pathlib import Path
 from htsweep import backends
 from htsweep.backends import job_files
 from htsweep.backends.base import HELD_FOR_DISK_SPACE
+from htsweep.backends.shared_filesystem import GONE_WITHOUT_LOG, LOG_NOT_WRITABLE
 from htsweep.config.settings import Settings, growth_ceiling
+from htsweep.engine.diagnose import nodes
 from htsweep.engine.state.status import Status
 from htsweep.model import input_placeholders, parameters, units
 from htsweep.run_status import RunStatus
@@ -27,6 +29,7 @@ _HELD_ADVICE = (
     "the recovery policy releases or fails these, unless they were held by hand (condor_release, scontrol release)"
 )
 _HELD_FOR_DISK_ADVICE = "`htsweep status` releases these once their outputs fit"
+_NO_INTERNET_ADVICE = "the machine may have no internet access; download files beforehand, and list them under `inputs`"
 # Maps where to search and the text to find to the advice. The first match wins.
 _KNOWN_CRASHES = {
     ("log", "Could not override 'seed'"): (
@@ -189,22 +192,40 @@ def _suggest_remedy(status: Status, runs: list[RunStatus], error: str, retry: st
         return _Remedy([f"{status.resubmit_command}  # after that"], advice)
     if first.failure == "timeout":
         return _Remedy([f"{retry} -s {_more_time(first)}"])
+    if first.detail.startswith((LOG_NOT_WRITABLE, GONE_WITHOUT_LOG)):
+        return _remedy_for_missing_log(status, first, retry)
+    log = find_best_log(status, first)
+    text = "\n".join(read_log_tail(log)) if log else ""
+    if advice := nodes.advise_on_job_log(text):
+        return _Remedy([f"{status.resubmit_command}  # after that"], advice)
     if first.failure in ("crash", "setup"):
         commands = [
             f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"
             "  # here, with the same code",
             f"{status.resubmit_command}  # after a fix, with the current code",
         ]
-        log = find_best_log(status, first)
-        text = "\n".join(read_log_tail(log)) if log else ""
         return _Remedy(commands, _advise_on_crash(status.store.project.root, first, settings, text, error))
     return _Remedy([retry])
+
+
+def _remedy_for_missing_log(status: Status, run_status: RunStatus, retry: str) -> _Remedy:
+    """Advise on a job that wrote no log. If no other job has either, a retry would fail in the same way."""
+    has_failed_to_start = run_status.detail.startswith(LOG_NOT_WRITABLE)
+    started = {(item.batch.backend, item.batch.origin) for item in status.runs if item.batch and item.machine}
+    if run_status.batch and (run_status.batch.backend, run_status.batch.origin) in started:
+        advice = "other jobs did start, so check your disk quota; if there is room, a node lacks the project's disk"
+        return _Remedy([retry], advice if has_failed_to_start else "")
+    if has_failed_to_start:
+        return _Remedy([], nodes.check_write_access(status.store.project, LOG_NOT_WRITABLE).fix)
+    advice = "if nobody cancelled these runs, `htsweep doctor --probe` shows whether jobs can write to the project"
+    return _Remedy([retry], advice)
 
 
 def _advise_on_crash(root: Path, run_status: RunStatus, settings: Settings, log: str, error: str) -> str:
     """Return advice on a crash, or "". `log` is the end of the run's log, and `error` the line that names the error."""
     evidence = {"log": log, "error": error, "detail": run_status.detail}
     known = next((advice for (where, sign), advice in _KNOWN_CRASHES.items() if sign in evidence[where]), "")
+    known = known or (_NO_INTERNET_ADVICE if nodes.shows_no_internet(error) else "")
     advice = _advise_on_seed_flags(log, settings.seed_args)
     return advice or _advise_on_missing_file(root, run_status, settings, error) or known
 

@@ -21,6 +21,7 @@ from htsweep.model.errors import CheckResult
 from htsweep.model.values import Command, RunRequest, unique_commands
 from htsweep.staging import payload
 from htsweep.staging.git import Revision
+from htsweep.staging.images import pull
 from htsweep.staging.staging_area import StagingArea
 from htsweep.store.batch import Batch, Payload
 from htsweep.sweeps.sweep import Sweep
@@ -51,7 +52,17 @@ def announce_default_backend(requested: str | None, settings: Settings) -> None:
 def staging_area(project: Project, settings: Settings, backend: str) -> StagingArea:
     runner = backends.create(backend)
     profile = site_profile.load(project, settings) if runner.uses_site_profile else site_profile.SiteProfile()
-    return StagingArea(project, site=profile, runs_here=runner.runs_in_foreground, has_image=runner.has_default_image)
+    area = StagingArea(project, site=profile, runs_here=runner.runs_in_foreground, has_image=runner.has_default_image)
+    if runner.shares_filesystem and pull.is_in_registry(settings.environment.container):
+        return replace(area, apptainer=_apptainer_program(project, settings, backend))
+    return area
+
+
+def _apptainer_program(project: Project, settings: Settings, backend: str) -> str:
+    """Return the key `apptainer` of the backend's section, in the settings or else in the site profile."""
+    sections = (source.get(backend) for source in (settings.raw, site_profile.load(project, settings).sections))
+    programs = (section.get("apptainer") for section in sections if isinstance(section, dict))
+    return str(next(filter(None, programs), "apptainer"))
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def pin_image(project: Project, url: str, runs_here: bool = False) -> str:
     if not lookup_error:
         raise HtsweepError(f"the registry has no image {name}", "check the name, or push it")
     log.warning(
-        f"the registry gave no digest for {name} ({lookup_error}), so jobs get whatever the tag names when each "
-        f"starts; to rule that out, write {name.repository}@sha256:..."
+        f"the registry gave no digest for {name} ({lookup_error}), so jobs get whatever the tag names when it is "
+        f"pulled; to rule that out, write {name.repository}@sha256:..."
     )
     return url
