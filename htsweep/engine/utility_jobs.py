@@ -33,6 +33,7 @@ from htsweep.store.batch import Payload
 from htsweep.store.sweep_folder import Store
 from htsweep.util import shipped_files
 from htsweep.util.console import log
+from htsweep.util.files import make_folder
 from htsweep.worker import WORK_DIR
 
 _SANDBOX = os.path.relpath(".", WORK_DIR)  # relative to the command's working directory
@@ -61,6 +62,7 @@ def with_build_script(area: StagingArea, payload: Payload) -> Payload:
 
 def run_job(store: Store, spec: BatchSpec, description: str) -> tuple[Status, RunStatus]:
     """Submit a utility job, unless an interrupted command left it running, and wait for it to finish."""
+    make_folder(store.project.results)  # the wait measures the free space there
     tracker = Tracker([store])
     (state,) = advance(tracker)
     if not submitted_status(state).live:

@@ -161,7 +161,7 @@ def _run_probe_job(
     request = request | {"folder": "", "python": "", "submit": []}
     if sees_node:
         request["python"] = staged.python
-        request["folder"] = str(project.results if project.results.is_dir() else project.root)
+        request["folder"] = str(project.results)
     if sees_node and isinstance(scheduler, SubmitsFromNodes):
         request["submit"] = scheduler.submit_test_command(new_batch(spec, SweepState(store)))
     encoded = json.dumps(request).encode().hex()  # so that no part of it is taken for a placeholder

@@ -17,7 +17,7 @@ from htsweep.engine.submit import stage_payload
 from htsweep.staging import git, recipes
 from htsweep.staging.environment import find_build, read_last_build, select_build
 from htsweep.staging.images import pull
-from htsweep.store.batch import Batch, StagedFile
+from htsweep.store.batch import Batch, Payload, StagedFile
 from htsweep.store.sweep_folder import Store
 from htsweep.util.console import log
 
@@ -74,6 +74,13 @@ def _code_files(batch: Batch) -> list[StagedFile]:
     return [file for file in batch.payload.files if file.role == "code" or (is_function and file.role == "inputs")]
 
 
+def _payload_file_names(project: Project, payloads: list[Payload]) -> set[str]:
+    files = [file for payload in payloads for file in (*payload.files, *payload.own.values())]
+    for image in {payload.image for payload in payloads}:
+        files += pull.pulled_files(project, image)
+    return {file.name for file in files}
+
+
 def _used_file_names(project: Project, by_unfinished_only: bool) -> set[str]:
     utility_stores = [Store(project, folder) for folder in project.staging.glob("jobs/*")]
     batches, payloads, code = set(), [], set()
@@ -87,9 +94,7 @@ def _used_file_names(project: Project, by_unfinished_only: bool) -> set[str]:
         if state.search and state.searching:
             payloads += [variant.payload for variant in search_state.read_search_spec(state.search).variants]
     payloads += [batch.payload for batch in batches]
-    used = code | {file.name for payload in payloads for file in (*payload.files, *payload.own.values())}
-    images = {payload.image for payload in payloads}
-    used |= {file.name for image in images for file in pull.pulled_files(project, image)}
+    used = code | _payload_file_names(project, payloads)
     for role in ("packages", "container"):
         if record := read_last_build(project, role):
             used |= {file.name for file in record.files}

@@ -141,6 +141,10 @@ def from_queue(log: TaskLog, row: QueueRow) -> ArrayTaskState:
     return _make_state("running" if log.stop_status is None else "queued", log)
 
 
+def _has_failed_to_launch(log: TaskLog, row: QueueRow | None, state: str) -> bool:
+    return state == "FAILED" and not log.starts and (not row or row.reason.startswith(_LAUNCH_FAILURE_REASONS))
+
+
 def from_vanished_task(log: TaskLog, row: QueueRow | None, state: str) -> ArrayTaskState:
     """Return the state of a task that left the queue without logging its end. `state` is Slurm's, if still known."""
     exited = row and (row.state == "COMPLETED" or row.reason == "NonZeroExitCode") and log.stop_status is None
@@ -156,6 +160,6 @@ def from_vanished_task(log: TaskLog, row: QueueRow | None, state: str) -> ArrayT
         return _make_state("time" if log.time_is_up else "preempted", log)
     if not (log.starts or state):  # Slurm keeps no record of a task that was cancelled while it was pending
         return _make_state("scancel", log, GONE_WITHOUT_LOG)
-    if state == "FAILED" and not log.starts and (not row or row.reason.startswith(_LAUNCH_FAILURE_REASONS)):
+    if _has_failed_to_launch(log, row, state):
         return _make_state("launch", log)
     return _make_state("lost", log, f"{state} ({row.reason})" if row else state)

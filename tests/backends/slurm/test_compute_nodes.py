@@ -188,9 +188,9 @@ def test_a_build_and_a_probe_that_cannot_start_say_where_the_project_belongs(slu
 # No internet
 
 
-@pytest.fixture
-def indexed(slurm):
-    """A project whose pip knows only our index, which has the package `tiny`."""
+@contextmanager
+def with_index(lab):
+    """Make the project's pip know only our index, which has the package `tiny`."""
     wheel, name = io.BytesIO(), "tiny-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("tiny.py", "ANSWER = 42")
@@ -198,13 +198,19 @@ def indexed(slurm):
         archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         archive.writestr("tiny-1.dist-info/RECORD", "")
     files = {"/simple/tiny/": ("text/html", f'<a href="/{name}">{name}</a>'.encode())}
-    with serve(files | {f"/{name}": ("application/zip", wheel.getvalue())}) as (slurm.index, slurm.requested):
-        slurm.env = {key: value for key, value in slurm.env.items() if not re.match("PIP_|UV_|.*_PROXY", key.upper())}
-        slurm.env.update(PIP_CONFIG_FILE=os.devnull, PIP_RETRIES="1", HTSWEEP_OFFLINE="")
-        slurm.env["PIP_INDEX_URL"] = f"http://me:my-password@{slurm.index}/simple"
-        slurm.settings("seed_args: []\nenvironment: {build_memory: 1, build_cpus: 1}")
-        slurm.write("answer.py", "import tiny; print(tiny.ANSWER)")
-        slurm.sweep("answer.py")
+    with serve(files | {f"/{name}": ("application/zip", wheel.getvalue())}) as (lab.index, lab.requested):
+        lab.env = {key: value for key, value in lab.env.items() if not re.match("PIP_|UV_|.*_PROXY", key.upper())}
+        lab.env.update(PIP_CONFIG_FILE=os.devnull, PIP_RETRIES="1", HTSWEEP_OFFLINE="")
+        lab.env["PIP_INDEX_URL"] = f"http://me:my-password@{lab.index}/simple"
+        lab.settings("seed_args: []\nenvironment: {build_memory: 1, build_cpus: 1}")
+        lab.write("answer.py", "import tiny; print(tiny.ANSWER)")
+        lab.sweep("answer.py")
+        yield lab
+
+
+@pytest.fixture
+def indexed(slurm):
+    with with_index(slurm):
         yield slurm
 
 
@@ -227,6 +233,20 @@ def test_builds_move_to_the_login_node_if_nodes_have_no_internet(indexed, dead_p
     lab.sweep("answer.py", name="old")
     assert "is built on this machine" in lab.said("submit", "old", "--commit", "HEAD", "--wait")
     assert lab.log(0) == lab.log(0, name="old") == "42\n"
+
+
+def test_a_pool_without_internet_is_found_and_names_the_command_that_builds_here(pool, dead_proxy):
+    with with_index(pool):
+        settings = (pool.root / "htsweep.yaml").read_text()
+        pool.write("htsweep.yaml", f"{settings}\nenv: {{http_proxy: '{dead_proxy.partition('=')[2]}'}}")
+        assert finding(findings(pool)[0], "warning: jobs have no internet access")
+        pool.write("requirements.txt", "tiny\n")
+        command = re.search("`htsweep (env build .*?)`", pool.said("env", "build", status=1))[1]
+        assert not pool.requested
+        pool.write("htsweep.yaml", settings)
+        pool.cli(*command.split())
+        pool.cli("submit", "s", "--wait")
+        assert pool.log(0) == "42\n"
 
 
 def test_a_build_that_fails_for_another_reason_stays_off_the_login_node(indexed):
@@ -328,7 +348,6 @@ def test_a_probe_reports_each_thing_that_a_node_lacks(indexed, diskless, dead_pr
     forbidden = lab.write(lab.outside / "node/sbatch", "#!/bin/sh\necho 'not available on compute nodes' >&2; exit 1")
     forbidden.chmod(0o755)
     on_nodes(lab, f"{dead_proxy} TMPDIR={lab.memory} PATH={forbidden.parent}:$PATH")
-    (lab.root / "results").mkdir()
     lab.settings("slurm: {scratch: $TMPDIR}\nsetup: [" + json.dumps(f"chmod 555 '{lab.root}/results'") + "]")
     lines, settings = findings(lab, status=1)
     assert "which is memory (tmpfs)" in finding(lines, "warning: runs work in /dev/shm/")
@@ -352,6 +371,15 @@ def test_a_probe_reports_a_node_that_lacks_our_python_or_has_none(diskless):
     lab.settings("recovery: {machine_retries: 0}")
     lines, _ = findings(lab, status=1)
     assert "no Python 3.7 or later" in finding(lines, "error: the probe failed")
+
+
+def test_a_probe_reports_secrets_that_the_machine_cannot_read(local):
+    """As where nodes do not mount home."""
+    python = local.shim("python", 'rm -rf "$XDG_STATE_HOME"; exec $REAL "$@"')
+    local.env.update(TOKEN="a-long-value", HTSWEEP_PYTHON=str(python))
+    local.settings("secrets: [TOKEN]")
+    lines, _ = findings(local, status=1)
+    assert "set $XDG_STATE_HOME" in finding(lines, "error: the probe failed")
 
 
 def test_a_probe_on_this_machine_makes_only_the_checks_that_apply(local):
