@@ -30,7 +30,10 @@ class SubmitsFromNodes(ABC):
 
     @abstractmethod
     def submit_test_command(self, batch: Batch) -> list[str]:
-        """Return a command that, inside a job, tests whether jobs like the batch's could be submitted from there."""
+        """Return a command that, inside a job, tests whether jobs like the batch's could be submitted from there.
+
+        Return no command if the user has turned the controller job off.
+        """
 
     @abstractmethod
     def judge_submit_test(self, status: int | None, output: str) -> CheckResult:

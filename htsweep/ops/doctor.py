@@ -138,8 +138,9 @@ def _check_from_a_job(project: Project, settings: Settings, backend: str, exampl
     yield nodes.check_scratch(node, project.staging / "jobs")
     if is_cluster:
         yield nodes.check_write_access(project, node["write_error"])
-    if node["submit"] and isinstance(scheduler, SubmitsFromNodes):
-        yield scheduler.judge_submit_test(*node["submit"])
+    if isinstance(scheduler, SubmitsFromNodes):
+        unchecked = CheckResult("ok", "submitting from a compute node was not checked: the controller job is off")
+        yield scheduler.judge_submit_test(*node["submit"]) if node["submit"] else unchecked
 
 
 def _required_packages(project: Project, settings: Settings) -> list[str]:

@@ -15,11 +15,13 @@ _NO_ANSWER = 75  # an exit status
 
 def test_command(batch: Batch) -> list[str]:
     """Return a command that tests the batch's own request, with the Python and import path of a controller job."""
-    timeout = batch.settings.scheduler_timeout
-    plan, _ = sbatch_plan.make_plan(batch, options.read_options(batch), commands.query_cluster(timeout))
+    config = options.read_options(batch)
+    if config.controller is False:
+        return []
+    plan, _ = sbatch_plan.make_plan(batch, config, sbatch_plan.find_site(batch, config))
     flags = options.to_flags(plan.allocation(ArrayRequest.for_job(batch, 0)))
     python = ["env", f"PYTHONPATH={os.environ.get('PYTHONPATH', '')}", sys.executable]
-    return [*python, "-m", __name__, str(timeout), *flags]
+    return [*python, "-m", __name__, str(batch.settings.scheduler_timeout), config.cluster, *flags]
 
 
 def judge(status: int | None, output: str) -> CheckResult:
@@ -34,9 +36,9 @@ def judge(status: int | None, output: str) -> CheckResult:
     return CheckResult("warning", problem, fix, {"slurm.controller": False})
 
 
-def main(timeout: str, *flags: str) -> int:
+def main(timeout: str, cluster: str, *flags: str) -> int:
     try:
-        commands.call(["sbatch", "--test-only", *flags, "--wrap=true"], float(timeout))
+        commands.Slurm(float(timeout), cluster).test(list(flags))
     except commands.JobLimitReached:
         pass  # Slurm has read the request, and would take it with fewer jobs in the queue
     except SchedulerError as error:

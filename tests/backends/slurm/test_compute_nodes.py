@@ -10,13 +10,14 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import tarfile
 import tempfile
 import threading
 import zipfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -122,16 +123,19 @@ def test_runs_and_their_temporary_files_stay_out_of_memory_unless_scratch_names_
 
 def test_the_shared_sandbox_of_a_job_that_was_killed_outright_is_deleted_and_no_other(diskless):
     lab, gate = diskless, diskless.outside / "gate"
-    wait = f"mkdir locked; touch locked/file; chmod 0 locked; echo begun; until [ -e {gate} ]; do sleep 0.1; done"
+    wait = f"mkdir locked; touch locked/file; chmod 0 locked; echo $$; until [ -e {gate} ]; do sleep 0.1; done"
     lab.shell_sweep(wait, f"{wait}; chmod 700 locked; ls locked/file")
     lab.cli("submit", "s")
     logs = [lab.results() / f"logs/run_{run}.out" for run in (0, 1)]
     until(lambda: all(log.exists() and log.read_text() for log in logs))
     scratch = lab.results() / "records/batch_1/scratch"
     killed, other = sorted(scratch.iterdir())
-    (task,) = (id for id, name, _ in slurm_jobs(lab, "RUNNING") if name == "s" and id.endswith("_0"))
-    subprocess.run(["scancel", "--full", "--signal=STOP", task], check=True)  # so that it cannot clean up
-    subprocess.run(["scancel", task], check=True)
+    processes = [int(logs[0].read_text())]  # the program, and its parents up to the job's script
+    while b"task\0" not in Path(f"/proc/{processes[0]}/cmdline").read_bytes():
+        processes.insert(0, int(Path(f"/proc/{processes[0]}/stat").read_text().rpartition(")")[2].split()[1]))
+    for process in processes:
+        with suppress(ProcessLookupError):
+            os.kill(process, signal.SIGKILL)
     until(lambda: lab.counts() == {"failed": 1, "running": 1})
     assert list(scratch.iterdir()) == [other]
     gate.touch()
@@ -261,7 +265,7 @@ def test_a_build_that_cannot_start_says_why_and_does_not_block_one_on_the_login_
     lab.settings("slurm: {partition: short, time: 1h}\nenvironment: {build_memory: 1, build_cpus: 1}")
     with open(lab.outside / "said", "w") as stream:
         lab.start("env", "build", stderr=stream)
-    until(lambda: "will not start 1 job" in (lab.outside / "said").read_text())
+    until(lambda: "PartitionTimeLimit" in (lab.outside / "said").read_text())
     assert "built staging/packages-" in lab.cli("env", "build", "--backend", "local", timeout=60)
 
 
@@ -354,6 +358,9 @@ def test_a_probe_reports_each_thing_that_a_node_lacks(indexed, diskless, dead_pr
     assert finding(lines, "warning: jobs have no internet access") and finding(lines, "error: jobs cannot write")
     assert "not available on compute nodes" in finding(lines, "warning: htsweep cannot call sbatch")
     assert settings == {"slurm": {"controller": False}} and "my-password" not in lab.stdout
+    (lab.root / "results").chmod(0o755)
+    lab.settings(yaml.safe_dump(settings))
+    assert findings(lab)[1] is None
 
 
 def test_a_probe_reports_a_node_that_lacks_our_python_or_has_none(diskless):
