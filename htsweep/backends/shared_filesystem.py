@@ -21,7 +21,7 @@ from htsweep.worker import filesystem
 
 # Details of failed jobs that never wrote a log. `status` recognises them by this exact text.
 LOG_NOT_WRITABLE = "its node could not start it or write its log"
-GONE_WITHOUT_LOG = "removed from the queue by someone else, or its node could not start it"
+GONE_WITHOUT_LOG = "removed from the queue by someone else, as with scancel; or its node could not start it"
 _CONTAINER_FOLDER = ".container"  # in the sandbox: it holds a container's /tmp and home. task.sh creates it too.
 
 
