@@ -180,6 +180,8 @@ def _explain_failed_probe(project: Project, status: Status, run_status: RunStatu
         return nodes.check_write_access(project, f"the probe failed, as {run_status.detail}")
     log = failures.find_best_log(status, run_status)
     lines = failures.read_log_tail(log) if log else []
-    problem = ": ".join(filter(None, ["the probe failed", run_status.detail or run_status.state, *lines[-1:]]))
+    own_message = " ".join(line.removeprefix("htsweep: ") for line in lines[-3:] if line.startswith("htsweep: "))
+    reason = own_message or "".join(lines[-1:])
+    problem = ": ".join(filter(None, ["the probe failed", run_status.detail or run_status.state, reason]))
     fix = nodes.advise_on_job_log("\n".join(lines)) or "look around with `htsweep shell`"
     return CheckResult("error", problem, fix)

@@ -22,9 +22,9 @@ _NETWORK_ERROR = re.compile(
     r"|(Could not|Couldn't) (resolve (host|proxy)|connect to server)|Failed to connect to|Timeout was reached"  # curl
     r"|dial tcp"  # Apptainer
 )
-# Why the worker could not start, by a pattern in the job's log. The first is from job.sh, or from a Python before 3.7.
+# Why the worker could not start, by a pattern in the job's log.
 _WORKER_PROBLEMS = {
-    r"this machine has no Python|future feature annotations": (
+    r"this machine has (no|only) Python": (
         "the machine has no Python 3.7 or later; name a container under `environment`, "
         "or set `environment.python` and run `htsweep env build --backend local`"
     ),
