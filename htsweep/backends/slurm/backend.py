@@ -16,7 +16,15 @@ from htsweep.backends.capabilities import (
     OpensShell,
     SchedulesControllers,
 )
-from htsweep.backends.slurm import commands, controller_events, controller_job, doctor_and_shell, sbatch_plan
+from htsweep.backends.shared_filesystem import SubmitsFromNodes, remove_dead_sandboxes
+from htsweep.backends.slurm import (
+    commands,
+    controller_events,
+    controller_job,
+    doctor_and_shell,
+    node_probe,
+    sbatch_plan,
+)
 from htsweep.backends.slurm.batch_state import BatchMonitor, QueueSnapshot, WaitingBatchMonitor
 from htsweep.backends.slurm.commands import JobLimitReached, QueueRow, RequestRefused, Slurm
 from htsweep.backends.slurm.controller_job import Controller
@@ -32,7 +40,14 @@ MAX_TASKS_PER_CALL = 1000
 
 
 class SlurmBackend(
-    Backend, DefersSubmission, SchedulesControllers, HoldsJobs, OpensShell, LogsJobStarts, HasSchedulerIds
+    Backend,
+    DefersSubmission,
+    SchedulesControllers,
+    HoldsJobs,
+    OpensShell,
+    LogsJobStarts,
+    HasSchedulerIds,
+    SubmitsFromNodes,
 ):
     shares_filesystem = has_controller_job = True
     time_limit_setting = "slurm.time"
@@ -241,6 +256,7 @@ class SlurmBackend(
             self._monitor(batch).save(state)
             if not state.is_active(batch) and self._has_plan(batch):
                 self._controller(batch).stop()
+        remove_dead_sandboxes(batch, state)
         return state
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole_batch: bool) -> Collection[int]:
@@ -292,6 +308,12 @@ class SlurmBackend(
 
     def check(self, batch: Batch) -> Iterable[CheckResult]:
         return doctor_and_shell.check_cluster(batch)
+
+    def submit_test_command(self, batch: Batch) -> list[str]:
+        return node_probe.test_command(batch)
+
+    def judge_submit_test(self, status: int | None, output: str) -> CheckResult:
+        return node_probe.judge(status, output)
 
     def _task_ids(self, batch: Batch, jobs: Collection[int], running: bool) -> Iterator[tuple[JobArray, str]]:
         """Yield the running or the queued tasks of these jobs in chunks, as ARRAY_[1,2,3], each with its array.

@@ -53,7 +53,7 @@ class ArrayMonitor:
         self.unrecorded: set[int] = set()  # finished tasks whose states are not saved yet
         self.is_being_submitted = self.is_void = False
         self._logs: dict[int, TaskLog] = {}
-        self._in_queue: list[int] = []  # the tasks that the last query showed as active
+        self._rows: dict[int, QueueRow] = {}  # at the last query
 
     def read_records(self) -> None:
         if not self.id:
@@ -83,10 +83,8 @@ class ArrayMonitor:
         if self.is_finished:
             return
         changed = self._read_logs()
-        rows = self.array.select_rows(snapshot.queue, self.id) if snapshot else []
-        by_index = {int(row.task): row for row in rows if row.task.isdigit()}
-        if snapshot:
-            self._in_queue = sorted(index for index, row in by_index.items() if row.is_active)
+        rows = self._select_rows(snapshot) if snapshot else []
+        by_index = self._rows if snapshot else {}
         for index in filter(self._is_active, range(len(self.array.jobs))):
             log, row = self._logs.get(index, TaskLog()), by_index.get(index)
             if log.exit_status is not None:
@@ -102,8 +100,14 @@ class ArrayMonitor:
             self.id = rows[0].id if rows else ""
             self.is_void = not (rows or self._logs)
 
+    def _select_rows(self, snapshot: QueueSnapshot) -> list[QueueRow]:
+        rows = self.array.select_rows(snapshot.queue, self.id)
+        self._rows = {int(row.task): row for row in rows if row.task.isdigit()}
+        return rows
+
     def queued_tasks(self) -> dict[int, str]:
-        return {self.array.jobs[index]: f"{self.id}_{index}" for index in self._in_queue if self._is_active(index)}
+        indices = sorted(index for index, row in self._rows.items() if row.is_active and self._is_active(index))
+        return {self.array.jobs[index]: f"{self.id}_{index}" for index in indices}
 
     def _is_active(self, index: int) -> bool:
         return index not in self.tasks or self.tasks[index].is_active

@@ -148,7 +148,8 @@ class SlurmOptions:
     wake_options: SbatchOptions = key(_validate_options, {})
     """Like `options`, but for controller jobs. It may also set their `time`."""
     scratch: str = key(matching(r"([/$].*)?", "must be an absolute path, or start with a $VARIABLE"), "")
-    """A folder on the node's disk where runs work; by default `$SLURM_TMPDIR`, else `$TMPDIR`, else `/tmp`.
+    """The folder where runs work; by default the first of `$SLURM_TMPDIR`, `$TMPDIR` and `/tmp` that is writable and
+    not memory, or else a folder in the sweep's records.
     Variables are expanded on the node. The folder is created if needed; failing that counts as a node failure."""
     apptainer: str = key(single_line, "apptainer")
     """The program that runs containers, such as `singularity`."""

@@ -118,7 +118,8 @@ def from_finished_log(
         return _make_state("memory", log)
     if log.exit_status in MACHINE_ERROR_EXITS:
         return _make_state("unfit", log)
-    if may_be_killed and log.exit_status != EXIT_GIVE_UP and age < KILL_REPORT_DELAY:
+    slurm_has_judged = row and not row.is_active
+    if may_be_killed and log.exit_status != EXIT_GIVE_UP and age < KILL_REPORT_DELAY and not slurm_has_judged:
         return _make_state("running", log)
     has_files = log.exit_status != EXIT_GIVE_UP  # with that status, the worker may never have started
     return _make_state("running" if has_files and age < FILESYSTEM_DELAY and not files_are_visible() else "ended", log)
