@@ -11,6 +11,11 @@ NODE = "node.example.org"
 SUBMIT, EXECUTE, EVICTED, TERMINATED, GENERIC, ABORTED, HELD, RELEASED = 0, 1, 4, 5, 8, 9, 12, 13
 
 
+def batch_log(lab):
+    """Return the event log of a sweep's first batch."""
+    return (lab.results() / "records/batch_1/events.log").read_text()
+
+
 def events(name):
     """Return the text of each event of a recorded log."""
     return re.findall(r".*?^\.\.\.\n", (LOGS / f"{name}.log").read_text(), re.S | re.M)
@@ -36,7 +41,7 @@ def replay(folder, texts):
 
 def normalized(job):
     """Return a job's state without the parts that differ between recordings."""
-    return job._replace(since=0.0, detail=re.sub(r"slot[\d_]+@", "", job.detail))
+    return job._replace(since=0.0, detail=re.sub(r"slot[\d_]+@", "", re.sub(r"\S+\.sif", "IMAGE", job.detail)))
 
 
 NO_MEMORY = f"out of memory: Error from {NODE}: memory usage exceeded request_memory"

@@ -31,10 +31,14 @@ _ATTRIBUTE_PATTERNS = {
     name: re.compile(pattern, re.M)
     for name, pattern in {
         "Info": r"\A(.*)",
-        "Reason": r"\A.*\n\t(.*)",
+        "Reason": r"\A(?:Job was evicted(?s:.*?)^\tReason: |.*\n\t)(.*)",
+        "ReasonCode": r"\AJob was evicted. Code (-?\d+)",
+        "CriticalError": r"\A(Message) from ",  # as in XML, only an event that is not critical has it
         "HoldReason": r"\A.*\n\t(.*)",
         "HoldReasonCode": r"^\tCode (-?\d+) ",
         "HoldReasonSubCode": r"^\tCode \S+ Subcode (-?\d+)",
+        "ErrorMsg": r"\A.*\n((?:\t(?!Code -?\d+ ).*\n?)+)",
+        "Message": r"\A.*\n\t(.*)",
         "SlotName": r"^\tSlotName: (.*)",
         "Memory": r"^\tMemory = (\d+)",
         "ReturnValue": r"^\t\(1\) Normal termination \(return value (-?\d+)\)",
@@ -53,6 +57,7 @@ ABORTED = 9
 HELD = 12
 RELEASED = 13
 NODE_EXECUTE = 14
+REMOTE_ERROR = 21
 RECONNECT_FAILED = 24
 CLUSTER_REMOVE = 36
 FACTORY_PAUSED = 37
@@ -156,13 +161,45 @@ class EventReader:
 
 
 def read_job_starts(path: Path) -> Iterator[tuple[int, str, float, float]]:
-    """Yield (job, machine, start time, end time) for each finished job start."""
+    """Yield (job, machine, start time, end time) for each finished job start.
+
+    Starts that continue after a checkpoint are joined into one, which is as long as they are together.
+    """
     running: dict[int, Event] = {}
+    so_far: dict[int, tuple[str, float, float]] = {}
     for event in filter(None, EventReader(path).new_events()):
+        job = event.process
         if event.kind in _START_EVENTS:
-            running.setdefault(event.process, event)
-        elif event.kind in _JOB_EVENTS and (start := running.pop(event.process, None)):
-            yield event.process, start.get("SlotName").rpartition("@")[2], start.timestamp, event.timestamp
+            running.setdefault(job, event)
+        elif event.kind in _JOB_EVENTS:
+            if start := running.pop(job, None):
+                _, began, ended = so_far.get(job, ("", 0, 0))
+                so_far[job] = (
+                    start.get("SlotName").rpartition("@")[2],
+                    start.timestamp - (ended - began),
+                    event.timestamp,
+                )
+            if job in so_far and not _is_after_checkpoint(event):
+                yield job, *so_far.pop(job)
+
+
+def _is_after_checkpoint(event: Event) -> bool:
+    return event.kind == EVICTED and event.get_int("ReasonCode") == retry_policy.AFTER_CHECKPOINT
+
+
+def _read_error(event: Event) -> tuple[Failure, str] | None:
+    """Return the failure and the reason, if an event tells of an error that ended a job's start."""
+    if event.kind == SHADOW_EXCEPTION:
+        code, reason = 0, event.get("Message")
+    elif event.kind == REMOTE_ERROR and not event.get("CriticalError"):
+        code, reason = event.get_int("HoldReasonCode"), event.get("ErrorMsg")
+    elif event.kind == EVICTED and event.get_int("ReasonCode") in retry_policy.EVICTION_ERRORS:
+        code, reason = event.get_int("ReasonCode"), event.get("Reason")
+    else:
+        return None
+    if code == retry_policy.AFTER_CHECKPOINT:  # the machine logs this as an error
+        return None
+    return retry_policy.classify_error(code, reason), " ".join(reason.split())
 
 
 @dataclass
@@ -177,6 +214,8 @@ class EventLogState:
     # For each job's last hold: the failure that it stands for, and the run of a packed job that caused it
     holds: dict[int, tuple[Failure, Optional[int]]] = field(default_factory=dict)
     under_way: dict[int, int] = field(default_factory=dict)  # the run that each packed job started last
+    errors: dict[int, tuple[Failure, str]] = field(default_factory=dict)  # the error that ended a job's last start
+    continuing: set[int] = field(default_factory=set)  # jobs that left their machine after a checkpoint
 
 
 @dataclass
@@ -219,6 +258,10 @@ class EventLog(EventLogState):
         kind = event.kind
         if self.cluster is None:
             self.cluster = event.cluster
+        if error := _read_error(event):
+            self.errors[event.process] = error
+        elif kind in _START_EVENTS or kind == HELD:
+            self.errors.pop(event.process, None)
         if kind in _JOB_EVENTS:
             job = self.jobs.get(event.process, QUEUED)
             if job.state in ACTIVE_STATES:
@@ -235,7 +278,9 @@ class EventLog(EventLogState):
     def _after_event(self, job: JobState, event: Event, kind: int) -> JobState:
         """Return the state of an active job after one of its events."""
         if kind in (EVICTED, TERMINATED) and job.state == "queued":  # a quick restart may lack its execute event
-            job = job._replace(starts=job.starts + 1)
+            job = job._replace(starts=self._count_start(job, event))
+        if _is_after_checkpoint(event):
+            self.continuing.add(event.process)
         if kind in _START_EVENTS:
             return self._after_start(job, event)
         if kind == TERMINATED:
@@ -249,13 +294,20 @@ class EventLog(EventLogState):
             return job._replace(state="queued", detail="")
         return job
 
+    def _count_start(self, job: JobState, event: Event) -> int:
+        """Return the job's starts with a new one. Going on after a checkpoint is no new attempt, on any machine."""
+        if event.process in self.continuing:
+            self.continuing.remove(event.process)
+            return job.starts
+        return job.starts + 1
+
     def _after_start(self, job: JobState, event: Event) -> JobState:
         if job.state == "running":  # restarting in place after a checkpoint is not a new attempt
             return job
         self.under_way.pop(event.process, None)
         return JobState(
             "running",
-            starts=job.starts + 1,
+            starts=self._count_start(job, event),
             machine=event.get("SlotName").rpartition("@")[2],
             since=event.timestamp,
             memory_gb=event.get_int("Memory") / 1024,
@@ -274,7 +326,10 @@ class EventLog(EventLogState):
         reason = event.get("Reason")
         if "PeriodicRemove" not in reason:
             return _as_lost(job, f"removed {reason}")
-        if job.state != "held":  # the policy's only reason to remove a job that is not held
+        if job.state != "held" and event.process in self.errors:
+            failure, reason = self.errors[event.process]
+            return job._replace(state="failed", failure=failure, detail=reason)
+        if job.state != "held":  # the policy's only other reason to remove a job that is not held
             return _as_lost(job, "started recovery.max_starts times")
         failure, culprit = self.holds[event.process]
         return job._replace(state="failed", failure=failure, culprit=culprit)

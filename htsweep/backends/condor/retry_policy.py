@@ -26,6 +26,25 @@ BY_MACHINE = (21, 34)  # the machine's policy, a resource limit
 BY_SITE = 26  # the access point's policy
 BY_POLICY = (*BY_MACHINE, BY_SITE)
 TIME_LIMIT = (46, 47)
+BAD_CONTAINER = (35, 45)  # the image is invalid, or failed the test before the job's start
+
+# Eviction codes, which extend the hold codes
+AFTER_CHECKPOINT = 1025  # since 25.10, a job whose claim is old leaves its machine after a checkpoint
+# The errors for which HTCondor may evict a job and not hold it, as they are named in NumVacatesByReason
+EVICTION_ERRORS = {
+    6: "FailedToCreateProcess",
+    12: "TransferOutputError",
+    13: "TransferInputError",
+    19: "HookPrepareJobFailure",
+    35: "InvalidDockerImage",
+    45: "SingularityTestFailed",
+    48: "HookShadowPrepareJobFailure",
+    1002: "ShadowException",
+    1007: "StarterError",
+    1021: "ContainerError",
+    1024: "ScratchDirError",
+}
+_HARDLY_RAN = 30  # seconds
 _TIME_KEYWORDS = "time limit|run ?time|wall ?(clock|time)|[0-9] ?(hours|hrs|days)|failed to complete in"
 
 
@@ -89,7 +108,12 @@ def classify_hold(code: int, subcode: int, reason: str) -> tuple[Failure, str]:
         return "infrastructure", "disk"
     if kind == "time":
         return "timeout", ""
-    return "infrastructure", ""
+    return classify_error(code, reason), ""
+
+
+def classify_error(code: int, reason: str) -> Failure:
+    """Return the failure to report for an error that kept a job from running. Older versions give no code."""
+    return "setup" if code in BAD_CONTAINER or "Singularity test failed" in reason else "infrastructure"
 
 
 def submit_keys(settings: Settings, *, retries: int) -> dict[str, str]:
@@ -99,6 +123,7 @@ def submit_keys(settings: Settings, *, retries: int) -> dict[str, str]:
         # `retry_request_memory` would be simpler, but older schedulers silently ignore it.
         **_request_keys(MEMORY, recovery.max_memory),
         **_request_keys(DISK, recovery.max_disk),
+        **_start_keys(settings),
         **_release_keys(recovery),
         **_exit_keys(recovery, retries),
         "job_machine_attrs": "Machine",
@@ -107,14 +132,22 @@ def submit_keys(settings: Settings, *, retries: int) -> dict[str, str]:
 
 
 def avoid_failed_machines(settings: Settings, access_point: str) -> str:
-    """Return a requirement that keeps a failed job off the machines that it has tried.
+    """Return a requirement that keeps a job off the machines that it has tried, after it failed or met an error.
 
     It expires, in case no other machine matches. The access point is exempt: if it runs jobs at all, it is usually
-    the only machine.
+    the only machine. After an error the job also pauses, as it does after a hold, since a server may be down briefly.
     """
+    recovery = settings.recovery
     untried = _all(*(f"TARGET.Machine =!= MachineAttrMachine{n}" for n in range(_history_length(settings))))
-    waited = f"time() - (JobCurrentStartTransferOutputDate ?: 0) > {settings.recovery.avoid_machine:g}"
-    return _any("NumJobCompletions == 0", untried, f'TARGET.Machine =?= "{access_point}"', waited)
+    since_exit, since_error = "time() - (JobCurrentStartTransferOutputDate ?: 0)", "time() - (LastVacateTime ?: 0)"
+    expired = _all(
+        _any("NumJobCompletions == 0", f"{since_exit} > {recovery.avoid_machine:g}"),
+        _any("HtsweepErrorsInARow == 0", f"{since_error} > {recovery.avoid_machine:g}"),
+    )
+    has_just_worked = f"VacateReasonCode =?= {AFTER_CHECKPOINT} && TARGET.Machine =?= MachineAttrMachine0"
+    paused = f"{since_error} >= {recovery.release_delay:g} * pow(4.0, HtsweepErrorsInARow - 1)"
+    may_start = _any("HtsweepErrorsInARow == 0", _all(f"HtsweepErrorsInARow <= {recovery.machine_retries}", paused))
+    return _all(may_start, _any(expired, untried, f'TARGET.Machine =?= "{access_point}"', has_just_worked))
 
 
 def _history_length(settings: Settings) -> int:
@@ -185,6 +218,43 @@ def _request_keys(resource: GrowableResource, ceiling_gb: float) -> dict[str, st
     }
 
 
+def _start_keys(settings: Settings) -> dict[str, str]:
+    """Return the counts that bound a job's starts. A new checkpoint sets them back, so only wasted starts count."""
+    # The worker enforces max_checkpoints, but loses its count if checkpoints are not stored or cannot be restored.
+    most = (settings.recovery.max_checkpoints + 1) * settings.max_runs_per_job * (settings.retries + 1)
+    advanced = _all(f"HtsweepCheckpoints > {_at_last_start('HtsweepCheckpoints')}", f"HtsweepCheckpoints <= {most}")
+    return {
+        **_stored_at_start("HtsweepCheckpoints", "(CheckpointNumber ?: -1) + 1"),
+        "My.HtsweepAdvanced": advanced,
+        # NumShadowStarts counts reconnections too, and not the same ones in every version.
+        **_stored_at_start("HtsweepStarts", f"ifThenElse(HtsweepAdvanced, 1, {_at_last_start('HtsweepStarts')} + 1)"),
+        **_error_keys(),
+    }
+
+
+def _error_keys() -> dict[str, str]:
+    """Return the keys that count the starts in a row which ended in an eviction for an error."""
+    errors = " + ".join(f"(NumVacatesByReason.{name} ?: 0)" for name in EVICTION_ERRORS.values())
+    # Before 24.11 there are no such counts, and the code is deleted just before we could store it. So earlier starts
+    # count if the job hardly ran. The latest start, on which the policy acts, is judged by its code.
+    started, executed = _at_last_start("HtsweepTime"), "(JobCurrentStartExecutingDate ?: 0)"
+    uncounted = _all(
+        "NumVacates is undefined",
+        f"(LastVacateTime ?: -1) >= {started}",
+        f"NumJobCompletions == {_at_last_start('HtsweepExits')}",
+        _any(f"{executed} < {started}", f"LastVacateTime - {executed} < {_HARDLY_RAN}"),
+        _any("VacateReasonCode is undefined", _among("VacateReasonCode", EVICTION_ERRORS)),
+    )
+    counted = f"HtsweepErrors > {_at_last_start('HtsweepErrors')}"  # this includes errors that led to a hold
+    is_new = _all(_any(counted, uncounted), "HtsweepHoldsSinceStart == 0", "!HtsweepAdvanced")
+    in_a_row = f"ifThenElse({is_new}, {_at_last_start('HtsweepErrorsInARow')} + 1, 0)"
+    return {
+        **_stored_at_start("HtsweepTime", "time()"),
+        **_stored_at_start("HtsweepErrors", errors),
+        **_stored_at_start("HtsweepErrorsInARow", in_a_row),
+    }
+
+
 def _release_keys(recovery: RecoverySettings) -> dict[str, str]:
     """Return the keys that decide whether a held job is released or removed."""
     # Neither the stored counts nor `max_starts` limit a job that is held repeatedly before it can start.
@@ -195,7 +265,7 @@ def _release_keys(recovery: RecoverySettings) -> dict[str, str]:
         ('HtsweepLatestHold == "memory"', "HtsweepMemoryCanGrow"),
         ('HtsweepLatestHold == "disk"', "HtsweepDiskCanGrow"),
         # A job that ran out of time is released only if it saved a new checkpoint to resume from.
-        ('HtsweepLatestHold == "time"', f"HtsweepCheckpoints > {_at_last_start('HtsweepCheckpoints')}"),
+        ('HtsweepLatestHold == "time"', "HtsweepAdvanced"),
         otherwise=f"HtsweepOtherHolds <= {recovery.releases}",
     )
     delay = _first_of(
@@ -206,19 +276,18 @@ def _release_keys(recovery: RecoverySettings) -> dict[str, str]:
     held = f'JobStatus == {HELD} && HtsweepLatestHold != "hand"'
     return {
         **_stored_at_start("HtsweepOtherHolds", other_holds),
-        **_stored_at_start("HtsweepCheckpoints", "(CheckpointNumber ?: -1) + 1"),
-        # NumShadowStarts counts reconnections too, and not the same ones in every version.
-        **_stored_at_start("HtsweepStarts", f"{_at_last_start('HtsweepStarts')} + 1"),
         "My.HtsweepRecoverable": f"({recoverable}) =?= true",
         "periodic_release": _all(held, "HtsweepRecoverable", f"time() - EnteredCurrentStatus >= {delay}"),
         # A job left on hold counts as idle, and would keep the rest of its batch from being materialized.
-        "periodic_remove": _any(_all(held, "!HtsweepRecoverable"), _started_too_often(recovery.max_starts)),
+        "periodic_remove": _any(_all(held, "!HtsweepRecoverable"), _started_too_often(recovery)),
     }
 
 
-def _started_too_often(max_starts: int) -> str:
-    """Return the `max_starts` test. The scheduler checks only periodically, so it may never see the job idle."""
-    is_idle = _all(f"JobStatus == {IDLE}", f"{_at_last_start('HtsweepStarts')} >= {max_starts}")
+def _started_too_often(recovery: RecoverySettings) -> str:
+    """Return the test for wasted starts. The scheduler checks only periodically, so it may never see the job idle."""
+    max_starts = recovery.max_starts
+    used_up = _any(f"HtsweepStarts > {max_starts}", f"HtsweepErrorsInARow > {recovery.machine_retries}")
+    is_idle = _all(f"JobStatus == {IDLE}", used_up)
     has_restarted = _all(f"JobStatus == {RUNNING}", f"({_at_this_start('HtsweepStarts')} > {max_starts}) =?= true")
     return _any(is_idle, has_restarted)
 

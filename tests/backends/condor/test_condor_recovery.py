@@ -289,6 +289,19 @@ def test_max_starts_ends_a_job_even_if_it_is_started_again_at_once(pool):
     assert "started recovery.max_starts times" in pool.cli("status", "s", "--wait", status=1, timeout=120)
 
 
+@pytest.mark.apptainer
+def test_an_eviction_for_an_error_keeps_its_reason_and_is_tried_only_a_few_times(pool):
+    pool.write("image.sif", "not an image")
+    pool.settings("environment: {container: image.sif}\nrecovery: {machine_retries: 1, release_delay: 5}")
+    pool.sweep("t.py")
+    pool.cli("submit", "s")
+    until(
+        lambda: re.search(r"will try 1 job again.*image format not recognized", pool.said("status", "s", status=None))
+    )
+    assert "image format not recognized" in pool.said("status", "s", "--wait", status=1)
+    assert verdicts(pool) == [("failed", "setup", 2)]
+
+
 @pytest.mark.slow
 def test_checkpoint_every_restarts_a_program_that_never_exits(lab):
     lab.settings("checkpoint_every: 1s")

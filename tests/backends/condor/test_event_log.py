@@ -27,10 +27,10 @@ from helpers.event_logs import (
 )
 
 from htsweep.backends.base import JobState
-from htsweep.backends.condor.event_log import QUEUED, EventLog, EventReader
+from htsweep.backends.condor.event_log import QUEUED, EventLog, EventReader, read_job_starts
 
 NAMES = sorted(path.stem for path in LOGS.glob("*.log"))
-CLUSTER_SUBMIT, CLUSTER_REMOVE, FACTORY_PAUSED, FACTORY_RESUMED = 35, 36, 37, 38
+REMOTE_ERROR, CLUSTER_SUBMIT, CLUSTER_REMOVE, FACTORY_PAUSED, FACTORY_RESUMED = 21, 35, 36, 37, 38
 
 
 def follow(folder, pieces):
@@ -60,7 +60,14 @@ def failed(failure, detail, **fields):
 
 
 OWN_HOLD = "The job attribute PeriodicHold expression 'time() - JobCurrentStartExecutingDate > 15' evaluated to TRUE"
+BAD_IMAGE = (
+    "Singularity test failed:FATAL: While checking container encryption: could not open image IMAGE:"
+    " image format not recognized"
+)
 ENDINGS = {
+    "checkpoint-evicted": [done()],
+    "bad-image": [failed("setup", f"Error from {NODE}: {BAD_IMAGE}", starts=2)],
+    "bad-image-23": [failed("setup", BAD_IMAGE, starts=2)],
     "success": [done()],
     "crash": [done(3)],
     "set-up": [done(214)],
@@ -100,6 +107,7 @@ def test_how_each_job_ended(tmp_path, name):
         ("parallel", "queued running done"),
         ("eviction", "queued running queued running done"),
         ("retries", "queued running queued running queued running done"),
+        ("checkpoint-evicted", "queued running queued running queued running done"),
         ("growth", "queued running queued held queued running done"),
         ("held-by-hand", "queued running queued held queued running done"),
         ("packed-time-limit", "queued running held failed"),
@@ -127,6 +135,21 @@ def test_the_sequence_of_states(tmp_path, name, states):
 )
 def test_the_state_of_an_unfinished_job(tmp_path, name, kind, job):
     assert normalized(replay(tmp_path, up_to(name, kind)).jobs[0]) == job
+
+
+def test_starts_that_go_on_after_a_checkpoint_are_one_attempt_without_the_waits(tmp_path):
+    path = LOGS / "checkpoint-evicted.log"
+    times = [
+        event.timestamp for event in EventReader(path).new_events() if event.kind in (EXECUTE, EVICTED, TERMINATED)
+    ]
+    ((_, _, began, ended),) = read_job_starts(path)
+    assert (ended - began, ended) == (sum(times[1::2]) - sum(times[::2]), times[-1])
+    assert not replay(tmp_path, up_to("checkpoint-evicted", EVICTED)).errors
+
+
+def test_an_earlier_error_is_not_blamed_for_a_later_start(tmp_path):
+    log = replay(tmp_path, up_to("bad-image", EVICTED) + first_events("max-starts", EXECUTE, EVICTED, ABORTED))
+    assert normalized(log.jobs[0]) == failed("infrastructure", "started recovery.max_starts times", starts=2)
 
 
 def test_since_is_the_latest_start(tmp_path):
@@ -331,6 +354,7 @@ def test_the_bindings_read_the_same(path):
         ABORTED: ["Reason"],
         HELD: ["HoldReason", "HoldReasonCode", "HoldReasonSubCode"],
         FACTORY_PAUSED: ["Reason"],
+        REMOTE_ERROR: ["ErrorMsg", "HoldReasonCode"],
     }
     for one, other in zip(ours, theirs):
         assert (*one[:3], one.timestamp) == (other.type, other.cluster, other.proc, other.timestamp)
@@ -370,7 +394,7 @@ def test_a_later_command_continues_from_the_bookmark_with_the_same_result(tmp_pa
     whole = replay(tmp_path, events(name))
     assert everything(log) == everything(whole) and log.holds == whole.holds
     assert EventLog(path, bookmark).cluster == whole.cluster
-    path.write_text("".join(events(name)).replace(":", "."))
+    path.write_text("".join(events(name)).swapcase())
     assert everything(EventLog(path, bookmark)) == everything(replay(tmp_path, []))
 
 

@@ -48,6 +48,8 @@ TIME = Hold(47, 0, "The job exceeded allowed execute duration of 3600")
 TRANSFER = Hold(13, 2, "Transfer input files failure: No such file or directory")
 HAND = Hold(1, 0, "via condor_hold (by user someone)")
 
+CHECKPOINTED, BAD_IMAGE, OLD_ERROR = (1025, "SuccessfulCheckpoint"), (45, "SingularityTestFailed"), (1007,)
+
 
 class Job:
     """A job's ad, changed as the scheduler changes it. test_condor_recovery.py checks the same on a real pool."""
@@ -60,7 +62,7 @@ class Job:
         self.keys = retry_policy.submit_keys(self.settings, retries=retries)
         for key, text in self.keys.items():
             if key.startswith("My."):
-                self.ad[key[3:]] = classad2.ExprTree(text)
+                self.ad[key[3:]] = classad2.ExprTree(text.replace("time()", str(NOW)))
         self.holds_by_reason = {}
         self.saves = False
         self.copy = {}  # how the running attempt's copy of the ad differs from the queue's
@@ -94,6 +96,7 @@ class Job:
     def start(self, **slot):
         self.add("NumShadowStarts")
         self.enter(RUNNING)
+        self.ad.pop("VacateReasonCode", None)
         memory, disk = self.request()
         stored = {}
         for key, text in self.keys.items():
@@ -129,6 +132,15 @@ class Job:
 
     def evict(self):
         return self.enter(IDLE)
+
+    def vacate(self, code, name=None, ran=0):
+        """Evict the job with a reason. Without `name`, HTCondor is a version that does not count the reasons."""
+        self.ad.update({"VacateReasonCode": code, "LastVacateTime": NOW + ran, "JobCurrentStartExecutingDate": NOW})
+        if name:
+            self.add("NumVacates")
+            counts = dict(self.ad.get("NumVacatesByReason", {}))
+            self.ad["NumVacatesByReason"] = classad2.ClassAd(counts | {name: counts.get(name, 0) + 1})
+        return self.evict()
 
     def checkpoint(self):
         """Make the program save a checkpoint once in each attempt from now on."""
@@ -422,10 +434,66 @@ def test_max_starts_lets_the_last_start_run_and_no_later_one():
     assert job.start().says("periodic_remove")
 
 
-def test_max_starts_ends_endless_time_limits():
-    job = Job(max_starts=5).checkpoint()
-    assert job.suffer(*[TIME] * 5) == [10] * 5
-    assert job.says("periodic_remove")
+def test_only_starts_without_a_new_checkpoint_use_up_max_starts():
+    job = Job(max_starts=2)
+    for _ in range(60):
+        job.saves = False
+        assert not job.start().evict().says("periodic_remove")
+        assert not job.checkpoint().start().says("periodic_remove")
+        assert not job.vacate(*CHECKPOINTED).says("periodic_remove")
+    job.saves = False
+    assert [job.start().evict().says("periodic_remove") for _ in range(2)] == [False, True]
+
+
+def test_checkpoints_beyond_what_the_worker_allows_earn_no_start():
+    assert Job(max_starts=2, max_checkpoints=4).checkpoint().suffer(*[TIME] * 6) == [10] * 5 + ["removed"]
+    job = Job(max_starts=2, max_checkpoints=4).checkpoint()
+    assert [job.start().evict().says("periodic_remove") for _ in range(7)] == [False] * 6 + [True]
+
+
+@pytest.mark.parametrize("error", [BAD_IMAGE, (12, "TransferOutputError", 9000), OLD_ERROR], ids=str)
+def test_evictions_for_an_error_are_spaced_out_moved_and_bounded(error):
+    job = Job()
+    job.ad["MachineAttrMachine0"] = "a"
+    for pause in (10, 40, 160):
+        assert not job.start().vacate(*error).says("periodic_remove")
+        evicted = job.ad["LastVacateTime"] - NOW
+        assert [matches(job, "b", evicted + after) for after in (pause - 1, pause)] == [False, True]
+        assert [matches(job, "a", evicted + after) for after in (3600, 3601)] == [False, True]
+    assert job.start().vacate(*error).says("periodic_remove")
+    assert not matches(job, "b", 10**6)
+
+
+@pytest.mark.parametrize(
+    ("error", "other"),
+    [
+        (BAD_IMAGE, lambda job: job.start().vacate(1019, "StartdPreemptingClaimUserPrio")),
+        (BAD_IMAGE, lambda job: job.start().vacate(13, "TransferInputError").hold(TRANSFER).release()),
+        (BAD_IMAGE, lambda job: job.checkpoint().start().vacate(*BAD_IMAGE)),
+        (OLD_ERROR, lambda job: job.start().vacate(1010, ran=600)),
+    ],
+    ids=["preempted", "held", "a checkpoint came first", "preempted on 23.9"],
+)
+def test_only_errors_in_a_row_end_a_job(error, other):
+    job = Job(machine_retries=1)
+    for _ in range(3):
+        assert not job.start().vacate(*error).says("periodic_remove")
+        other(job).saves = False
+        assert not job.says("periodic_remove") and matches(job, "a", after=0)
+
+
+def test_quick_preemptions_are_no_errors_where_reasons_are_not_counted():
+    job = Job(machine_retries=1)
+    assert not any(job.start().vacate(1010).says("periodic_remove") for _ in range(5))
+
+
+def test_a_job_that_once_failed_may_return_to_the_machine_of_its_checkpoint():
+    job = Job()
+    job.run(SIGILL)
+    job.checkpoint().start().vacate(*CHECKPOINTED)
+    job.ad.update({"MachineAttrMachine0": "good", "MachineAttrMachine1": "bad"})
+    job.ad["JobCurrentStartTransferOutputDate"] = NOW
+    assert matches(job, "good", after=0) and not matches(job, "bad", after=0)
 
 
 @pytest.mark.parametrize("hold", [MEMORY, TRANSFER, TIME])

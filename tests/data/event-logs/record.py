@@ -53,6 +53,11 @@ def max_starts(lab):
     lab.condor("condor_vacate_job", lab.job(0))
 
 
+def bad_image(lab):
+    lab.write("image.sif", "not an image")
+    submit(lab, "t.py", settings="environment: {container: image.sif}\nrecovery: {machine_retries: 1, release_delay: 0}")
+
+
 def late_removed(lab):
     submit(lab, "t.py", FOREVER, "t.py --never", settings="max_parallel: 1")
     await_event(lab, "Job executing", times=2)
@@ -82,6 +87,10 @@ SCENARIOS = {
     "set-up": untouched("t.py", settings="setup: ['false']"),
     "killed": untouched("bash -c 'kill -9 $PPID'", settings="recovery: {machine_retries: 0}"),
     "checkpoint": untouched("bash -c '[ -e saved ] || { touch saved; sleep 2; exit 85; }'"),
+    # This needs HTCondor 25.10 or later, and POOL_CONFIG='CLAIM_WORKLIFE = 1'.
+    "checkpoint-evicted": untouched("bash -c 'sleep 3; echo >> saved; [ $(wc -l < saved) = 3 ] || exit 85'"),
+    "bad-image": bad_image,  # recorded on HTCondor 25
+    "bad-image-23": bad_image,  # and on 23.9
     "eviction": interrupted(("condor_vacate_job", "evicted")),
     "max-starts": max_starts,
     "removed": interrupted(("condor_rm", "aborted")),
