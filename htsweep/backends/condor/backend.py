@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from htsweep.backends.base import HELD_FOR_DISK_SPACE, Backend, BatchState, scheduler_job_name
 from htsweep.backends.capabilities import TAIL_BYTES, FetchesProgress, HoldsJobs, LogsJobStarts, OpensShell, TailsLogs
-from htsweep.backends.condor import commands, doctor_and_shell, event_log, results_link, submit_file
+from htsweep.backends.condor import commands, doctor_and_shell, event_log, results_link, submit_file, waiting_jobs
 from htsweep.backends.condor.controller_dag import ControllerDag
 from htsweep.backends.condor.job_cluster import DISK_SPACE_STATUS, JobCluster
+from htsweep.backends.condor.machines import Machines
 from htsweep.backends.condor.retry_policy import HELD, IDLE
+from htsweep.backends.condor.schedd import Schedd
 from htsweep.config import site_profile
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
@@ -20,6 +23,7 @@ from htsweep.model.errors import CheckResult, SchedulerError, SchedulerNoAnswer
 from htsweep.model.values import RunRequest, unique_commands
 from htsweep.store import lease, progress_reports
 from htsweep.store.batch import Batch, Receipt
+from htsweep.util import whoami
 from htsweep.worker import MAX_REPORT_BYTES, PROGRESS_FILE
 
 QueueListing = dict[str, dict[int, str]]  # JobStatus by batch token and ProcId; -1 stands for the cluster itself
@@ -29,7 +33,7 @@ _IS_HELD_FOR_DISK_SPACE = f'JobStatus =?= {HELD} && regexp("^{HELD_FOR_DISK_SPAC
 
 
 def _query_queue(clusters: Sequence[JobCluster]) -> QueueListing:
-    """Return what condor_q lists for these clusters.
+    """Return what condor_q lists for these clusters, and note in each whether it is listed and has reached a limit.
 
     Only a query for factories lists the clusters themselves, and such a query omits jobs that have no factory.
     """
@@ -38,29 +42,15 @@ def _query_queue(clusters: Sequence[JobCluster]) -> QueueListing:
     command = ["condor_q", *factory_flags, "-constraint", f'stringListMember(HtsweepBatch, "{tokens}")']
     timeout = max(cluster.batch.settings.scheduler_timeout for cluster in clusters)
     status = f'ifThenElse({_IS_HELD_FOR_DISK_SPACE}, "{DISK_SPACE_STATUS}", JobStatus)'
-    output = commands.call([*command, "-af", "HtsweepBatch", "ProcId", status], timeout)
+    output = commands.call([*command, "-af", "HtsweepBatch", "ProcId", status, waiting_jobs.LIMIT_REACHED], timeout)
     queue: QueueListing = {}
-    for token, process, status in re.findall(r"^(\w+) (\w+) (\w+)$", output, re.M):
+    refusals: dict[str, str] = {}
+    for token, process, status, refusal in re.findall(r"^(\w+) (\w+) (\w+) ?(.*)$", output, re.M):
         queue.setdefault(token, {})[int(process) if process.isdigit() else -1] = status
-    return queue
-
-
-def _sync_with_queue(clusters: Sequence[JobCluster], submitting: Collection[JobCluster]) -> QueueListing:
-    """Query the queue, and mark the jobs and clusters that are missing from it.
-
-    A cluster in `submitting` may arrive just after the query. A job has vanished only if the log shows it as active
-    both before and after a query that does not list it.
-    """
-    if not clusters:
-        return {}
-    queue = _query_queue(clusters)
-    lists_factories = all(cluster.is_factory for cluster in clusters)
+        refusals[token] = refusals.get(token) or refusal
     for cluster in clusters:
-        rows = queue.get(cluster.batch.token, {})
-        cluster.missing_jobs = set(cluster.log.jobs) - set(rows)
-        would_be_listed = lists_factories or not cluster.is_factory
-        cluster.is_gone = would_be_listed and not rows and cluster not in submitting
-        cluster.log.read_new_events()
+        cluster.is_listed = cluster.is_listed or cluster.batch.token in queue
+        cluster.refusal = refusals.get(cluster.batch.token, "")
     return queue
 
 
@@ -77,11 +67,26 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
 
     def __init__(self) -> None:
         self._clusters: dict[str, JobCluster] = {}
+        self._schedd = Schedd()
 
     def _cluster(self, batch: Batch) -> JobCluster:
         if batch.token not in self._clusters:
             self._clusters[batch.token] = ControllerDag(batch) if batch.waits else JobCluster(batch)
         return self._clusters[batch.token]
+
+    def is_in_this_queue(self, batch: Batch) -> bool:
+        """Go by the scheduler's name, which login nodes may share, or else by the host. A listed job proves it too."""
+        cluster = self._cluster(batch)
+        if cluster.is_listed:
+            return True
+        here = cluster.queue_name and self._schedd.config(batch.settings.scheduler_timeout).name
+        if here == cluster.queue_name if here else super().is_in_this_queue(batch):
+            return True
+        if cluster.is_listed is None:
+            cluster.is_listed = False
+            with suppress(SchedulerError):
+                _query_queue([cluster])
+        return bool(cluster.is_listed)
 
     def resolve_settings(self, project: Project, settings: Settings) -> Settings:
         """Store the staging folder as it is found now, because DAGMan and other later processes lack $STAGING."""
@@ -108,11 +113,12 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
         return [groups[kind] for kind in sorted(groups, reverse=True)]
 
     def render(self, batch: Batch) -> dict[str, str]:
-        return self._cluster(batch).render()
+        return self._cluster(batch).render(self._schedd)
 
     def submit(self, batch: Batch) -> Receipt:
         cluster = self._cluster(batch)
         command, folder = cluster.prepare()
+        cluster.record_queue(self._schedd.config(batch.settings.scheduler_timeout).name)
         try:
             output = commands.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, lease_folder=batch.folder)
         except SchedulerNoAnswer:
@@ -140,20 +146,45 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
         for cluster in clusters:
             cluster.log.read_new_events()
         unfinished = [cluster for cluster in clusters if query_scheduler and cluster.is_unfinished]
-        to_query = [cluster for cluster in unfinished if cluster.is_in_this_queue]
+        # A batch from this host is nearly always listed, which saves asking for the scheduler's name.
+        to_query = [one for one in unfinished if one.batch.host == whoami.host() or self.is_in_this_queue(one.batch)]
         submitting = [cluster for cluster in to_query if lease.is_held(cluster.batch.folder)]
         queue, query_error = {}, ""
         try:
-            queue = _sync_with_queue(to_query, submitting)
+            queue = self._sync_with_queue(to_query, submitting)
         except SchedulerError as error:
+            self._schedd.note_answer(False)
             query_error = f"{error}; showing the states from the event log"
         states = {cluster: cluster.batch_state(queue.get(cluster.batch.token, {})) for cluster in clusters}
+        machines = Machines(waiting_jobs.QUERY_TIMEOUT)
         for cluster in unfinished:
+            if cluster.batch.token in queue:
+                states[cluster].notes += waiting_jobs.explain(cluster, machines)
             if query_error:
                 states[cluster].notes.append(query_error)
                 states[cluster].unconfirmed = cluster not in submitting and not cluster.was_received
-            states[cluster].notes += cluster.notes()
+            states[cluster].notes += cluster.notes(self.is_in_this_queue(cluster.batch))
         return list(states.values())
+
+    def _sync_with_queue(self, clusters: Sequence[JobCluster], submitting: Collection[JobCluster]) -> QueueListing:
+        """Query the queue, and mark the jobs and clusters that are missing from it.
+
+        A cluster in `submitting` may arrive just after the query. A job has vanished only if the log shows it as active
+        both before and after a query that does not list it.
+        """
+        if not clusters:
+            return {}
+        queue = _query_queue(clusters)
+        self._schedd.note_answer(True)
+        lists_factories = all(cluster.is_factory for cluster in clusters)
+        for cluster in clusters:
+            if self.is_in_this_queue(cluster.batch):
+                rows = queue.get(cluster.batch.token, {})
+                cluster.missing_jobs = set(cluster.log.jobs) - set(rows)
+                would_be_listed = lists_factories or not cluster.is_factory
+                cluster.is_gone = would_be_listed and not rows and cluster not in submitting
+            cluster.log.read_new_events()
+        return queue
 
     def fetch(self, batch: Batch, state: BatchState) -> BatchState:
         """Clean up after a finished batch, or save the position in its log. HTCondor copies outputs back itself."""
@@ -192,8 +223,8 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
     ) -> None:
         """Run a command such as condor_rm on the jobs (None for all) that meet the ClassAd `condition`."""
         cluster = self._cluster(batch)
-        if not cluster.is_in_this_queue:
-            raise SchedulerError(f"batch {batch.number} is in the queue of {batch.host}", "cancel it from there")
+        if not self.is_in_this_queue(batch):
+            raise SchedulerError(f"batch {batch.number} {cluster.location}", "cancel it from there")
         # Cluster numbers restart when a scheduler is reinstalled, so always select jobs by the batch's token.
         constraint = f'HtsweepBatch =?= "{batch.token}" && {condition}'
         if jobs is None:
@@ -224,7 +255,7 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
     def fetch_progress(self, batch: Batch, job: int) -> bytes:
         cluster = self._cluster(batch)
         can_report = (batch.folder / PROGRESS_FILE).exists()  # jobs submitted by htsweep 0.1.0 write no reports
-        if not (cluster.is_in_this_queue and can_report):
+        if not (can_report and self.is_in_this_queue(batch)):
             return b""
         job_id = f"{cluster.log.cluster}.{job}"
         command = ["condor_tail", "-maxbytes", str(MAX_REPORT_BYTES), "-no-stdout", job_id, PROGRESS_FILE]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from htsweep.backends.base import BatchState, JobState, controller_command
 from htsweep.backends.condor.job_cluster import JobCluster
+from htsweep.backends.condor.schedd import Schedd
 from htsweep.model.values import ACTIVE_STATES
 from htsweep.worker import EXIT_NOT_READY
 
@@ -29,9 +30,9 @@ class ControllerDag(JobCluster):
     def is_factory(self) -> bool:
         return False
 
-    def render(self) -> dict[str, str]:
+    def render(self, schedd: Schedd) -> dict[str, str]:
         if self.batch.runs:
-            super().render()  # report errors in the settings now, not after the wait
+            super().render(schedd)  # report errors in the settings now, not after the wait
         interval = max(round(self.batch.settings.follow_interval), 1)
         return {
             "wait.dag": f"CONFIG wait.config\nJOB wait wait.sub NOOP\n"

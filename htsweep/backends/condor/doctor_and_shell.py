@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -15,17 +13,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from htsweep.backends import job_files
-from htsweep.backends.condor import commands, submit_file
+from htsweep.backends.condor import commands, schedd, site_limits, submit_file
 from htsweep.backends.condor.event_log import EventLog
-from htsweep.model import units
+from htsweep.backends.condor.machines import Machines, required_of_machine
 from htsweep.model.errors import CheckResult, SchedulerError
-from htsweep.model.values import ACTIVE_STATES, Resources
+from htsweep.model.values import ACTIVE_STATES
 from htsweep.store.batch import Batch
 from htsweep.util.console import log
 
 # The first release of each series in which a command given to condor_ssh_to_job runs inside the job's container.
 _ENTERS_CONTAINERS = {(24, 0): 20, (24, 12): 20, (25, 0): 10}
 _ALL_ENTER_CONTAINERS = (25, 10, 1)
+# An interactive job runs a placeholder, which HTCondor kills at login, but not in a container. There the usual one
+# lasts three minutes. This one ends with the shell, or else once that time is over and nobody is connected.
+_SHELL_ENDED = ".shell-ended"
+_PLACEHOLDER = (
+    "cd ${_CONDOR_SCRATCH_DIR}; { sleep 180; : >.waited; } & "
+    f"until test -e {_SHELL_ENDED} || test -e .waited -a ! -d .condor_ssh_to_job_1; do sleep 1; done"
+)
 
 
 def _version(batch: Batch) -> str:
@@ -56,11 +61,14 @@ def open_shell(batch: Batch) -> None:
         raise SchedulerError("condor_ssh_to_job is not on PATH", commands.MISSING_HINT)
     with tempfile.TemporaryDirectory(dir=batch.folder) as folder:
         wrapper = Path(folder, "condor_ssh_to_job")
-        enter = f"bash {batch.payload.launcher} {job_files.file_name(0)} shell"
+        enter = f"bash {batch.payload.launcher} {job_files.file_name(0)} shell; : >{_SHELL_ENDED}"
         wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(real_tool)} -ssh "ssh -t" "$@" "{enter}"\n')
         wrapper.chmod(0o755)
         command = ["condor_submit", "-i", os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)]
-        subprocess.call(command, cwd=batch.results, env={**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"})
+        env = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"}
+        if batch.payload.has_container:
+            env["_CONDOR_INTERACTIVE_SUBMIT_ARGS_OVERRIDE"] = f"\"-c '{_PLACEHOLDER}'\""
+        subprocess.call(command, cwd=batch.results, env=env)
     events = EventLog(batch.folder / submit_file.EVENTS_FILE)
     events.read_new_events()
     if not events.jobs:
@@ -75,44 +83,19 @@ def open_shell(batch: Batch) -> None:
 
 
 def check_pool(batch: Batch) -> Iterator[CheckResult]:
-    """Check that the scheduler responds, and that some machine fits each resource request."""
+    """Check that the scheduler responds, that its limits are known, and that some machine fits each request."""
     command_by_request = {run.command.resources: run.command for run in batch.runs}
-    machines = functools.cache(functools.partial(_query_machines, batch))
+    timeout = batch.settings.scheduler_timeout
+    machines = Machines(timeout)
     try:
-        commands.call(["condor_q", "-totals"], batch.settings.scheduler_timeout)
+        commands.call(["condor_q", "-totals"], timeout)
         yield CheckResult("ok", f"the scheduler answers (HTCondor {_version(batch)})")
+        yield from site_limits.check_limits(batch, schedd.query_config(timeout, expand_macros=True))
         for request in sorted(command_by_request, key=repr)[:20]:
-            requirements, _ = submit_file.requirements_and_keys(batch, command_by_request[request])
-            if batch.payload.has_container:
-                requirements.append("HasSingularity =?= true || HasDocker =?= true")
-            terms = [re.sub(r"(?i)target[.]", "", term) for term in ["DynamicSlot =!= true", *requirements]]
-            constraint = " && ".join(f"({term})" for term in terms)
-            if not machines(constraint):
-                fix = "loosen `submit.requirements`, choose another `site`, or rebuild: `htsweep env build --force`"
-                yield CheckResult("error", f"no machine meets {constraint}", fix)
+            requirements = required_of_machine(batch, command_by_request[request])
+            yield machines.check(requirements, request)
+            if not machines.matching(requirements):
                 return
-            yield _check_request(request, machines(constraint), " && ".join(terms[1:]))
     except SchedulerError as error:
         fix = "log in to the access point, or tell the site's staff; or fix the `submit` setting"
         yield CheckResult("error", str(error), fix)
-
-
-def _query_machines(batch: Batch, constraint: str) -> list[tuple[float, ...]]:
-    """Return the memory, disk, cores and GPUs of each machine that matches the constraint."""
-    sizes = [f"TotalSlot{name} ?: 0" for name in ("Memory", "Disk", "Cpus", "GPUs")]
-    command = ["condor_status", "-constraint", constraint, "-af", *sizes]
-    output = commands.call(command, batch.settings.scheduler_timeout)
-    return [tuple(map(float, line.split())) for line in output.splitlines()]
-
-
-def _check_request(resources: Resources, machines: list[tuple[float, ...]], required: str) -> CheckResult:
-    need = (resources.memory_gb * 1024, resources.disk_gb * 1024**2, resources.cpus, resources.gpus)
-    count = sum(all(available >= needed for available, needed in zip(machine, need)) for machine in machines)
-    request = f"{units.format_size(resources.memory_gb)} memory, {units.format_size(resources.disk_gb)} disk"
-    request += f", {units.plural(resources.cpus, 'CPU')} and {units.plural(resources.gpus, 'GPU')}"
-    if count:
-        return CheckResult("ok", f"{units.plural(count, 'machine')} can give {request}")
-    memory, disk, cpus, gpus = map(max, zip(*machines))
-    largest = f"{units.format_size(memory / 1024)}, {units.format_size(disk / 1024**2)}, {cpus:g} and {gpus:g}"
-    largest += f", among machines with {required}" if required else ""
-    return CheckResult("error", f"no machine can give {request}", f"ask for less; the largest available are {largest}")

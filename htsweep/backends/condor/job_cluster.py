@@ -5,21 +5,31 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from htsweep.backends.base import HELD_FOR_DISK_SPACE, BatchState, JobState
 from htsweep.backends.condor import results_link, submit_file
 from htsweep.backends.condor.event_log import QUEUED, EventLog
+from htsweep.backends.condor.schedd import Schedd
 from htsweep.config import site_profile
 from htsweep.config.settings import growth_ceiling
 from htsweep.model.values import ACTIVE_STATES, State
+from htsweep.store import records
 from htsweep.store.batch import Batch
-from htsweep.util import whoami
 from htsweep.worker.outbox import checkpoint_name
 
 VANISHED = JobState("failed", None, "the job left the queue without an event")  # its runs may still have outcomes
 DISK_SPACE_STATUS = "room"  # reported instead of JobStatus for a job that htsweep holds for lack of disk space
 _STATES: dict[str, State] = {"1": "queued", "2": "running", "5": "held"}
+
+
+@dataclass
+class QueueRecord:
+    """The scheduler that a batch was submitted to."""
+
+    schedd: str
 
 
 class JobCluster:
@@ -32,6 +42,8 @@ class JobCluster:
         self.log = EventLog(batch.folder / self.log_name, batch.cache_path("events"))
         self.missing_jobs: set[int] = set()  # ProcIds that the last query did not list
         self.is_gone = False  # the last query listed nothing of the cluster, so no more jobs will be materialized
+        self.is_listed: bool | None = None  # whether this machine's queue has listed the cluster; None until asked
+        self.refusal = ""  # the negotiator's words, if a queued job has reached a concurrency limit
 
     @property
     def size(self) -> int:
@@ -41,9 +53,21 @@ class JobCluster:
     def is_factory(self) -> bool:
         return submit_file.is_factory(self.batch)
 
+    @cached_property
+    def queue_name(self) -> str:
+        """The name of the scheduler that has the batch, or "" if that was not recorded."""
+        record = records.read_if_valid(self.batch.folder / "queue.json", QueueRecord)
+        return record.schedd if record else ""
+
+    def record_queue(self, name: str) -> None:
+        records.write(self.batch.folder / "queue.json", QueueRecord(name))
+        self.queue_name = name
+
     @property
-    def is_in_this_queue(self) -> bool:
-        return self.batch.host == whoami.host()
+    def location(self) -> str:
+        """Where the batch is, for a user who is somewhere else."""
+        queue = f"the queue {self.queue_name}" if self.queue_name else "another queue"
+        return f"was submitted from {self.batch.host} to {queue}"
 
     @property
     def is_unfinished(self) -> bool:
@@ -54,8 +78,8 @@ class JobCluster:
     def was_received(self) -> bool:
         return self.log.cluster is not None or self.batch.read_receipt() is not None
 
-    def render(self) -> dict[str, str]:
-        return submit_file.render(self.batch)
+    def render(self, schedd: Schedd) -> dict[str, str]:
+        return submit_file.render(self.batch, schedd)
 
     def prepare(self) -> tuple[list[str], Path]:
         """Create the files and folders that the jobs need. Return the submit command and the folder to run it in."""
@@ -124,10 +148,10 @@ class JobCluster:
     def _was_moved(self) -> bool:
         return os.path.realpath(self.batch.results) != self.batch.origin
 
-    def notes(self) -> list[str]:
+    def notes(self, is_in_this_queue: bool) -> list[str]:
         batch, notes = self.batch, []
-        if not self.is_in_this_queue:
-            notes.append(f"was submitted from {batch.host}, whose queue was not checked")
+        if not is_in_this_queue:
+            notes.append(f"{self.location}, which was not checked")
         if self._was_moved():
             notes.append(f"returns its results to {batch.origin}; move the folder back, or cancel and submit again")
         if self.log.paused:

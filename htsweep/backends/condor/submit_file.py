@@ -12,6 +12,7 @@ from functools import cache
 from htsweep.backends import job_files
 from htsweep.backends.base import scheduler_job_name
 from htsweep.backends.condor import commands, results_link, retry_policy
+from htsweep.backends.condor.schedd import Schedd, ScheddConfig
 from htsweep.config import site_profile
 from htsweep.config.site_profile import SiteProfile
 from htsweep.model import units
@@ -29,6 +30,7 @@ JOB_INPUTS_COLUMN = "job_source"  # an extra column, used if jobs have input fil
 TIME_TO_PACK = 300  # seconds that a stopped job gets after the grace period, to pack its outputs
 # When an HTCondor 23 machine holds a job, the access point disconnects first. The slot must not wait for it then.
 _HOLD_DISCONNECTS = '(TARGET.WANT_HOLD && versionLT(split(TARGET.CondorVersion)[1], "24")) =?= true'
+_LIMITS = "concurrencylimits"
 # Submit keys that users may not set, since status and retries depend on them, and what to use instead
 PROTECTED_KEYS = {
     r"request_?(memory|disk|cpus|gpus)|retry_request_\w+": "the command file's columns",
@@ -131,6 +133,7 @@ class _SubmitFile:
     items: list[str]  # the values of the columns, one row per job
     keys: dict[str, object]
     extra_inputs: list[str] = field(default_factory=list)
+    factory_of: ScheddConfig | None = None  # the scheduler, if it will materialize the jobs
 
     @classmethod
     def from_batch(cls, batch: Batch) -> _SubmitFile:
@@ -155,6 +158,8 @@ class _SubmitFile:
 
     def render(self, executable: str, policy_keys: dict[str, str], queue: str, *also_required: str) -> str:
         requirements, user_keys = requirements_and_keys(self.batch, self.batch.runs[0].command)
+        if self.factory_of:
+            user_keys = _restate_for_each_job(user_keys, self.factory_of)
         requirements.append("TARGET.Cpus >= RequestCpus")  # HTCondor adds this only if the first job asks for several
         inputs = [*self.paths.values(), *map(_check_list_item, self.batch.payload.urls)]
         inputs += [f"{self.records_folder}/cancelled.json", f"{self.records_folder}/jobs/$(job_file)"]
@@ -174,6 +179,23 @@ class _SubmitFile:
             extra=self.keys | user_keys,
             queue=queue,
         )
+
+
+def _restate_for_each_job(keys: dict[str, str], schedd: ScheddConfig) -> dict[str, str]:
+    """Return submit keys with which the site's transforms take effect only once on a job that is materialized late.
+
+    The scheduler transforms the cluster, and then each job, which inherits the cluster's result. So a rule that adds
+    a job's GPUs to its concurrency limits would count them twice. A key that uses a macro of the job is evaluated
+    again for each job, and hides the inherited value. $(Item) is such a macro, and is empty.
+    """
+    attributes = {
+        key: re.sub(r"^concurrency_limits(_expr)?$", _LIMITS, site_profile.normalize_submit_key(key)) for key in keys
+    }
+    if _LIMITS not in attributes.values() and (schedd.transform_builds_on(_LIMITS) or not schedd.values):
+        # Not the empty string: the negotiator would take that for a limit that is reached, and match no machine.
+        return _restate_for_each_job(keys | {"My.ConcurrencyLimits": '" "'}, schedd)
+    restated = [key for key, name in attributes.items() if name == _LIMITS or schedd.transform_builds_on(name)]
+    return keys | {key: f"{keys[key]}$(Item)" for key in restated}
 
 
 def _item_table(batch: Batch, site: SiteProfile, results_dir: str) -> tuple[tuple[str, ...], list[str]]:
@@ -237,7 +259,7 @@ def _accessible_paths(draft: _SubmitFile) -> list[str]:
     return sorted({str(folder) for folder in folders if folders.isdisjoint(folder.parents)} | files)
 
 
-def render(batch: Batch) -> dict[str, str]:
+def render(batch: Batch, schedd: Schedd) -> dict[str, str]:
     draft, settings = _SubmitFile.from_batch(batch), batch.settings
     packed = len(batch.jobs) < len(batch.runs)  # if so, the worker retries a crashed run, not the scheduler
     _enable_monitoring(draft)
@@ -250,6 +272,7 @@ def render(batch: Batch) -> dict[str, str]:
             raise HtsweepError("HTCondor's parallel universe takes no container", "use packages or an archive instead")
         draft.keys |= {"universe": "parallel", "machine_count": settings.nodes}
     if is_factory(batch):
+        draft.factory_of = schedd.config(settings.scheduler_timeout)
         draft.keys["max_idle"] = settings.max_idle
         if settings.max_parallel:
             draft.keys["max_materialize"] = settings.max_parallel

@@ -1,6 +1,7 @@
 """HTCondor with rules like CHTC's (chtc-like.conf). test_manual.py runs the walkthrough on the same pool."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import pexpect
 import pytest
 from helpers.environment_files import IMPORT, SMALL_BUILD, wheel
+from helpers.event_logs import batch_log
 
 from htsweep.testing import until
 
@@ -61,6 +63,65 @@ def test_a_mixed_sweep_above_max_idle_runs_on_the_right_slots_as_one_sweep(chtc)
     assert all(one[1] >= asked[n // 2][0] and one[2] >= asked[n // 2][1] for n, one in enumerate(seen))
     logs = [path.read_text() for path in chtc.results().glob("records/*/events.log")]
     assert len(logs) == 3 and all("Cluster submitted" in log for log in logs)
+
+
+def listed(lab, *attributes):
+    """These attributes of each job of the last batch that is in the queue."""
+    return lab.condor("condor_q", lab.job(0).split(".")[0], "-af", *attributes).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("runs", "settings", "running", "own_limit"),
+    [
+        (3, "max_parallel: 2", 2, ""),
+        (1001, "", 3, ""),
+        (3, "max_parallel: 2\nsubmit: {concurrency_limits: db}", 2, "db,"),
+    ],
+    ids=["max_parallel", "over 1,000 jobs", "a limit of the user's"],
+)
+def test_each_gpu_counts_once_against_the_share_of_three(chtc, runs, settings, running, own_limit):
+    chtc.settings(settings)
+    chtc.write("commands/s.txt", f"memory,disk,gpus,command\n0.25,0.1,1,t.py --until {chtc.outside}/never")
+    chtc.cli("submit", "s", runs)
+    limits = {line.strip(" ,") for line in until(lambda: listed(chtc, "ConcurrencyLimits"))}
+    assert limits == {f"{own_limit}lab_medium.{os.environ['USER']}:1"}
+    until(lambda: chtc.counts() == {"running": running, "queued": runs - running})
+    if settings:
+        assert len(listed(chtc, "ProcId")) == running and "concurrency limit" not in chtc.said("status", "s")
+    else:
+        until(lambda: "reached the pool's concurrency limit lab_medium." in chtc.said("status", "s"))
+
+
+def test_other_transforms_take_effect_once_too(chtc):
+    image = chtc.write("image.sif", "")
+    chtc.settings(f"""max_parallel: 1\nsubmit: {{+SiteImage: '"{image}"', +ProjectName: '"third"'}}""")
+    chtc.sweep(f"t.py --until {chtc.outside}/gate")
+    chtc.cli("submit", "s", 2)
+    (inputs,) = until(lambda: listed(chtc, "TransferInput"))
+    assert [name for name in inputs.split(",") if name.endswith(".sif")] == [str(image)]
+    assert listed(chtc, "ProjectName") == ["first"]
+    (chtc.outside / "gate").touch()
+    chtc.cli("status", "s", "--wait")
+
+
+def test_leaving_the_machine_after_each_checkpoint_uses_up_no_start(chtc):
+    chtc.settings("recovery: {max_starts: 1}\nruns_per_job: 2")
+    chtc.write(
+        "c.sh", "sleep 2; echo $HTSWEEP_RUN >> results/$HTSWEEP_RUN; (($(cat results/* | wc -l) > $1)) || exit 85"
+    )
+    chtc.write("commands/s.txt", "memory,disk,gpus,command\n0.25,0.1,1,bash c.sh 1\n0.25,0.1,1,bash c.sh 2")
+    chtc.cli("submit", "s", "--wait")
+    assert [(run["state"], run["attempts"]) for run in chtc.runs()] == [("done", 1)] * 2
+    assert chtc.files() == {"0": "0\n0\n", "1": "1\n1\n1\n"}
+    version = tuple(map(int, chtc.condor("condor_version").split()[1].split(".")))
+    assert batch_log(chtc).count("evicted. Code 1025") == (3 if version >= (25, 10) else 0)
+
+
+def test_status_knows_a_gpu_that_no_machine_has(chtc):
+    chtc.settings("submit: {gpus_minimum_memory: 80GB}")
+    mixed(chtc, (1, 1))
+    chtc.cli("submit", "s")
+    assert "1 job that cannot start" in chtc.said("status", "s")
 
 
 def test_when_one_part_is_refused_the_same_command_submits_the_rest(chtc):
