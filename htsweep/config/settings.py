@@ -204,11 +204,12 @@ class RecoverySettings:
     release_delay: float = key(duration, 10)
     """The wait before the first release. Each later wait is four times longer, except after a time limit."""
     machine_retries: int = key(count, 3)
-    """Retries after a problem with the machine. They are counted separately from `retries`."""
+    """Retries after a problem with the machine, or an eviction for an error. They are counted separately from
+    `retries`."""
     avoid_machine: float = key(duration, 3600)
     """How long a retried job avoids the machines that it has already tried."""
     max_starts: int = key(positive, 50)
-    """The most starts of one job, including restarts after evictions."""
+    """The most starts of one job, including restarts after evictions. On HTCondor, a checkpoint resets the count."""
     max_checkpoints: int = key(count, 1000)
     """The most checkpoints in one attempt."""
 

@@ -56,7 +56,8 @@ def _write_tools(sandbox: Sandbox, packages: str, command: str) -> str:
     scripts = {
         "pip": f'exec python "$HTSWEEP_WORKER" pip {shlex.quote(packages)} "$@"',
         "htsweep-save": _shell_join(["bash", builder, "", packages, f"{sandbox.root}/out/packages.tar.gz"]),
-        "rc": f"PS1='(htsweep) \\W$ '\nhistory -s {shlex.quote(command)}",
+        # Apptainer's PROMPT_COMMAND would replace the prompt.
+        "rc": f"unset PROMPT_COMMAND\nPS1='(htsweep) \\W$ '\nhistory -s {shlex.quote(command)}",
     }
     os.makedirs(folder, exist_ok=True)
     for name, text in scripts.items():

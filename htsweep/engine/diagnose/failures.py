@@ -162,7 +162,8 @@ def _describe_group(status: Status, runs: list[RunStatus], error: str, alone: bo
         cause = first.detail
         remedy = _Remedy([], _HELD_FOR_DISK_ADVICE if cause.startswith(HELD_FOR_DISK_SPACE) else _HELD_ADVICE)
     else:
-        cause = ": ".join(filter(None, [first.failure, first.detail, error]))
+        detail = re.sub(r"^out of memory:? ", "", first.detail)  # the kind of failure says so already
+        cause = ": ".join(filter(None, [first.failure, detail, error]))
         retry = _retry_command(status, runs, alone)
         remedy = _suggest_remedy(status, runs, error, retry)
         if first.has_files and (first.failure == "timeout" or status.settings.resume_args):
