@@ -128,6 +128,10 @@ class Backend(ABC):
         """Return whether jobs can run in this image. If not, `sweep_function` leaves it out."""
         return True
 
+    def container_program(self, project: Project, settings: Settings) -> str:
+        """Return the program that pulls an image once for all jobs, if they share this filesystem."""
+        return "apptainer"
+
     def poll_interval(self, batch: Batch) -> float:
         """Return the number of seconds to wait between two polls of an active batch."""
         return 0.5

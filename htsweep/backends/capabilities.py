@@ -49,6 +49,21 @@ class SchedulesControllers(ABC):
         """
 
 
+class SubmitsFromNodes(ABC):
+    """A backend whose controller job submits jobs from a compute node. `htsweep doctor --probe` tests that."""
+
+    @abstractmethod
+    def submit_test_command(self, batch: Batch) -> list[str]:
+        """Return a command that, inside a job, tests whether jobs like the batch's could be submitted from there.
+
+        Return no command if the user has turned the controller job off.
+        """
+
+    @abstractmethod
+    def judge_submit_test(self, status: int | None, output: str) -> CheckResult:
+        """Return the result of that command, from its output and its exit status, which is None if it timed out."""
+
+
 class HoldsJobs(ABC):
     """A backend that can hold queued jobs. htsweep does so while their outputs would not fit on the disk."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,21 +22,6 @@ from htsweep.worker import filesystem
 LOG_NOT_WRITABLE = "its node could not start it or write its log"
 GONE_WITHOUT_LOG = "removed from the queue by someone else, as with scancel; or its node could not start it"
 _CONTAINER_FOLDER = ".container"  # in the sandbox: it holds a container's /tmp and home. task.sh creates it too.
-
-
-class SubmitsFromNodes(ABC):
-    """A backend whose controller job submits jobs from a compute node. `htsweep doctor --probe` tests that."""
-
-    @abstractmethod
-    def submit_test_command(self, batch: Batch) -> list[str]:
-        """Return a command that, inside a job, tests whether jobs like the batch's could be submitted from there.
-
-        Return no command if the user has turned the controller job off.
-        """
-
-    @abstractmethod
-    def judge_submit_test(self, status: int | None, output: str) -> CheckResult:
-        """Return the result of that command, from its output and its exit status, which is None if it timed out."""
 
 
 def sandbox_links(batch: Batch) -> dict[str, Path]:

@@ -14,7 +14,8 @@ from typing import Any
 import yaml
 
 from htsweep import backends
-from htsweep.backends.shared_filesystem import LOG_NOT_WRITABLE, SubmitsFromNodes
+from htsweep.backends.capabilities import SubmitsFromNodes
+from htsweep.backends.shared_filesystem import LOG_NOT_WRITABLE
 from htsweep.config import yaml_document
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings

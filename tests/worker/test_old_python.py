@@ -33,6 +33,7 @@ def run_on(lab, folder, condition="true"):
     lab.sweep(SHOW_VERSION)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_python3", [True, False])
 def test_a_newer_python_under_another_name_runs_the_worker_and_the_program(local, el8, has_python3):
     (el8 / f"python3.{sys.version_info[1]}").symlink_to(os.path.realpath(sys.executable))
@@ -60,6 +61,7 @@ def test_the_last_failure_names_the_cause_and_the_next_step(queue, el8):
     assert "has only Python 3.6" in said and "htsweep env build" in said
 
 
+@pytest.mark.slow
 def test_an_archive_with_an_old_python_is_not_replaced_by_the_machines(local, el8):
     (local.outside / "env/bin").mkdir(parents=True)
     (local.outside / "env/bin/python").symlink_to((el8 / "python3").resolve())

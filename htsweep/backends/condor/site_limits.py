@@ -28,7 +28,7 @@ def check_limits(batch: Batch, config: ScheddConfig) -> Iterator[CheckResult]:
     profile = _profile_to_edit(batch)
     if jobs := min(filter(None, (_number(config, f"MAX_JOBS_PER_{x}") for x in ("SUBMISSION", "OWNER"))), default=0):
         text = f"the scheduler takes {jobs:,} jobs at once"
-        yield _compare(text, settings.max_idle <= jobs, f"put `max_idle: {jobs}` in htsweep.yaml")
+        yield _compare(text, settings.max_idle <= jobs, f"set `max_idle: {jobs}`", max_idle=jobs)
     if config.values.get("SCHEDD_ALLOW_LATE_MATERIALIZE", "").lower() == "false":
         text = "the scheduler cannot create jobs gradually, so it refuses `max_parallel` and batches above `max_idle`"
         most = min(settings.max_idle, jobs or math.inf)
@@ -45,12 +45,13 @@ def check_limits(batch: Batch, config: ScheddConfig) -> Iterator[CheckResult]:
         yield _compare(text, is_known, f"put `max_transfer: {megabytes}MB` in {profile}")
     if megabytes := _number(config, "MAX_TRANSFER_OUTPUT_MB"):
         text = f"the scheduler takes at most {megabytes:,} MB back from a job"
-        fix = f"if runs write more, put `stage_results_above: {max(megabytes // 2, 1)}MB` in htsweep.yaml"
-        yield _compare(text, 0 < settings.stage_results_above <= megabytes / 1024, fix)
+        half, is_known = f"{max(megabytes // 2, 1)}MB", 0 < settings.stage_results_above <= megabytes / 1024
+        fix = f"if runs write more, set `stage_results_above: {half}`"
+        yield _compare(text, is_known, fix, **({"stage_results_above": half} if site.staging else {}))
 
 
-def _compare(limit: str, is_known: bool, fix: str) -> CheckResult:
-    return CheckResult("ok", limit) if is_known else CheckResult("warning", limit, fix)
+def _compare(limit: str, is_known: bool, fix: str, **settings: object) -> CheckResult:
+    return CheckResult("ok", limit) if is_known else CheckResult("warning", limit, fix, settings)
 
 
 def _profile_to_edit(batch: Batch) -> str:

@@ -15,14 +15,16 @@ from htsweep.backends.capabilities import (
     LogsJobStarts,
     OpensShell,
     SchedulesControllers,
+    SubmitsFromNodes,
 )
-from htsweep.backends.shared_filesystem import SubmitsFromNodes, remove_dead_sandboxes
+from htsweep.backends.shared_filesystem import remove_dead_sandboxes
 from htsweep.backends.slurm import (
     commands,
     controller_events,
     controller_job,
     doctor_and_shell,
     node_probe,
+    options,
     sbatch_plan,
 )
 from htsweep.backends.slurm.batch_state import BatchMonitor, QueueSnapshot, WaitingBatchMonitor
@@ -32,6 +34,8 @@ from htsweep.backends.slurm.job_arrays import ArraySubmitter, JobArray
 from htsweep.backends.slurm.sbatch_plan import ArrayRequest, SbatchPlan
 from htsweep.backends.slurm.site_limits import Site
 from htsweep.backends.slurm.task_state import parse_log
+from htsweep.config.project import Project
+from htsweep.config.settings import Settings
 from htsweep.model.errors import BatchPartlyRefused, CheckResult, HtsweepError, SchedulerError, SchedulerNoAnswer
 from htsweep.store.batch import Batch, Receipt
 from htsweep.util.console import log
@@ -109,7 +113,7 @@ class SlurmBackend(
                 log.info("the site limits your jobs in the queue, so the rest will be submitted as these finish")
             else:
                 log.warning(f"some jobs will be submitted later, since {error}")
-        self.schedule_controller(batch, {})
+        self._schedule_if_needed(batch, {})
         for refusal in submitter.refusals:
             raise BatchPartlyRefused(f"some runs are queued, and others have failed, since {refusal}", refusal.hint)
         return Receipt(job=",".join(submitter.submitted_ids))
@@ -149,26 +153,22 @@ class SlurmBackend(
 
     def _running_controllers(self) -> list[Controller]:
         """Return the controller whose job this process is, if there is one."""
-        return [
-            controller for controller in self._controllers.values() if controller.is_running_here and controller.is_on
-        ]
+        return [controller for controller in self._controllers.values() if controller.own_job and controller.is_on]
 
     def begin_controller(self, batch: Batch) -> None:
         self._controller(batch).begin()
 
     def schedule_controller(self, batch: Batch, awaited: Mapping[Batch, Collection[int]]) -> None:
-        if not self._has_plan(batch):
-            return
-        controller, monitor = self._controller(batch), self._monitor(batch)
-        if not commands.is_in_a_job():
-            controller.report_refusal()
-        if monitor.has_queried and not monitor.has_controller and not controller.was_replaced and controller.is_on:
-            controller.was_replaced = controller.is_reserved = True
-            controller.report_crash()
-        if controller.is_reserved and controller.is_on:
+        if self._has_plan(batch):
+            if not commands.is_in_a_job():
+                self._controller(batch).report_refusal()
+            self._schedule_if_needed(batch, awaited)
+
+    def _schedule_if_needed(self, batch: Batch, awaited: Mapping[Batch, Collection[int]]) -> None:
+        monitor = self._monitor(batch)
+        if self._controller(batch).needs_scheduling(is_missing=monitor.has_queried and not monitor.has_controller):
             with suppress(SchedulerError):  # a reserved job keeps its late start, and `status` replaces a missing one
                 self._schedule(batch, awaited)
-            controller.was_replaced = True
 
     def _schedule(self, batch: Batch, awaited: Mapping[Batch, Collection[int]]) -> None:
         slurm, controller, monitor = self._slurm(batch), self._controller(batch), self._monitor(batch)
@@ -187,9 +187,10 @@ class SlurmBackend(
             sources = {self._monitor(other): awaited[other] for other in here}
             dependency = controller_events.after_runs(sources, needs_all=not batch.is_search)
         else:
-            is_full = batch.token in self._refused_for_limit
-            dependency = controller_events.after_failure_or_room(monitor, snapshot.queue, is_full)
-        controller.schedule(dependency, snapshot.queue, never_give_up=len(here) < len(awaited))
+            dependency = controller_events.after_failure_or_room(monitor, batch.token in self._refused_for_limit)
+        waits_for_room = bool(self._refused_for_limit) and any(map(_is_active_run, snapshot.queue))
+        never_give_up = not dependency and (waits_for_room or len(here) < len(awaited))
+        controller.schedule(dependency, snapshot.queue, never_give_up)
 
     def stop_controller(self, batch: Batch) -> None:
         if controller_job.read_record(batch):
@@ -308,6 +309,9 @@ class SlurmBackend(
 
     def check(self, batch: Batch) -> Iterable[CheckResult]:
         return doctor_and_shell.check_cluster(batch)
+
+    def container_program(self, project: Project, settings: Settings) -> str:
+        return options.read_section(project, settings).apptainer
 
     def submit_test_command(self, batch: Batch) -> list[str]:
         return node_probe.test_command(batch)

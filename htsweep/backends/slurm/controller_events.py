@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 
-from htsweep.backends.slurm import controller_job
 from htsweep.backends.slurm.batch_state import BatchMonitor
-from htsweep.backends.slurm.commands import QueueRow
 
 MAX_TERMS = 100  # slurmctld checks each term in every scheduling cycle
 MAX_WATCHED_FAILURES = 3  # after so many, failures wait for the end of their array, or each would cost a job
 LARGE_BATCH = 20  # jobs
 
 
-def after_failure_or_room(monitor: BatchMonitor, queue: list[QueueRow], is_queue_full: bool) -> str:
+def after_failure_or_room(monitor: BatchMonitor, is_queue_full: bool) -> str:
     """Return the dependency of a batch of runs: one of its jobs has failed, or there is room for more of them.
 
     If no job fails, Slurm removes the controller job without starting it.
@@ -22,13 +21,12 @@ def after_failure_or_room(monitor: BatchMonitor, queue: list[QueueRow], is_queue
     if monitor.has_unsettled_tasks or (monitor.pending and not is_queue_full):
         return ""
     tasks = [task for array in by_array.values() for task in array.values()]
-    if monitor.pending and not tasks:
-        others = {row.id: None for row in queue if row.is_active and not controller_job.is_controller(row)}
-        return _any_of("afterany", others)
+    if not tasks:
+        return ""
     terms = [_any_of("afternotok", by_array)]
     if monitor.pending:  # refill the queue when it is half empty, so that the runs never wait for this job
-        terms.append(_any_of("afterany", {tasks[len(tasks) // 2], tasks[-1]}))
-    if tasks and monitor.count_failed_tasks() < MAX_WATCHED_FAILURES:
+        terms.append(_any_of("afterany", [tasks[len(tasks) // 2], tasks[-1]]))
+    if monitor.count_failed_tasks() < MAX_WATCHED_FAILURES:
         terms.append(_any_of("afternotok", tasks))
         if _may_fill_the_disk(monitor):
             terms.append(_any_of("afterany", tasks[:1]))
@@ -63,4 +61,6 @@ def _awaited_ids(monitor: BatchMonitor, runs: Collection[int]) -> list[str]:
 
 
 def _any_of(kind: str, ids: Iterable[str]) -> str:
-    return "?".join(f"{kind}:{job_id}" for job_id in list(ids)[-MAX_TERMS:])
+    """Return a dependency on any of the jobs or, if they are too many, on any of an evenly spread sample."""
+    unique = list(dict.fromkeys(ids))
+    return "?".join(f"{kind}:{job_id}" for job_id in unique[:: math.ceil(len(unique) / MAX_TERMS) or 1])

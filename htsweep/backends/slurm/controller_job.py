@@ -2,9 +2,9 @@
 
 Slurm has no policy that can give a job more memory and nothing like DAGMan, and nothing may run on the login node.
 
-Whoever is about to submit jobs first reserves the next controller job, with a late start. That keeps its place ahead of
-those jobs and within the user's limit, and it runs if that command is killed. Afterwards the command schedules it: it
-gives the job a dependency on the event that needs a decision. Without a controller job, `status` does its work.
+Whoever is about to submit jobs first reserves the next controller job, with a late start. That keeps it room within
+the user's limit, and it runs if that command is killed. Afterwards the command schedules it: it gives the job a
+dependency on the event that needs a decision. Without a controller job, `status` does its work.
 """
 
 from __future__ import annotations
@@ -18,10 +18,18 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from htsweep.backends.base import controller_command
 from htsweep.backends.slurm import options
-from htsweep.backends.slurm.commands import JobLimitReached, QueueRow, RequestRefused, batch_folder, log_path
+from htsweep.backends.slurm.commands import (
+    JobLimitReached,
+    PolicyViolated,
+    QueueRow,
+    RequestRefused,
+    batch_folder,
+    log_path,
+)
 from htsweep.backends.slurm.controller_request import FIX_REQUEST
 from htsweep.backends.slurm.sbatch_plan import CONTROLLER_SCRIPT, SbatchPlan
 from htsweep.model.errors import CheckResult, SchedulerError
@@ -31,10 +39,12 @@ from htsweep.util.console import log
 from htsweep.util.files import write_text
 
 NAME_PREFIX = "htsweep-wake-"
-LOG_FILE, RECORD_FILE, REQUEUE_FILE = "wake.log", "wake.json", "wake.requeue"
+LOG_FILE, RECORD_FILE = "wake.log", "wake.json"
 MAX_READ_SECONDS = 180  # how long a search may spend reading new results
 RESERVATION_INTERVALS = 10  # a reserved job starts after this many follow intervals, unless it is scheduled
-MAX_DOUBLINGS, MAX_TIMERS = 6, 24  # of the delay of jobs that have no event to wait for, and of such jobs in a row
+MAX_REPEATS = 24  # controller jobs in a row that find nothing new
+MAX_DOUBLINGS = 6  # of the delay between those
+REQUEUE_SECONDS = 180  # Slurm makes a requeued job wait about two minutes, and an earlier start would fail
 REFUSAL_SECONDS = 7 * 86400  # for how long a project remembers that nodes may not submit jobs
 
 
@@ -44,7 +54,8 @@ class ControllerRecord:
 
     job: str = ""  # Slurm's id of the next controller job
     starts: int = 0  # how many controller jobs had started when that one was queued
-    timers: int = 0  # how many have started in a row without an event
+    event: str = ""  # a digest of its dependency
+    repeats: int = 0  # how many controller jobs have started since that changed
 
 
 @dataclass
@@ -88,14 +99,13 @@ class Controller:
 
     def __init__(self, batch: Batch, plan: SbatchPlan) -> None:
         self.batch, self.request, self.slurm = batch, plan.controller, plan.connect(batch)
-        self.is_running_here = False  # this command is the controller job
-        self.is_reserved = False  # `schedule` is due
-        self.was_replaced = False  # this command has already replaced a missing controller job
-        self._job = ""
+        self.own_job = ""  # Slurm's id of this command, if it is the controller job
+        self._next_job = ""
+        self._is_reserved = self._was_scheduled = False
         self._interval = max(round(batch.settings.follow_interval), 1)
         self._problem: CheckResult | None = None
-        digest = hashlib.sha256(json.dumps([plan.cluster, self.request and self.request.options]).encode())
-        self._refusal_path = batch.project.staging / f"slurm-refusal-{digest.hexdigest()[:8]}.json"
+        key = json.dumps([plan.cluster, self.request and self.request.options])
+        self._refusal_path = batch.project.staging / f"slurm-refusal-{_digest(key)}.json"
 
     @property
     def is_on(self) -> bool:
@@ -108,66 +118,62 @@ class Controller:
             return CheckResult("warning", self.request.problem, self.request.fix)
         refusal = records.read_if_valid(self._refusal_path, NodeRefusal)
         if refusal and time.time() < refusal.until and not (self.request and self.request.is_forced):
-            return CheckResult("warning", refusal.problem, "`slurm.controller: false` stops htsweep from trying")
+            fix = "`slurm.controller: false` stops htsweep from trying"
+            return CheckResult("warning", refusal.problem, fix, {"slurm.controller": False})
         return self._problem
 
     def mark_needed(self) -> None:
-        self._write(ControllerRecord())
+        self._update_record()
 
     def begin(self) -> None:
-        """Note that this command is the controller job, and reserve the next in case it is killed."""
-        self.is_running_here = True
-        if not self.is_on:
+        """Note that this command is the controller job, and reserve the next in case this one fails."""
+        self.own_job = os.environ.get("SLURM_JOB_ID", "")
+        if not (self.own_job and self.is_on):
             return
-        record = read_record(self.batch) or ControllerRecord()
-        self._write(ControllerRecord(timers=record.timers + 1))
+        repeats = self._read_record().repeats
+        self._update_record(job="", repeats=repeats + 1)
         if not shutil.which("sbatch"):
             self.give_up("compute nodes have no sbatch", REFUSAL_SECONDS)
-        elif record.timers >= MAX_TIMERS:
-            self.give_up(f"{MAX_TIMERS} of them in a row could do nothing; see {self.batch.folder / LOG_FILE}")
+        elif repeats >= MAX_REPEATS:
+            self.give_up(f"{MAX_REPEATS} of them in a row could do nothing; see {self.batch.folder / LOG_FILE}")
         else:
+            self._ask_for_requeue("")
             self.reserve(self.slurm.query_queue())
 
     def reserve(self, queue: Iterable[QueueRow]) -> None:
         """Make sure that a controller job is pending, if Slurm has room for one. `queue` must be recent."""
-        if self.is_on and not self.is_reserved:
-            self._find_pending(queue)
-            self.is_reserved = True
-            after = f"afterany:{os.environ['SLURM_JOB_ID']}" if self.is_running_here else ""
-            if not self._job:
+        if self.is_on and not self._is_reserved:
+            self._is_reserved = True
+            after = f"afterany:{self.own_job}" if self.own_job else ""
+            if not self._find_pending(queue):
                 with suppress(SchedulerError):  # `schedule` tries again
                     self._submit(after, self._delay() if after else RESERVATION_INTERVALS * self._interval)
 
-    def schedule(self, dependency: str, queue: Iterable[QueueRow], never_give_up: bool = False) -> None:
-        """Let the next controller job start once `dependency` holds, or without one after a delay that grows."""
-        self.is_reserved = False
-        self._find_pending(queue)
-        record = read_record(self.batch) or ControllerRecord()
-        timers = min(record.timers, MAX_DOUBLINGS) if never_give_up else record.timers
-        is_first_timer = dependency or not self.is_running_here
-        self._write(replace(record, timers=0 if is_first_timer else timers))
+    def needs_scheduling(self, is_missing: bool) -> bool:
+        """Return whether this command has reserved a job, or should replace a missing one, which it does only once."""
+        return (self._is_reserved or (is_missing and not self._was_scheduled)) and self.is_on
+
+    def schedule(self, dependency: str, queue: Iterable[QueueRow], never_give_up: bool) -> None:
+        """Let the next controller job start once `dependency` holds. While that stays the same, a delay grows too."""
+        if not self._is_reserved:
+            self._report_crash()
+        self._is_reserved, self._was_scheduled = False, True
+        record, event = self._read_record(), _digest(dependency)
+        repeats = min(record.repeats, MAX_DOUBLINGS + 1) if never_give_up else record.repeats
+        self._update_record(event=event, repeats=repeats if self.own_job and event == record.event else 0)
         delay = self._delay()
-        if self._job:
+        if self._find_pending(queue):
+            changes = [f"JobId={self._next_job}", f"Dependency={dependency}", f"StartTime=now+{delay}"]
             with suppress(SchedulerError):  # it has just started, or the site forbids changes
-                self.slurm.call(
-                    "scontrol", "update", f"JobId={self._job}", f"Dependency={dependency}", f"StartTime=now+{delay}"
-                )
+                self.slurm.call("scontrol", "update", *changes)
                 return
             self.cancel_pending()
+        self._ask_for_requeue(dependency)
         try:
             self._submit(dependency, delay)
-        except JobLimitReached:
-            if self.is_running_here:
-                write_text(self.batch.folder / REQUEUE_FILE, dependency)
-            else:
-                self._problem = CheckResult("warning", "your jobs fill the queue", "`htsweep status` tries again")
-
-    def _find_pending(self, queue: Iterable[QueueRow]) -> None:
-        self._job = next((row.id for row in select_rows(self.batch, queue) if row.state == "PENDING"), "")
-
-    def _delay(self) -> int:
-        timers = (read_record(self.batch) or ControllerRecord()).timers
-        return self._interval * int(2 ** min(max(timers - 1, 0), MAX_DOUBLINGS))
+        except (JobLimitReached, PolicyViolated) as error:
+            if not self.own_job:
+                self._problem = CheckResult("warning", f"the queue has no room for it: {error}", "`status` tries again")
 
     def _submit(self, dependency: str, delay: int) -> None:
         assert self.request
@@ -178,50 +184,88 @@ class Controller:
         script = [str(folder / CONTROLLER_SCRIPT), str(folder), *controller_command(batch, MAX_READ_SECONDS)]
         starts = len(_read_starts(batch))
         try:
-            self._job = self.slurm.submit([*options.to_flags(self.request.options | fixed), *script])
+            self._next_job = self.slurm.submit([*options.to_flags(self.request.options | fixed), *script])
+        except PolicyViolated:
+            raise
         except RequestRefused as error:
-            if "dependency" in str(error):  # Slurm has just forgotten the jobs
-                return self._submit("", delay) if dependency else None
-            if self.is_running_here:
-                return self.give_up(f"compute nodes may not submit jobs: {error}", REFUSAL_SECONDS)
-            self._problem = CheckResult("warning", f"Slurm refused it: {error}", FIX_REQUEST)
+            if dependency and "dependency" in str(error):  # Slurm has just forgotten those jobs
+                self._submit("", delay)
+            elif self.own_job:
+                self.give_up(f"compute nodes may not submit jobs: {error}", REFUSAL_SECONDS)
+            else:
+                self._problem = CheckResult("warning", f"Slurm refused it: {error}", FIX_REQUEST)
         else:
-            self._write(ControllerRecord(self._job, starts, (read_record(batch) or ControllerRecord()).timers))
+            self._withdraw_requeue()
+            self._update_record(job=self._next_job, starts=starts)
 
-    def give_up(self, problem: str, seconds: float = 0) -> None:
-        """Leave the work to the login node. With `seconds`, the project's other batches do the same for so long."""
-        self._problem = CheckResult("warning", problem)
-        records.write(self._refusal_path, NodeRefusal(problem, time.time() + seconds))
-        self.cancel_pending()
+    def _find_pending(self, queue: Iterable[QueueRow]) -> bool:
+        self._next_job = next((row.id for row in select_rows(self.batch, queue) if row.state == "PENDING"), "")
+        if self._next_job:
+            self._withdraw_requeue()
+        return bool(self._next_job)
 
-    def report_refusal(self) -> None:
-        """Tell the user, once, that a controller job has given up."""
-        refusal = records.read_if_valid(self._refusal_path, NodeRefusal)
-        if refusal and not refusal.is_reported:
-            log.warning(f"the controller job has stopped, since {refusal.problem}; `htsweep status` does its work")
-            records.write(self._refusal_path, NodeRefusal(refusal.problem, refusal.until, is_reported=True))
+    def _delay(self) -> int:
+        return self._interval * int(2 ** min(max(self._read_record().repeats - 1, 0), MAX_DOUBLINGS))
 
-    def report_crash(self) -> None:
-        """Warn if the last controller job ended with an error."""
-        if (starts := _read_starts(self.batch)) and not re.search(r"^htsweep ended (0|75)$", starts[-1], re.M):
-            log.warning(
-                f"the last controller job of batch {self.batch.number} failed; see {self.batch.folder / LOG_FILE}"
-            )
+    def _ask_for_requeue(self, dependency: str) -> None:
+        """Have wake.sh make this job the next one. Unlike sbatch, that works at the user's limit on queued jobs."""
+        if self.own_job:
+            delay = self._delay()
+            changes = [f"Dependency={dependency}", *[f"StartTime=now+{delay}"] * (delay > REQUEUE_SECONDS)]
+            write_text(self.batch.folder / f"wake.requeue-{self.own_job}", "\n".join(changes))
+
+    def _withdraw_requeue(self) -> None:
+        if self.own_job:
+            (self.batch.folder / f"wake.requeue-{self.own_job}").unlink(missing_ok=True)
 
     def cancel_pending(self) -> None:
         """Cancel the pending controller job. One that is already running finds out what is left to do."""
-        if record := read_record(self.batch):
-            self._write(ControllerRecord(timers=record.timers))
-        self._job = ""
+        if read_record(self.batch):
+            self._update_record(job="")
+            self._ask_for_requeue("")
         with suppress(SchedulerError):  # it will then start once, and find nothing to do
             filters = [f"--user={os.getuid()}", f"--name={NAME_PREFIX}{self.batch.token}", "--state=PENDING"]
             self.slurm.call("scancel", *filters)
 
     def stop(self) -> None:
         """Record that the batch needs no more controller jobs, and cancel the pending one."""
-        self.is_reserved = False
+        self._is_reserved = False
         (self.batch.folder / RECORD_FILE).unlink(missing_ok=True)
         self.cancel_pending()
+        self._withdraw_requeue()
 
-    def _write(self, record: ControllerRecord) -> None:
-        records.write(self.batch.folder / RECORD_FILE, record)
+    def give_up(self, problem: str, seconds: float = 0) -> None:
+        """Leave the work to the login node. With `seconds`, the project's other batches do the same for so long."""
+        self._problem = CheckResult("warning", problem)
+        records.write(self._refusal_path, NodeRefusal(problem, time.time() + seconds))
+        self.cancel_pending()
+        self._withdraw_requeue()
+
+    def report_refusal(self) -> None:
+        """On the login node, tell the user once that a controller job has given up."""
+        refusal = records.read_if_valid(self._refusal_path, NodeRefusal)
+        if not (self.request and refusal) or refusal.is_reported:
+            return
+        try:
+            if refusal.until:
+                self.slurm.test(options.to_flags(self.request.options))
+        except RequestRefused as error:  # here too, so the node was not the cause
+            refusal = NodeRefusal(f"Slurm refused the next one: {error}", until=0)
+        except SchedulerError:
+            pass
+        log.warning(f"the controller job has stopped, since {refusal.problem}; `htsweep status` does its work")
+        records.write(self._refusal_path, replace(refusal, is_reported=True))
+
+    def _report_crash(self) -> None:
+        if (starts := _read_starts(self.batch)) and not re.search(r"^htsweep ended (0|75)$", starts[-1], re.M):
+            log.warning(f"a controller job has failed; see {self.batch.folder / LOG_FILE}")
+
+    def _read_record(self) -> ControllerRecord:
+        return read_record(self.batch) or ControllerRecord()
+
+    def _update_record(self, **changes: Any) -> None:
+        records.write(self.batch.folder / RECORD_FILE, replace(self._read_record(), **changes))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

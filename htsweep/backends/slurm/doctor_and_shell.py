@@ -146,8 +146,4 @@ def _check_controller(batch: Batch, plan: SbatchPlan) -> CheckResult:
         flags = " ".join(options.to_flags(plan.controller.options))
         return CheckResult("ok", f"Slurm would take the controller job, with {flags}")
     text = f"there is no controller job, since {problem.text}; `htsweep status` does its work"
-    return (
-        CheckResult("warning", text, problem.fix, {"slurm.controller": False})
-        if problem.fix
-        else CheckResult("ok", text)
-    )
+    return problem._replace(level="warning" if problem.fix else "ok", text=text)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Optional
 
 from htsweep.config import site_profile
+from htsweep.config.project import Project
 from htsweep.config.schema import (
     boolean,
     choice,
@@ -23,7 +24,7 @@ from htsweep.config.schema import (
     setting_error,
     text,
 )
-from htsweep.config.settings import matching, single_line
+from htsweep.config.settings import Settings, matching, single_line
 from htsweep.config.yaml_document import merge, with_origin
 from htsweep.model import units
 from htsweep.model.errors import HtsweepError
@@ -186,8 +187,12 @@ def asks_for_gpus(options: SbatchOptions) -> bool:
 
 
 def read_options(batch: Batch) -> SlurmOptions:
+    return read_section(batch.project, batch.settings)
+
+
+def read_section(project: Project, settings: Settings) -> SlurmOptions:
     merged: dict[str, Any] = {}
-    for source in (site_profile.load(batch.project, batch.settings).sections, batch.settings.raw):
+    for source in (site_profile.load(project, settings).sections, settings.raw):
         section = require_mapping(source.get("slurm") or {}, "slurm")
         tables = {name: _to_mapping(section[name], f"slurm.{name}") for name in _OPTION_SETTINGS if section.get(name)}
         merged = merge(merged, section | tables)

@@ -66,13 +66,18 @@ class Site:
         return {int(cpus) for name, cpus in self._node_sizes if name in names}
 
     def allocated_cpus(self, options: SbatchOptions) -> int:
-        """Return the CPUs that Slurm would give a job, or 0 if it cannot say now. A refusal is raised."""
+        """Return the CPUs that Slurm would give a job, or 0 if that is not known. A refusal is raised."""
         try:
-            return self.slurm.test(to_flags(options))
+            if cpus := self.slurm.test(to_flags(options)):
+                return cpus
         except RequestRefused:
             raise
-        except SchedulerError:
-            return 0
+        except SchedulerError:  # as at the limit on queued jobs
+            pass
+        settings = [self._config.get("SelectType", "")]
+        settings += [row.get(key, "") for row in self._select(options) for key in ("OverSubscribe", "Exclusive")]
+        is_exclusive = "exclusive" in options or not {"select/linear", "EXCLUSIVE", "NODE", "TOPO"}.isdisjoint(settings)
+        return max(self.node_sizes(options), default=0) if is_exclusive else 0
 
     def _select(self, options: SbatchOptions) -> list[_Record]:
         if names := _option(options, "partition"):

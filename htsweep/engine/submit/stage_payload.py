@@ -54,15 +54,8 @@ def staging_area(project: Project, settings: Settings, backend: str) -> StagingA
     profile = site_profile.load(project, settings) if runner.uses_site_profile else site_profile.SiteProfile()
     area = StagingArea(project, site=profile, runs_here=runner.runs_in_foreground, has_image=runner.has_default_image)
     if runner.shares_filesystem and pull.is_in_registry(settings.environment.container):
-        return replace(area, apptainer=_apptainer_program(project, settings, backend))
+        return replace(area, apptainer=runner.container_program(project, settings))
     return area
-
-
-def _apptainer_program(project: Project, settings: Settings, backend: str) -> str:
-    """Return the key `apptainer` of the backend's section, in the settings or else in the site profile."""
-    sections = (source.get(backend) for source in (settings.raw, site_profile.load(project, settings).sections))
-    programs = (section.get("apptainer") for section in sections if isinstance(section, dict))
-    return str(next(filter(None, programs), "apptainer"))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """When Slurm controller jobs start, and what happens without them, under the rules of strict-site.sh."""
 
+import re
 import subprocess
 
 import pytest
@@ -15,7 +16,11 @@ HOG = "import time; held = b'x' * (150 << 20); time.sleep(3)"
 
 
 def started(lab):
-    return len(controllers(lab, "COMPLETED", "FAILED"))
+    """Return how many times a controller job has started, by Slurm's accounts, which list each requeue too."""
+    command = ["sacct", "--duplicates", "-nPX", "--format=JobName,NodeList,WorkDir"]
+    rows = [line.split("|") for line in subprocess.check_output(command, text=True).splitlines()]
+    ours = [(name, node) for name, node, folder in rows if folder.startswith(f"{lab.outside}/")]
+    return sum(name.startswith("htsweep-wake-") and node == "localhost" for name, node in ours)
 
 
 def controllers(lab, *states):
@@ -159,6 +164,60 @@ def test_an_expensive_one_is_off_until_it_is_turned_on(site, settings, cost):
     assert not (site.results("e") / "records/batch_1/wake.json").exists()
 
 
+def test_a_whole_node_is_known_even_while_the_queue_is_too_full_to_test_a_job(site):
+    site.settings("slurm: {partition: whole, account: two, options: --hold}")
+    site.sweep("t.py")
+    site.write("experiments/e.yaml", EVALUATION)
+    site.cli("submit", "s", 2)
+    assert "since it would take a whole node" in site.said("submit", "e")
+
+
+@pytest.mark.parametrize(
+    ("tool", "error"),
+    [
+        ("squeue", "Socket timed out on send/recv operation"),
+        ("sbatch", "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"),
+    ],
+)
+def test_one_error_in_a_controller_job_stops_nothing(site, tool, error):
+    first_time = f"[[ $PWD == */records/batch_* ]] && mkdir {site.outside}/failed 2>/dev/null"
+    site.shim(tool, f'{first_time} || exec $REAL "$@"; echo "{error}" >&2; exit 1')
+    write_tuned_sweep(site, settings=TUNE)
+    site.cli("submit", "s")
+    await_an_empty_queue(site)
+    assert (site.outside / "failed").exists() and finished(site) == 12
+
+
+def test_an_evaluation_follows_though_other_jobs_have_filled_the_queue(site):
+    site.settings("slurm: {account: four, wake_options: {hold: true}}")
+    site.sweep(f"t.py --until {site.outside}/gate")
+    site.write("experiments/e.yaml", EVALUATION)
+    site.cli("submit", "s", "-s", "slurm.controller=false")
+    site.cli("submit", "e")
+    (site.outside / "gate").touch()
+    until(lambda: len(slurm_jobs(site, "PENDING", "RUNNING", "COMPLETING")) == 1)
+    wait = f"--wrap=until grep -q ended '{site.results('e')}'/records/batch_1/wake.log; do sleep 0.2; done"
+    subprocess.run(["sbatch", "--account=four", "--array=1-3", "--output=/dev/null", wait], check=True, cwd=site.root)
+    subprocess.run(["scontrol", "release", *controllers(site, "PENDING")], check=True)
+    until(lambda: finished(site, "e"))
+
+
+def test_a_dependency_that_always_holds_starts_ever_fewer(site):
+    site.sweep(f"t.py --until {site.outside}/gate")
+    site.cli("submit", "s")
+    until(lambda: site.counts() == {"running": 1})
+    subprocess.run(["scontrol", "requeuehold", "State=SpecialExit", f"{slurm_arrays(site)[0][0]}_0"], check=True)
+
+    def next_delay():
+        command = ["squeue", "--noheader", "--states=PENDING", "--format=%j %V %S"]
+        output = subprocess.check_output(command, text=True, env=site.env | {"SLURM_TIME_FORMAT": "%s"})
+        times = re.findall(r"htsweep-wake-\w+ (\d+) (\d+)", output)
+        return max((int(start) - int(submitted) for submitted, start in times), default=0)
+
+    until(lambda: started(site) > 3 and next_delay() >= 8)
+    assert started(site) <= 7
+
+
 def test_a_setting_turns_it_off(site):
     write_tuned_sweep(site, settings=f"{TUNE}\nslurm: {{controller: off}}")
     said = site.said("submit", "s")
@@ -192,4 +251,4 @@ def test_status_replaces_a_missing_one_but_a_search_stays_cancelled(site):
     site.cli("submit", "s")
     subprocess.run(["scancel", "--me"], check=True)
     await_an_empty_queue(site)
-    assert site.json("status", "s")["search"]["state"] != "running" and not slurm_jobs(site, "PENDING", "RUNNING")
+    assert site.json("status", "s")["search"]["state"] == "interrupted" and not slurm_jobs(site, "PENDING", "RUNNING")
