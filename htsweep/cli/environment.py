@@ -132,5 +132,5 @@ def doctor(arguments: Namespace) -> int:
             terminal.print_lines(terminal.wrap(f"fix: {result.fix}", "  "))
         results.append(result)
     if settings := settings_to_paste(results):
-        print(f"\nput these settings in htsweep.yaml:\n\n{settings}", end="")
+        print(f"\nadd these settings to htsweep.yaml, inside any section that it already has:\n\n{settings}", end="")
     return int(any(result.level == "error" for result in results))

@@ -44,7 +44,9 @@ def advance(tracker: Tracker, query_queue: bool = True) -> list[SweepState]:
                 submit_waiting_runs(tracker, state, batch, query_queue=False)
             except HtsweepError as error:
                 state.stalled.append(batch)
-                state.notes.append(f"the waiting runs of batch {batch.number} could not be submitted: {error}")
+                state.notes.append(
+                    f"the waiting runs of batch {batch.number} could not be submitted: {error}; {error.hint}"
+                )
         if state.searching:
             _advance_search(tracker, state)
         disk_space.hold_or_release_jobs(tracker, state)

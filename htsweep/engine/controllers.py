@@ -19,11 +19,14 @@ def _backend(tracker: Tracker, batch: Batch) -> SchedulesControllers | None:
     return backend if isinstance(backend, SchedulesControllers) and not batch.copy_of else None
 
 
-def begin(tracker: Tracker, batch: Batch) -> bool:
-    """Tell the backend that this process is the batch's controller job. Return whether an event has started it."""
+def starts_on_events(tracker: Tracker, batch: Batch) -> bool:
+    return bool(_backend(tracker, batch))
+
+
+def begin(tracker: Tracker, batch: Batch) -> None:
+    """Tell the backend that this process is the batch's controller job."""
     if backend := _backend(tracker, batch):
         backend.begin_controller(batch)
-    return bool(backend)
 
 
 def stop(tracker: Tracker, batch: Batch) -> None:

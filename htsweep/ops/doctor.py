@@ -82,8 +82,13 @@ def _run_checks(project: Project, sweep_name: str | None, backend: str | None, p
         problem = f"runs stay on this machine, though {available} is installed"
         yield CheckResult("warning", problem, f"set `backend: {available}`", {"backend": available})
     backend = backend or settings.backend or backends.default_name()
-    yield from _check_submission(project, combined, backend)
-    if probe:
+    would_start = True
+    for result in _check_submission(project, combined, backend):
+        would_start &= result.level != "error"
+        yield result
+    if probe and not would_start:
+        yield CheckResult("warning", "no probe job was submitted", "fix the errors above, and probe again")
+    elif probe:
         yield from _check_from_a_job(project, settings, backend, combined.commands[0])
 
 

@@ -16,6 +16,7 @@ from htsweep.config.project import Project
 from htsweep.engine import controllers
 from htsweep.engine.advance import active_runs_in, advance, catch_up, fetch_and_submit_deferred, submit_waiting_runs
 from htsweep.engine.state.tracker import Tracker
+from htsweep.engine.submit import disk_space
 from htsweep.engine.tuning import driver
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.store import lease
@@ -37,7 +38,8 @@ def run_controller_step(root: str, sweep: str, number: str, seconds: str = "") -
     if not batches:
         raise HtsweepError(f"{store.folder} no longer has a batch {number}")
     tracker, batch = Tracker([store]), batches[0]
-    query_queue = controllers.begin(tracker, batch) or _claim_queue_query(batch)
+    controllers.begin(tracker, batch)
+    query_queue = controllers.starts_on_events(tracker, batch) or _claim_queue_query(batch)
     if batch.is_search:
         call_again = _advance_search(tracker, batch, query_queue, float(seconds or driver.READ_SECONDS))
     elif batch.waits:
@@ -75,6 +77,9 @@ def _advance_search(tracker: Tracker, batch: Batch, query_queue: bool, read_seco
     if state.search is not batch:
         return False
     driver.step_search(tracker, state, read_seconds)
+    if controllers.starts_on_events(tracker, batch):  # then the search's runs have no controller job of their own
+        disk_space.hold_or_release_jobs(tracker, state)
+        controllers.update_all(tracker, state)
     return state.searching
 
 

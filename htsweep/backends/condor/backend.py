@@ -128,6 +128,8 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
             if "commit" in str(error) and _may_be_queued(cluster):
                 raise SchedulerNoAnswer(str(error)) from None
             results_link.remove_link(batch)
+            if "MAX_JOBS_PER_OWNER" in str(error):
+                error.hint = "you have as many jobs in the queue as the site allows; wait for some, or lower `max_idle`"
             raise
         match = re.search(r"(?:^|cluster )(\d+)\.", output, re.M)
         return Receipt(cluster=int(match[1]) if match else None)

@@ -28,7 +28,7 @@ def check_limits(batch: Batch, config: ScheddConfig) -> Iterator[CheckResult]:
     profile = _profile_to_edit(batch)
     if jobs := min(filter(None, (_number(config, f"MAX_JOBS_PER_{x}") for x in ("SUBMISSION", "OWNER"))), default=0):
         text = f"the scheduler takes {jobs:,} jobs at once"
-        yield _compare(text, settings.max_idle <= jobs, f"set `max_idle: {jobs}`", max_idle=jobs)
+        yield _compare(text, settings.max_idle <= jobs, f"put `max_idle: {jobs}` in htsweep.yaml", max_idle=jobs)
     if config.values.get("SCHEDD_ALLOW_LATE_MATERIALIZE", "").lower() == "false":
         text = "the scheduler cannot create jobs gradually, so it refuses `max_parallel` and batches above `max_idle`"
         most = min(settings.max_idle, jobs or math.inf)
@@ -46,7 +46,7 @@ def check_limits(batch: Batch, config: ScheddConfig) -> Iterator[CheckResult]:
     if megabytes := _number(config, "MAX_TRANSFER_OUTPUT_MB"):
         text = f"the scheduler takes at most {megabytes:,} MB back from a job"
         half, is_known = f"{max(megabytes // 2, 1)}MB", 0 < settings.stage_results_above <= megabytes / 1024
-        fix = f"if runs write more, set `stage_results_above: {half}`"
+        fix = f"if runs write more, put `stage_results_above: {half}` in htsweep.yaml"
         yield _compare(text, is_known, fix, **({"stage_results_above": half} if site.staging else {}))
 
 

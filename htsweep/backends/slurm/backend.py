@@ -106,13 +106,16 @@ class SlurmBackend(
         except SchedulerNoAnswer:
             raise
         except SchedulerError as error:
-            if not submitter.submitted_ids:
+            is_full = isinstance(error, JobLimitReached)
+            if not (submitter.submitted_ids or (is_full and controller.is_expected)):
                 controller.stop()
                 raise
-            if isinstance(error, JobLimitReached):
+            if not is_full:
+                log.warning(f"some jobs will be submitted later, since {error}")
+            elif controller.is_expected:
                 log.info("the site limits your jobs in the queue, so the rest will be submitted as these finish")
             else:
-                log.warning(f"some jobs will be submitted later, since {error}")
+                log.warning("the site limits your jobs in the queue, and only `htsweep status` submits the rest")
         self._schedule_if_needed(batch, {})
         for refusal in submitter.refusals:
             raise BatchPartlyRefused(f"some runs are queued, and others have failed, since {refusal}", refusal.hint)
@@ -137,10 +140,12 @@ class SlurmBackend(
             try:
                 submitter.submit(jobs)
             except JobLimitReached:
-                if not controller.is_on or any(map(_is_active_run, submitter.slurm.query_queue())):
+                if submitter.submitted_ids or submitter.active_ids or not self._running_controllers():
                     raise
-                for reserved in {controller, *self._running_controllers()}:
-                    reserved.cancel_pending()  # the limit is so low that controller jobs leave no room for a run
+                for own in self._running_controllers():
+                    own.cancel_pending()  # this job can requeue itself, so its successor's place can go to a run
+                if not (controller.own_job or controller.is_expected):
+                    controller.reserve([])
                 submitter.submit(jobs)
         except SchedulerError as error:
             self._last_refusal_time = time.monotonic()
@@ -172,20 +177,20 @@ class SlurmBackend(
 
     def _schedule(self, batch: Batch, awaited: Mapping[Batch, Collection[int]]) -> None:
         slurm, controller, monitor = self._slurm(batch), self._controller(batch), self._monitor(batch)
-        here = [
-            other for other in awaited if other.backend == batch.backend and self._slurm(other).cluster == slurm.cluster
-        ]
-        for other in [batch, *here]:
-            self._monitor(other).read_records()
-        snapshot = QueueSnapshot(
-            slurm, [job_id for other in [batch, *here] for job_id in self._monitor(other).active_ids]
-        )
-        state, *_ = [self._monitor(other).update(snapshot) for other in [batch, *here]]
-        if not state.is_active(batch):
+        on_slurm = [other for other in awaited if other.backend == batch.backend]
+        here = [other for other in on_slurm if self._slurm(other).cluster == slurm.cluster]
+        sources = {self._monitor(other): awaited[other] for other in here}
+        monitors = [monitor, *sources]
+        for each in monitors:
+            each.read_records()
+        snapshot = QueueSnapshot(slurm, [job_id for each in monitors for job_id in each.active_ids])
+        state, *_ = [each.update(snapshot) for each in monitors]
+        if not (state.is_active(batch) or state.other_jobs.state == "new"):  # a new batch has no array yet
             return controller.stop()
-        if batch.waits:
-            sources = {self._monitor(other): awaited[other] for other in here}
-            dependency = controller_events.after_runs(sources, needs_all=not batch.is_search)
+        if batch.is_search:
+            dependency = controller_events.after_round(sources, bool(self._refused_for_limit))
+        elif batch.waits:
+            dependency = controller_events.after_runs(sources)
         else:
             dependency = controller_events.after_failure_or_room(monitor, batch.token in self._refused_for_limit)
         waits_for_room = bool(self._refused_for_limit) and any(map(_is_active_run, snapshot.queue))

@@ -249,7 +249,10 @@ class BatchMonitor:
                 yield "; ".join(filter(None, [problem, next_step]))
         if pending_count and not self.is_being_submitted:
             jobs = f"{units.plural(pending_count, 'job')} of {name}"
-            by_whom = " by a later `htsweep status`," if self.has_queried and not self.has_controller else ""
+            is_alone = self.has_queried and not (
+                self.has_controller or controller_job.is_served_by_a_search(self.batch)
+            )
+            by_whom = " by a later `htsweep status`," if is_alone else ""
             yield f"{jobs} will be submitted{by_whom} once Slurm accepts more"
         for reason in {row.reason for row in self.controller_rows if row.state == "PENDING"} - {
             *reasons,

@@ -31,7 +31,7 @@ _NO_ANSWER_PATTERN = (
 )
 _TEMPORARY_PATTERN = (
     r"[Tt]emporar|try again|Rate limit|Unable to create job record|MaxJobCount|I/O error writing|internal error"
-    r"|(submissions?|presently) (is |are )?disabled|inactive or drain|[Mm]unge|connect to database|be reached now"
+    r"|(submissions?|presently) (is |are )?disabled|inactive or drain|[Mm]unge|connect to database"
 )
 _NAMED_LIMIT_PATTERN = r"(Max|Min|Grp)[A-Z]"
 
@@ -125,13 +125,16 @@ def _run(argv: list[str], timeout: float, lease_folder: Path | None, variables: 
     if not status:
         return out, err
     lines = [line for line in (err.strip() or out).splitlines() if line.strip()]
-    message = "; ".join(re.sub(r"^\w+: (error: )?", "", line) for line in lines)
+    lines = [line for line in lines if not line.endswith("Unspecified error")] or lines  # after a plugin's own words
+    message = "; ".join(re.sub(r"^\w+: (error: )?", "", line).rstrip(". ") for line in lines)
     problem = f"{argv[0]} failed: {message}"
     if status < 0 or re.search(_NO_ANSWER_PATTERN, message):
         raise SchedulerNoAnswer(problem, "try again in a few minutes")
     if "SubmitJob" in message:
         hint = "you have as many jobs in the queue as the site allows; wait for some, or cancel some"
         raise JobLimitReached(problem, hint)
+    if "be reached now" in message:
+        raise SchedulerError(problem, "check `slurm.cluster`, or try again later")
     if re.search(_TEMPORARY_PATTERN, message):
         raise SchedulerError(problem, "try again later, on a login node")
     hint = "check what the runs ask for, and the keys under `slurm`; `htsweep doctor` tries other settings"

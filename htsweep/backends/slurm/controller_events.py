@@ -40,13 +40,21 @@ def _may_fill_the_disk(monitor: BatchMonitor) -> bool:
     return settings.preflight and starts_in_waves and not monitor.has_successful_task()
 
 
-def after_runs(awaited: Mapping[BatchMonitor, Collection[int]], needs_all: bool) -> str:
-    """Return the dependency of a batch that waits for the runs with these numbers: in all batches, or in any one."""
-    by_batch = [ids for monitor, runs in awaited.items() if (ids := _awaited_ids(monitor, runs))]
-    if not needs_all:  # Slurm cannot mix "and" with "or", so a batch's last array stands for the batch
-        return _any_of("afterany", [ids[-1] for ids in by_batch])
-    ids = [job_id for ids in by_batch for job_id in ids][-MAX_TERMS:]
-    return ":".join(["afterany", *ids]) if ids else ""
+def after_round(monitors: Collection[BatchMonitor], is_queue_full: bool) -> str:
+    """Return the dependency of a search: one of its batches has ended, or would need a controller job of its own."""
+    terms = []
+    for monitor in monitors:
+        if not (own := after_failure_or_room(monitor, is_queue_full)):
+            return ""
+        # Slurm cannot mix "and" with "or", so a batch's last array stands for the batch.
+        terms += [f"afterany:{list(monitor.queued_tasks())[-1]}", own]
+    return "?".join(terms)
+
+
+def after_runs(awaited: Mapping[BatchMonitor, Collection[int]]) -> str:
+    """Return the dependency of a batch that waits until all the runs with these numbers have ended."""
+    ids = [job_id for monitor, runs in awaited.items() for job_id in _awaited_ids(monitor, runs)]
+    return ":".join(["afterany", *ids[-MAX_TERMS:]]) if ids else ""
 
 
 def _awaited_ids(monitor: BatchMonitor, runs: Collection[int]) -> list[str]:

@@ -34,7 +34,7 @@ from htsweep.backends.slurm.controller_request import FIX_REQUEST
 from htsweep.backends.slurm.sbatch_plan import CONTROLLER_SCRIPT, SbatchPlan
 from htsweep.model.errors import CheckResult, SchedulerError
 from htsweep.store import records
-from htsweep.store.batch import Batch
+from htsweep.store.batch import SEARCH_FILE, Batch
 from htsweep.util.console import log
 from htsweep.util.files import write_text
 
@@ -80,6 +80,11 @@ def select_rows(batch: Batch, queue: Iterable[QueueRow]) -> list[QueueRow]:
     return [row for row in queue if row.name == name]
 
 
+def is_served_by_a_search(batch: Batch) -> bool:
+    """Return whether the batch's sweep has an active search, whose controller job looks after all its batches."""
+    return any(path.with_name(SEARCH_FILE).exists() for path in batch.folder.parent.glob(f"*/{RECORD_FILE}"))
+
+
 def was_cancelled(batch: Batch, record: ControllerRecord, rows: list[QueueRow]) -> bool:
     """Return whether someone else has cancelled the job in `record`, which was read before the queue was."""
     if not record.job or record != read_record(batch):
@@ -112,6 +117,15 @@ class Controller:
         """Whether to queue controller jobs. Those of a batch without a request, of format 3, queue themselves."""
         return bool(self.request) and not self.find_problem()
 
+    @property
+    def is_expected(self) -> bool:
+        """Whether a controller job will look after the jobs that this command is submitting."""
+        return self.is_on and (bool(self._next_job) or self._leaves_it_to_a_search)
+
+    @property
+    def _leaves_it_to_a_search(self) -> bool:
+        return not (self.batch.waits or self.own_job) and is_served_by_a_search(self.batch)
+
     def find_problem(self) -> CheckResult | None:
         """Return why the batch has no controller job, if that is so."""
         if self.request and self.request.problem:
@@ -142,7 +156,7 @@ class Controller:
 
     def reserve(self, queue: Iterable[QueueRow]) -> None:
         """Make sure that a controller job is pending, if Slurm has room for one. `queue` must be recent."""
-        if self.is_on and not self._is_reserved:
+        if self.is_on and not (self._is_reserved and self._next_job) and not self._leaves_it_to_a_search:
             self._is_reserved = True
             after = f"afterany:{self.own_job}" if self.own_job else ""
             if not self._find_pending(queue):
@@ -151,7 +165,8 @@ class Controller:
 
     def needs_scheduling(self, is_missing: bool) -> bool:
         """Return whether this command has reserved a job, or should replace a missing one, which it does only once."""
-        return (self._is_reserved or (is_missing and not self._was_scheduled)) and self.is_on
+        is_due = self._is_reserved or (is_missing and not self._was_scheduled and not self._leaves_it_to_a_search)
+        return is_due and self.is_on
 
     def schedule(self, dependency: str, queue: Iterable[QueueRow], never_give_up: bool) -> None:
         """Let the next controller job start once `dependency` holds. While that stays the same, a delay grows too."""
@@ -220,6 +235,7 @@ class Controller:
 
     def cancel_pending(self) -> None:
         """Cancel the pending controller job. One that is already running finds out what is left to do."""
+        self._next_job = ""
         if read_record(self.batch):
             self._update_record(job="")
             self._ask_for_requeue("")

@@ -34,6 +34,8 @@ def choose(config: SlurmOptions, site: Site, run_gpus: int, run_minutes: str) ->
     """Return the smallest request that the site accepts. `run_gpus` and `run_minutes` describe the smallest run."""
     if config.controller is False:
         return ControllerRequest({}, "`slurm.controller` is false")
+    if site.limits(config.placement).queued_jobs < 2:
+        return ControllerRequest({}, "the site allows you only one job in the queue", "another QoS may allow more")
     refusals = []
     for request in _candidates(config, site, run_gpus, run_minutes):
         try:

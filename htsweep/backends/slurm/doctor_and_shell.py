@@ -77,27 +77,21 @@ def check_cluster(batch: Batch) -> Iterator[CheckResult]:
         yield CheckResult("warning", "jobs get the partition's default time limit, which is short at many sites", fix)
     requests = sorted({ArrayRequest.for_job(batch, job) for job in range(len(batch.jobs))})
     for gpus in plan.options:
-        yield from _check_limits(site, plan, next(request for request in requests if request.gpus == gpus))
+        yield from _describe_limits(site, plan, gpus)
+    if any(warning.level == "error" for warning in warnings):
+        return
     for request in requests[:20]:
         yield _check_request(batch, config, site, plan, request)
     yield _check_controller(batch, plan)
 
 
-def _check_limits(site: Site, plan: SbatchPlan, smallest: ArrayRequest) -> Iterator[CheckResult]:
-    limits, jobs = site.limits(plan.options[smallest.gpus]), "GPU jobs" if smallest.gpus else "jobs"
+def _describe_limits(site: Site, plan: SbatchPlan, gpus: int) -> Iterator[CheckResult]:
+    limits, jobs = site.limits(plan.options[gpus]), "GPU jobs" if gpus else "jobs"
     found = [f"{units.format_duration(limits.seconds)} each"] if limits.seconds < math.inf else []
     counts = {"running": limits.running_jobs, "in the queue": limits.queued_jobs}
     found += [f"{count:,} {where}" for where, count in counts.items() if count < math.inf]
     if found:
         yield CheckResult("ok", f"the site's limits on your {jobs}: {', '.join(found)}")
-    if limits.spent:
-        problem = f"{limits.spent} has used up its allocation, so {jobs} would wait for ever"
-        yield CheckResult("error", problem, "ask for more, or choose another `slurm.account`")
-    if smallest.gpus < limits.min_gpus or smallest.cpus < limits.min_cpus:
-        least = f"{units.plural(limits.min_cpus, 'CPU')} and {units.plural(limits.min_gpus, 'GPU')}"
-        yield CheckResult(
-            "error", f"the QoS starts no job with less than {least}", "ask for that, or name another `slurm.qos`"
-        )
 
 
 def _check_request(
@@ -111,13 +105,14 @@ def _check_request(
         return CheckResult("warning", f"a job of {size} could not be tested: {error}", error.hint)
     except SchedulerError as error:
         problem = f"no job can have {size}: {error}"
-        if isinstance(error, RequestRefused) and (found := _find_alternative(config, site, request.gpus)):
+        timed = replace(config, time=60 * int(plan.options[request.gpus].get("time", 0)))
+        if isinstance(error, RequestRefused) and (found := _find_alternative(timed, site, request.gpus)):
             name, value = found
             fix = f"Slurm takes a job with `slurm.{name}: {value}`"
             if found == ("gpus_as", "none"):
                 fix += "; use that only with a `slurm.gpu_partition` whose jobs get their node's GPUs without asking"
             return CheckResult("error", problem, fix, {f"slurm.{name}": value})
-        return CheckResult("error", problem, "ask for less, or fix the settings under `slurm`")
+        return CheckResult("error", problem, "check the settings under `slurm`, and what the runs ask for")
     return CheckResult("ok", f"Slurm would take a job of {size}")
 
 

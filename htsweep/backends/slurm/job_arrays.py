@@ -182,7 +182,8 @@ class ArraySubmitter:
 
     def _record_refusal(self, request: ArrayRequest, jobs: list[int], error: RequestRefused) -> None:
         """Record that Slurm will not take these jobs. Raise instead if the batch is new, or this node may be why."""
-        if not self.next_number or (commands.is_in_a_job() and not self._refuses_only_the_change(jobs[0], request)):
+        is_new = not (self.next_number or self.batch.read_receipt())
+        if is_new or (commands.is_in_a_job() and not self._refuses_only_the_change(jobs[0], request)):
             raise error
         array = self._claim(request, jobs)
         array.write_finished(dict.fromkeys(range(len(jobs)), ArrayTaskState("refused", detail=str(error))))

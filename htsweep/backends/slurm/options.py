@@ -67,7 +67,8 @@ _time_limit = scalar(_parse_time_limit, _parse_time_limit)
 
 
 def _auto_or_boolean(value: Any, path: str) -> bool | None:
-    return None if text(value, path).lower() == "auto" else bool(boolean(value, path))
+    word = choice("auto", "true", "false", "yes", "no", "on", "off")(value, path)
+    return None if word == "auto" else bool(boolean(value, path))
 
 
 def _to_mapping(value: Any, path: str) -> dict[str, Any]:

@@ -157,17 +157,25 @@ def make_plan(batch: Batch, config: SlurmOptions, site: Site) -> tuple[SbatchPla
     controller = controller_request.choose(config, site, gpu_counts[0], run_options[gpu_counts[0]].get("time", ""))
     max_array = min(site.max_array, config.max_array or site.max_array)
     plan = SbatchPlan(site.name, max_array, config.memory_as, run_options, bool(config.cluster), controller)
-    warnings = [warning for limit in limits for warning in limit.check()] + list(_check_cpus(batch, plan, site))
+    warnings = [warning for limit in limits for warning in limit.check()] + list(_check_requests(batch, plan, site))
     return plan, warnings if batch.runs else []
 
 
-def _check_cpus(batch: Batch, plan: SbatchPlan, site: Site) -> Iterator[CheckResult]:
-    """Yield a warning if runs ask for more CPUs than a node has, or are charged for many more than they ask for."""
+def _check_requests(batch: Batch, plan: SbatchPlan, site: Site) -> Iterator[CheckResult]:
+    """Check for jobs that Slurm would accept but never start, or charge for many more CPUs than they ask for."""
     requests = {ArrayRequest.for_job(batch, job) for job in range(len(batch.jobs)) if batch.runs}
     for gpus, run_options in plan.options.items():
         if not (alike := sorted((request for request in requests if request.gpus == gpus), key=lambda item: item.cpus)):
             continue
-        if (cpus := alike[-1].cpus) > 1 and cpus > (largest := max(site.node_sizes(run_options), default=cpus)):
+        limits = site.limits(run_options)
+        if limits.spent:
+            problem = f"{limits.spent} has used up its allocation, so jobs would wait for ever"
+            yield CheckResult("error", problem, "ask for more, or choose another `slurm.account`")
+        elif gpus < limits.min_gpus or alike[0].cpus < limits.min_cpus:
+            least = f"{units.plural(limits.min_cpus, 'CPU')} and {units.plural(limits.min_gpus, 'GPU')}"
+            problem = f"the QoS starts no job with less than {least}"
+            yield CheckResult("error", problem, "ask for that, or name another `slurm.qos`")
+        elif (cpus := alike[-1].cpus) > 1 and cpus > (largest := max(site.node_sizes(run_options), default=cpus)):
             problem = f"a run asks for {cpus} CPUs, and may wait for ever: its partition's nodes have {largest}"
             yield CheckResult("warning", problem, "ask for fewer, or name another `slurm.partition`")
         elif "exclusive" not in run_options and batch.settings.nodes == 1:
@@ -175,9 +183,7 @@ def _check_cpus(batch: Batch, plan: SbatchPlan, site: Site) -> Iterator[CheckRes
                 allocated = site.allocated_cpus(plan.allocation(alike[0]))
                 if allocated > 2 * alike[0].cpus and site.is_whole_node(run_options, allocated):
                     problem = f"each job is given a whole node ({allocated} CPUs), though it asks for {alike[0].cpus}"
-                    fix = (
-                        "name a shared partition in `slurm.partition`, if there is one, or you are charged for them all"
-                    )
+                    fix = "name a shared `slurm.partition`, or accept that with `--exclusive` in `slurm.options`"
                     yield CheckResult("warning", problem, fix)
 
 
@@ -192,7 +198,8 @@ def render(batch: Batch) -> tuple[SbatchPlan, dict[str, str]]:
     config = options.read_options(batch)
     site = find_site(batch, config)
     plan, warnings = make_plan(batch, config, site)
-    for warning in warnings:
+    is_sweep = batch.results.is_relative_to(batch.project.results)  # `doctor` has shown them before it probes
+    for warning in warnings if is_sweep else ():
         log.warning(f"{warning.text}; {warning.fix}")
     files = {PLAN_FILE: records.to_json(plan, indent=1)}
     controller_files = {CONTROLLER_SCRIPT: Path(__file__).with_name(CONTROLLER_SCRIPT).read_text()}

@@ -11,6 +11,7 @@ from htsweep.engine.state.unsaved_outputs import format_names, format_outputs_se
 from htsweep.model.units import format_bytes
 from htsweep.run_status import RunStatus
 from htsweep.worker.file_patterns import is_saved, is_small_metrics, match_patterns
+from htsweep.worker.outputs.select_files import LARGE_OUTPUT_BYTES
 from htsweep.worker.spec import OutputGroup
 
 MAX_NAMES = 3  # how many of the largest outputs a note lists
@@ -44,13 +45,15 @@ class LargeOutput(NamedTuple):
 def _find_large_outputs(runs: Sequence[RunStatus], settings: Settings | None) -> list[LargeOutput]:
     """Return the runs' large outputs, the largest first. With `settings`, return only those that are still saved."""
     measured = [item.outcome["largest"] for item in runs if item.outcome and "largest" in item.outcome]
+    sizes = (item.outcome.get("unpacked_bytes", LARGE_OUTPUT_BYTES) for item in runs if item.outcome)
+    run_count = len(measured) + sum(size < LARGE_OUTPUT_BYTES for size in sizes)  # a small run lists no outputs
     rows: dict[str, list[OutputGroup]] = {}
     for row in (row for groups in measured for row in groups):
         rows.setdefault(row[0], []).append(row)
     outputs = []
     for pattern, per_run in rows.items():
         _, example, _, files, _ = per_run[0]
-        is_identical = len(per_run) == len(measured) > 1 and len({row[2:] for row in per_run}) == 1
+        is_identical = len(per_run) == run_count > 1 and len({row[2:] for row in per_run}) == 1
         if is_identical and files == 1 and not pattern.endswith("/") and all(row[1] == example for row in per_run):
             pattern = re.sub(r"([*?[])", r"[\1]", example)
         outputs.append(LargeOutput(pattern, example, sum(row[2] for row in per_run) // len(per_run), is_identical))

@@ -76,7 +76,7 @@ def digest(content):
 def findings(lab, *words, status=0):
     """Return doctor's results, each on one line, and the settings that it ends with."""
     lab.cli("doctor", "--probe", *words, status=status)
-    report, _, settings = lab.stdout.partition("put these settings in htsweep.yaml:")
+    report, _, settings = lab.stdout.partition("inside any section that it already has:")
     lines = re.split(r"^(?=(?:ok|warning|error):)", report, flags=re.M)
     return [" ".join(line.split()) for line in lines], yaml.safe_load(settings)
 

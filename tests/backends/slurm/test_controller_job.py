@@ -75,7 +75,7 @@ def test_it_keeps_its_place_ahead_of_the_array_where_one_job_runs_at_a_time(site
 @pytest.mark.parametrize("account", ["serial", "two"])
 def test_a_search_takes_about_one_for_each_round_under_a_limit_on_jobs(site, account):
     write_tuned_sweep(site, xs=range(1, 6), settings=f"{TUNE}\nslurm: {{account: {account}}}")
-    assert "continues automatically" in site.cli("submit", "s")
+    assert "continues automatically" in site.cli("submit", "s") and len(controllers(site, "PENDING", "RUNNING")) == 1
     await_an_empty_queue(site)
     assert submitted_seeds(site) == EXPECTED_SEEDS and finished(site) == len(site.tallied()) == 12
     assert started(site) <= (5 if account == "serial" else 20)
@@ -200,6 +200,28 @@ def test_an_evaluation_follows_though_other_jobs_have_filled_the_queue(site):
     subprocess.run(["sbatch", "--account=four", "--array=1-3", "--output=/dev/null", wait], check=True, cwd=site.root)
     subprocess.run(["scontrol", "release", *controllers(site, "PENDING")], check=True)
     until(lambda: finished(site, "e"))
+
+
+def test_a_sweep_is_accepted_with_room_for_nothing_but_its_controller_job(site):
+    site.settings("slurm: {account: two}")
+    site.sweep(f"t.py --until {site.outside}/gate", name="first")
+    site.sweep("t.py")
+    assert "only `htsweep status` submits the rest" in site.said("submit", "first", 3, "-s", "slurm.controller=false")
+    site.cli("cancel", "first", "--run", 1, "--run", 2, "--now")
+    until(lambda: len(slurm_jobs(site, "PENDING", "RUNNING", "COMPLETING")) == 1)
+    assert "the rest will be submitted" in site.said("submit", "s", 2)
+    (site.outside / "gate").touch()
+    await_an_empty_queue(site)
+    assert finished(site) == 2
+
+
+def test_a_search_gives_its_runs_more_memory(site):
+    write_tuned_sweep(site, settings=TUNE)
+    site.write("hog.py", HOG.replace("150", "300"))
+    site.write("p.sh", "[ $HTSWEEP_RUN != 0 ] || python hog.py" + (site.root / "p.sh").read_text())
+    site.cli("submit", "s")
+    await_an_empty_queue(site)
+    assert finished(site) == 12 and site.runs()[0]["attempts"] == 2
 
 
 def test_a_dependency_that_always_holds_starts_ever_fewer(site):

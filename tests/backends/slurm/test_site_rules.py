@@ -47,8 +47,8 @@ def test_doctor_reads_the_limits_and_status_says_why_jobs_wait(site):
     }
     for setting, (finding, reason, status) in cases.items():
         site.settings(f"slurm: {{{setting}}}")
-        assert finding in site.said("doctor", "s", status=status)
-        site.cli("submit", "s", 2)
+        assert finding in site.said("doctor", "s", *["--probe"] * status, status=status)
+        assert (finding in site.said("submit", "s", 2)) == bool(status)
         until(lambda reason=reason: reason in site.said("status", "s"))
         site.cli("cancel", "s", "--now")
     site.settings("slurm: {account: four, qos: normal, partition: hourly}")
@@ -81,6 +81,13 @@ def test_a_plugins_accounting_error_is_not_blamed_on_a_full_queue_but_may_mean_o
     assert "for paying accounts" in said and "hint: check what the runs ask for" in said and site.batches() == []
     site.cli("submit", "s", 5, "-s", "slurm.partition=small", "--wait")
     assert site.tallied() == [0, 1, 2, 3, 4]
+
+
+def test_doctor_finds_the_time_for_a_site_that_refuses_short_jobs(site):
+    site.sweep("t.py")
+    site.settings("timeout: 1m\nslurm: {partition: long}")
+    site.cli("doctor", "s", status=1)
+    assert pasted(site) == {"slurm": {"time": "1h"}}
 
 
 def test_runs_that_are_charged_a_whole_node_are_warned_of(site):

@@ -31,6 +31,14 @@ def prepared(lab, settings=""):
     return lab
 
 
+def test_a_file_that_is_small_in_some_runs_is_not_called_identical(local):
+    local.shell_sweep("head -c $((HTSWEEP_SEED < 2 ? 3000000 : 9)) /dev/zero > model.bin")
+    assert "identical" in local.said("submit", "s", 2)
+    local.cli("submit", "s", 3)
+    said = local.said("status", "s")
+    assert "model.bin" in said and "identical" not in said
+
+
 def test_identical_and_large_outputs_are_named_with_lines_that_exclude_them(local):
     prepared(local).cli("submit", "s", 2)
     for said in (local.cli("status", "s"), local.cli("submit", "s", 3, "--dry-run")):
