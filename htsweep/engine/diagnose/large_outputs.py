@@ -42,11 +42,16 @@ class LargeOutput(NamedTuple):
         return f"{self.pattern} ({format_bytes(self.size)})"
 
 
+def _count_small_runs(runs: Sequence[RunStatus]) -> int:
+    """Count the runs whose outputs are too small to be listed in their outcomes."""
+    sizes = (item.outcome.get("unpacked_bytes", LARGE_OUTPUT_BYTES) for item in runs if item.outcome)
+    return sum(size < LARGE_OUTPUT_BYTES for size in sizes)
+
+
 def _find_large_outputs(runs: Sequence[RunStatus], settings: Settings | None) -> list[LargeOutput]:
     """Return the runs' large outputs, the largest first. With `settings`, return only those that are still saved."""
     measured = [item.outcome["largest"] for item in runs if item.outcome and "largest" in item.outcome]
-    sizes = (item.outcome.get("unpacked_bytes", LARGE_OUTPUT_BYTES) for item in runs if item.outcome)
-    run_count = len(measured) + sum(size < LARGE_OUTPUT_BYTES for size in sizes)  # a small run lists no outputs
+    run_count = len(measured) + _count_small_runs(runs)
     rows: dict[str, list[OutputGroup]] = {}
     for row in (row for groups in measured for row in groups):
         rows.setdefault(row[0], []).append(row)
