@@ -94,7 +94,7 @@ def _batches(lab, name="s"):
 def test_a_connection_that_drops_as_the_jobs_are_accepted_submits_no_run_twice(far):
     gate, caught = far.outside / "gate", far.outside / "caught"
     far.sweep(f"t.py --until {gate} --tally {far.outside}/tally")
-    hold = f"[[ $* == *wake* ]] || {{ echo $PPID > {caught}; sleep 60; }}"
+    hold = f"[[ $* == *wake* || $* == *--test-only* ]] || {{ echo $PPID > {caught}; sleep 60; }}"
     shim = far.shim_there({"slurm": "sbatch", "condor": "condor_submit"}[far.backend], f'$REAL "$@"; {hold}')
     submit = far.start("submit", "s", 3)
     there = until(lambda: caught.exists() and caught.read_text().strip())

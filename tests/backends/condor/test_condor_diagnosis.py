@@ -82,7 +82,7 @@ def test_doctor_prints_the_schedulers_limits_as_settings_that_silence_it(pool):
         assert [setting for setting, _ in pasted] == [
             "max_idle: 50", "max_jobs: 50", "max_runtime: 48h", "max_transfer: 500MB", "stage_results_above: 100MB",
         ]  # fmt: skip
-        assert pool.stdout.endswith("\nmax_idle: 50\n")
+        assert pool.stdout.endswith("\nmax_idle: 50\nstage_results_above: 100MB\n")
         pool.write("condor/plain.yaml", "\n".join(setting for setting, file in pasted if file != "htsweep.yaml"))
         pool.settings("\n".join([f"staging: {pool.outside}", *(one for one, file in pasted if file == "htsweep.yaml")]))
         screen = pool.said("doctor")
