@@ -12,7 +12,7 @@ MAX_WATCHED_FAILURES = 3  # after so many, failures wait for the end of their ar
 LARGE_BATCH = 20  # jobs
 
 
-def after_failure_or_room(monitor: BatchMonitor, is_queue_full: bool) -> str:
+def after_failure_or_room(monitor: BatchMonitor, is_queue_full: bool, max_watched: int = MAX_TERMS) -> str:
     """Return the dependency of a batch of runs: one of its jobs has failed, or there is room for more of them.
 
     If no job fails, Slurm removes the controller job without starting it.
@@ -27,7 +27,7 @@ def after_failure_or_room(monitor: BatchMonitor, is_queue_full: bool) -> str:
     if monitor.pending:  # refill the queue when it is half empty, so that the runs never wait for this job
         terms.append(_any_of("afterany", [tasks[len(tasks) // 2], tasks[-1]]))
     if monitor.count_failed_tasks() < MAX_WATCHED_FAILURES:
-        terms.append(_any_of("afternotok", tasks))
+        terms.append(_any_of("afternotok", tasks, max_watched))
         if _may_fill_the_disk(monitor):
             terms.append(_any_of("afterany", tasks[:1]))
     return "?".join(filter(None, terms))
@@ -44,7 +44,7 @@ def after_round(monitors: Collection[BatchMonitor], is_queue_full: bool) -> str:
     """Return the dependency of a search: one of its batches has ended, or would need a controller job of its own."""
     terms = []
     for monitor in monitors:
-        if not (own := after_failure_or_room(monitor, is_queue_full)):
+        if not (own := after_failure_or_room(monitor, is_queue_full, math.ceil(MAX_TERMS / len(monitors)))):
             return ""
         # Slurm cannot mix "and" with "or", so a batch's last array stands for the batch.
         terms += [f"afterany:{list(monitor.queued_tasks())[-1]}", own]
@@ -68,7 +68,7 @@ def _awaited_ids(monitor: BatchMonitor, runs: Collection[int]) -> list[str]:
     return ids
 
 
-def _any_of(kind: str, ids: Iterable[str]) -> str:
+def _any_of(kind: str, ids: Iterable[str], most: int = MAX_TERMS) -> str:
     """Return a dependency on any of the jobs or, if they are too many, on any of an evenly spread sample."""
     unique = list(dict.fromkeys(ids))
-    return "?".join(f"{kind}:{job_id}" for job_id in unique[:: math.ceil(len(unique) / MAX_TERMS) or 1])
+    return "?".join(f"{kind}:{job_id}" for job_id in unique[:: math.ceil(len(unique) / most) or 1])
