@@ -78,6 +78,8 @@ lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of wh
 	shellcheck submit.sh condor/*.sh htsweep/*/*.sh htsweep/*/*/*.sh .ci/run tests/*.sh tests/chaos/run \
 		tests/rigs tests/condor-pool tests/slurm-cluster tests/cgroup-guest tests/ssh-access-point tests/elsewhere
 
+# On the test pool, HTCondor 25 takes seconds to start any job, which would hide what htsweep adds.
+bench: export CONDOR_SUITE = trixie
 bench: wheel $(INSTALLED)/.bench $(VENV)/rliable/.ready  ## beside the hand-written recipe, on a pool of two slots
 	tests/rigs need $(VENV)/rigs pool slurm ssh
 	PATH=$(INSTALLED)/bin:$$PATH RLIABLE_PYTHON=$(abspath $(VENV))/rliable/bin/python POOL_CPUS=2 \
