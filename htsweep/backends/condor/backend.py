@@ -215,7 +215,9 @@ class CondorBackend(Backend, HoldsJobs, OpensShell, TailsLogs, FetchesProgress, 
         self._run_on_jobs(["condor_vacate_job", "-fast"], batch, jobs)
 
     def hold(self, batch: Batch, jobs: Collection[int]) -> None:
-        self._run_on_jobs(["condor_hold", "-reason", HELD_FOR_DISK_SPACE], batch, None, f"JobStatus == {IDLE}")
+        # On HTCondor 25 the cluster itself counts as idle too. Holding it would pause its factory for good.
+        is_idle_job = f"JobStatus == {IDLE} && ProcId >= 0"
+        self._run_on_jobs(["condor_hold", "-reason", HELD_FOR_DISK_SPACE], batch, None, is_idle_job)
 
     def release(self, batch: Batch, jobs: Collection[int]) -> None:
         self._run_on_jobs(["condor_release"], batch, None, _IS_HELD_FOR_DISK_SPACE)

@@ -101,3 +101,15 @@ def test_a_shell_in_a_container_returns_at_once_and_with_its_files(pool):
     shell.expect("later batches use it", timeout=40)
     shell.expect(pexpect.EOF)
     assert shell.wait() == 0
+
+
+def test_holding_jobs_for_disk_space_does_not_pause_their_factory(pool):
+    pool.shell_sweep("head -c 300000 /dev/urandom > results/big", max_idle=2)
+    pool.cli("submit", "s", 1, "--wait")
+    pool.cli("submit", "s", 9, "-s", "submit.requirements=false")
+    cluster = pool.job(0).partition(".")[0]
+    until(lambda: pool.condor("condor_q", cluster, "-af", "ProcId"))
+    pool.settings("quota: 1MB")
+    until(lambda: "held" in pool.counts())
+    paused = pool.condor("condor_q", "-factory", cluster, "-af", "JobMaterializePaused ?: 0").split()
+    assert paused and set(paused) == {"0"}
