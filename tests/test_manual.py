@@ -79,7 +79,7 @@ def test_a_first_sweep_on_chtc_trains_from_a_built_environment(chtc):
     chtc.sweep("python -c 'import train; print(train.torch.__file__, train.sb3.__file__)'", resources="1,1")
     assert "of disk" in chtc.cli("submit", "s", status=2)
     chtc.cli("submit", "s", "-s", "disk=12", "--wait")
-    assert len(re.findall(r"/dir_\d+/(?:scratch/)?run/parent/env/lib/python3.11/", chtc.log(0))) == 2
+    assert len(re.findall(r"/dir_\d+/scratch/run/parent/env/lib/python3.11/", chtc.log(0))) == 2
     shutil.rmtree(chtc.root / "staging")
 
 

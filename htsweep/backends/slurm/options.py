@@ -142,8 +142,8 @@ class SlurmOptions:
     gpu_options: SbatchOptions = key(_validate_options, {})
     """Like `options`, but only for runs with GPUs. A `gres` or `gpus...` here replaces htsweep's GPU request."""
     gpus_as: str = key(choice("gres", "gpus", "none"), "gres")
-    """For sites that refuse `--gres`: `gpus` asks with `--gpus-per-node`, and `none` not at all, for a partition whose
-    jobs get all the GPUs of their node."""
+    """How jobs request GPUs: `gres` uses `--gres`, and `gpus` uses `--gpus-per-node`. With `none`, they make no
+    request; use it only where a job gets all the GPUs of its node anyway."""
     controller: Optional[bool] = key(_auto_or_boolean)
     """Whether to use [controller jobs](slurm.md#the-controller-job). By default, or with `auto`, they are used
     unless they would take a whole node, a GPU or more than four CPUs."""
