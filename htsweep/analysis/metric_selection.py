@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from htsweep.analysis.run_result import RunResult, describe_runs
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics import naming
-from htsweep.metrics.curve import ROW, Array, values_agree
-from htsweep.metrics.load import CurveSource
+from htsweep.metrics.curve import ROW, Array, CurveSource, values_agree
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.util.console import progress_bar
 from htsweep.worker import file_patterns
@@ -26,6 +25,15 @@ class RunCurve(NamedTuple):
 
     source: CurveSource
     index: int  # type: ignore[assignment]  # among the run's curves
+
+
+class MetricTie(HtsweepError):
+    """No metric was named, and several are equally likely to be the main one."""
+
+    def __init__(self, title: str, names: list[str]) -> None:
+        hint = f"pass -m {names[0]}, or put this line in htsweep.yaml or the sweep's file: metric: {names[0]}"
+        super().__init__(f"which is the main metric of {title}: {', '.join(names)}?", hint)
+        self.names = names
 
 
 class MetricCatalogue:
@@ -87,7 +95,14 @@ class MetricCatalogue:
 
     @cached_property
     def chosen(self) -> str:
-        """The name of the metric to analyse: the one that the user named, or else the default."""
+        """The name of the one metric to analyse. Raises `MetricTie` if several are equally likely."""
+        if self.candidates[1:]:
+            raise MetricTie(self.title, self.candidates)
+        return self.candidates[0]
+
+    @cached_property
+    def candidates(self) -> list[str]:
+        """The metric that the user named, or else the default ones: several on a tie."""
         if not (self.metrics or self.setting.pattern):
             hint = "docs/metrics.md lists the files that are read; `metric:` in htsweep.yaml can read what a run prints"
             if self.setting.name:
@@ -105,7 +120,11 @@ class MetricCatalogue:
         if self.setting.name and self._drop_copies(chosen, with_step):
             hint = f"choose from: {', '.join(with_step)}"
             raise self._make_error(f"there are several metrics {self.setting.name!r}", hint)
-        return chosen
+        if self.setting.name:
+            return [chosen]
+        most_runs = max(len(self.metrics[name]) for name in with_step)
+        tied = [name for name in with_step if self._rank(name, most_runs) == self._rank(chosen, most_runs)]
+        return [chosen, *self._drop_copies(chosen, tied)]
 
     @cached_property
     def selection_metric(self) -> Metric | None:

@@ -12,8 +12,7 @@ from htsweep.analysis.run_result import RunResult, describe_runs, group_by
 from htsweep.analysis.stats import samples
 from htsweep.analysis.stats.estimates import ENOUGH_SEEDS, Stratum
 from htsweep.metrics import naming
-from htsweep.metrics.curve import ROW, has_trend
-from htsweep.metrics.load import CurveSource
+from htsweep.metrics.curve import ROW, CurveSource, has_trend
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.units import describe_stale, format_list, plural
 from htsweep.worker.metrics import name_heuristics

@@ -12,8 +12,8 @@ import numpy as np
 
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics import load
+from htsweep.metrics.cache import RunMetrics, load_cached
 from htsweep.metrics.curve import Curve
-from htsweep.metrics.load import RunMetrics, load_cached
 from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CHOOSING, SEED_ROLE
 from htsweep.model.values import Command

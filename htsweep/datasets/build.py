@@ -11,19 +11,18 @@ from typing import Any
 
 from htsweep.analysis import best_configuration, seed_roles
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import SWEEP, RunResult
+from htsweep.analysis.run_result import RunResult
 from htsweep.analysis.scores import Scale, Scoring
 from htsweep.analysis.stats import samples
 from htsweep.config.analysis_settings import Metric
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.datasets import baselines, combine, display_names, score_ranges, sweep_runs
+from htsweep.datasets.filters import apply_filters
 from htsweep.datasets.query import Query
 from htsweep.datasets.sources import RunSource
-from htsweep.engine.state.status import make_run_filter
 from htsweep.metrics import naming
-from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
-from htsweep.model.errors import HtsweepError, suggest
+from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
 from htsweep.staging import output_provenance
 from htsweep.util.console import log
@@ -31,7 +30,7 @@ from htsweep.util.console import log
 
 def build_plain_dataset(sources: Sequence[RunSource], query: Query) -> Dataset:
     """Return the runs that pass the filters, without labels, baselines or normalisation."""
-    return _apply_filters(_load_unfiltered(sources, query), query)
+    return apply_filters(_load_unfiltered(sources, query), query)
 
 
 def build_dataset(
@@ -48,7 +47,7 @@ def build_dataset(
     data = replace(data, display_names=labels, task_option=data.resolve_params(query.task) if query.task else None)
     for file in query.baseline:
         data = combine.add_baselines(data, file, baselines.read_baselines(file, data))
-    data = _apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query)
+    data = apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query)
     display_names.check_labels(data, project)
     if not each_run:
         samples.check_switches(data)
@@ -136,53 +135,6 @@ def _combine_runs(sources: Sequence[RunSource], per_source: list[list[RunResult]
 def _make_title(runs: list[RunResult], sources: Sequence[RunSource]) -> str:
     *others, last = dict.fromkeys(run.sweep for run in runs) or [source.name for source in sources]
     return f"{', '.join(others)} and {last}" if others else last
-
-
-def _apply_filters(data: Dataset, query: Query) -> Dataset:
-    if not (where := query.where):
-        return data
-    sweeps = data.group_for_display(data.runs, [SWEEP])
-    passed = {run for runs in sweeps.values() for run in _filter_sweep(runs, where)}
-    names = [_condition_param(condition) for condition in where]
-    alternatives = [[condition for condition in where if _condition_param(condition) == name] for name in names]
-    has_unknown_value = not all(filter_runs(data.runs, conditions) for conditions in alternatives)
-    if has_unknown_value or all(run.is_baseline for run in passed):
-        raise no_match_error(data.runs, where)
-    emptied = [runs[0].sweep for runs in sweeps.values() if passed.isdisjoint(runs)]
-    if emptied and SWEEP not in names:
-        log.warning(f"no run of {', '.join(emptied)} has {' and '.join(where)}")
-    return replace(data, title=" ".join([data.title, *where]), runs=[run for run in data.runs if run in passed])
-
-
-def filter_runs(runs: list[RunResult], where: Sequence[str]) -> list[RunResult]:
-    passes = make_run_filter(list(where), (run.params for run in runs))
-    return [run for run in runs if passes(run.params, run.seed, run.batch)]
-
-
-def _filter_sweep(runs: list[RunResult], where: Sequence[str]) -> list[RunResult]:
-    """Filter the runs of one sweep, ignoring conditions on parameters that the sweep does not have."""
-    known = {parameters.normalize_name(name) for run in runs for name in run.params}
-    if not runs[0].is_baseline:
-        known |= {"seed", VERSION_PARAMETER}
-    return filter_runs(runs, [condition for condition in where if _condition_param(condition) in known])
-
-
-def _condition_param(condition: str) -> str:
-    return parameters.normalize_name(condition.partition("=")[0])
-
-
-def no_match_error(runs: list[RunResult], where: Sequence[str]) -> HtsweepError:
-    return HtsweepError(f"no run has {' and '.join(where)}", _suggest_value(runs, where))
-
-
-def _suggest_value(runs: list[RunResult], where: Sequence[str]) -> str:
-    names = {name for run in runs for name in run.params}
-    for condition in where:
-        typed, _, value = condition.partition("=")
-        for name in (name for name in names if parameters.is_same_name(name, typed)):
-            if value not in (values := {parameters.format_value(run.params.get(name)) for run in runs}):
-                return f"for {name}, {suggest(value, values)}"
-    return "`htsweep table` shows the values"
 
 
 def _check_score_step(data: Dataset) -> None:

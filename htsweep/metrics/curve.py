@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,20 @@ _STANDARD_ERRORS, _CLEAR_TREND = 2.5, 0.75  # the second applies when there are 
 _NEAR_START = 0.05  # as a share of a segment's range of steps
 _LAST_POINTS = 10
 _EVEN_REACH, _UNEVEN_REACH = 0.01, 0.1  # shares of a run's steps; episodes are uneven, and the last is cut off
+
+
+class CurveSource(NamedTuple):
+    """Where one curve came from, and how it was read."""
+
+    file: str  # with a star where the names of joined files differ
+    column: str
+    axis: str
+    notes: tuple[str, ...]
+    role: str  # "evaluation", "training", "other" (unmarked, in a file with both of those) or ""
+    single: bool  # whether it has one value, or may be the episodes of one evaluation
+    episodic: bool  # whether it may be the episodes of one evaluation
+    in_file: bool  # whether it is from the file that the user named; true if none was named
+    over_step: bool  # whether its axis is the step that the user named; true if none was named
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,9 @@
-"""Load all the curves in a run's files, record where each came from, and cache them.
-
-The cache is stored beside the run's records, so that its tarball is opened only once.
-"""
+"""Load all the curves in a run's files, and record where each came from."""
 
 from __future__ import annotations
 
-import base64
 import csv
 import functools
-import hashlib
 import io
 import os
 import re
@@ -16,25 +11,20 @@ import tarfile
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO
 
 import msgspec
 import numpy as np
 
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics import naming, readers, segments, table_to_curves
-from htsweep.metrics.curve import Array, Curve, Series
+from htsweep.metrics.cache import RunMetrics
+from htsweep.metrics.curve import CurveSource, Series
 from htsweep.metrics.raw_table import MAX_BYTES, RawTable
 from htsweep.metrics.readers import text_file
 from htsweep.metrics.segments import MetricLog
-from htsweep.store import records
 from htsweep.store.read_tarball import UnreadableTarball, open_tarball
-from htsweep.util.files import make_folder
-from htsweep.worker import filesystem
 from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.metrics.file_formats import guess_format, matches_file_setting
 from htsweep.worker.metrics.parse_text import EDGE_BYTES, truncated_row_length
@@ -56,51 +46,6 @@ READ_ERRORS = (
 )
 STREAMS = ("stdout", "stderr")
 OpenFile = tuple[str, int, IO[bytes]]  # a file's name, size and content
-
-
-class CurveSource(NamedTuple):
-    """Where one curve came from, and how it was read."""
-
-    file: str  # with a star where the names of joined files differ
-    column: str
-    axis: str
-    notes: tuple[str, ...]
-    role: str  # "evaluation", "training", "other" (unmarked, in a file with both of those) or ""
-    single: bool  # whether it has one value, or may be the episodes of one evaluation
-    episodic: bool  # whether it may be the episodes of one evaluation
-    in_file: bool  # whether it is from the file that the user named; true if none was named
-    over_step: bool  # whether its axis is the step that the user named; true if none was named
-
-
-@dataclass
-class RunMetrics:
-    """All the curves of one run, in the form in which they are cached."""
-
-    sources: list[CurveSource]
-    places: list[tuple[int, int]]  # the indexes in `arrays` of each source's steps and values
-    arrays: list[str]  # as base64, so that only the wanted ones are decoded
-    skipped: list[str]  # a message for each file, or part of one, that could not be read
-
-    @classmethod
-    def from_curves(cls, curves: Iterable[tuple[CurveSource, Series]] = (), skipped: Iterable[str] = ()) -> RunMetrics:
-        arrays: dict[str, int] = {}
-
-        def store(array: Array) -> int:
-            return arrays.setdefault(base64.b64encode(np.asarray(array, "<f8").tobytes()).decode(), len(arrays))
-
-        places = {source: (store(series.steps), store(series.values)) for source, series in curves}
-        return cls(list(places), list(places.values()), list(arrays), list(skipped))
-
-    def curve(self, index: int) -> Curve:
-        steps, values = self.places[index]
-        return _decode_steps(self.arrays[steps]), _decode_array(self.arrays[values])
-
-
-def _decode_array(text: str) -> Array:
-    return np.frombuffer(base64.b64decode(text), "<f8")
-
-
-_decode_steps = functools.lru_cache(maxsize=8)(_decode_array)  # most runs have the same steps, so keep one copy
 
 
 def load_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> RunMetrics:
@@ -263,40 +208,3 @@ class _RunLoader:
                 over_step=not step or name_heuristics.either_matches(series.axis, step),
             )
             yield source, series
-
-
-@dataclass
-class _CachedMetrics(RunMetrics):
-    stamp: list[Any]  # the readers' version, the reading options, and each file's size and time
-
-
-def load_cached(read: Callable[[], RunMetrics], paths: Sequence[str], cache: Path, wanted: Metric) -> RunMetrics:
-    """Return cached metrics if they are still valid, or else call `read`, which opens `paths`, and cache them."""
-    options, cache = _reading_options(wanted), metrics_cache_path(cache, wanted)
-    stamp = [_readers_version(), options, *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
-    entry = records.read_cache(cache, _CachedMetrics)
-    if entry and entry.stamp == stamp:
-        return entry
-    metrics = read()
-    with suppress(OSError):  # no fsync: there is a file per run, and a truncated one is a cache miss
-        make_folder(cache.parent)
-        cache.touch(filesystem.widest_mode(paths, str(cache)))
-        cache.write_text(records.to_json(_CachedMetrics(**vars(metrics), stamp=stamp)))
-    return metrics
-
-
-def _reading_options(wanted: Metric) -> list[str]:
-    return [wanted.file, wanted.step, wanted.pattern, wanted.pattern and wanted.name]
-
-
-def metrics_cache_path(cache: Path, wanted: Metric) -> Path:
-    """Return the path of the cache. Metrics read with a `file`, `step` or `pattern` have a separate one."""
-    return cache.with_suffix(".stated.json") if any(_reading_options(wanted)) else cache
-
-
-@functools.cache
-def _readers_version() -> str:
-    """Hash the source of all the readers, so that any change to them makes cached metrics invalid."""
-    packages = (Path(__file__).parent, Path(name_heuristics.__file__).parent)
-    sources = b"".join(path.read_bytes() for package in packages for path in sorted(package.rglob("*.py")))
-    return hashlib.sha256(sources).hexdigest()[:16]

@@ -16,12 +16,11 @@ from htsweep.analysis.tables.table import Table
 from htsweep.datasets import combine
 from htsweep.datasets.build import (
     build_dataset,
-    filter_runs,
     format_provenance,
-    no_match_error,
     warn_of_unused_select_by,
 )
 from htsweep.datasets.dataframe import to_dataframe
+from htsweep.datasets.filters import filter_runs, no_match_error
 from htsweep.datasets.query import Name, Names, Query, QueryOptions
 from htsweep.datasets.sources import RunSource, open_sources
 from htsweep.engine.state import search_state

@@ -16,7 +16,7 @@ from htsweep.engine.state.tracker import SweepState
 from htsweep.engine.versions import external_packages
 from htsweep.engine.versions.changes import changed_names
 from htsweep.engine.versions.stale_runs import SweepVersions
-from htsweep.metrics import load
+from htsweep.metrics.cache import metrics_cache_path
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import format_list
@@ -117,6 +117,6 @@ def _is_cached(result: RunResult, status: RunStatus) -> bool:
     """Return whether a run's metrics are cached. A cache file older than its batch belongs to an earlier attempt."""
     assert result.cache and status.batch
     try:
-        return load.metrics_cache_path(result.cache, result.metric_setting).stat().st_mtime >= status.batch.created
+        return metrics_cache_path(result.cache, result.metric_setting).stat().st_mtime >= status.batch.created
     except FileNotFoundError:
         return False
