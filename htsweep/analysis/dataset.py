@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from htsweep.analysis import ranking
-from htsweep.analysis.metric_selection import MetricCatalogue, RunCurve, names_agree
+from htsweep.analysis.metric_selection import MetricCatalogue, RunCurve
 from htsweep.analysis.run_result import (
     SWEEP,
     GroupKey,
@@ -380,7 +380,7 @@ class Dataset:
         if run not in selector.curves:
             return np.nan
         shown, selecting = self.metric_locations[run].source, selector.metric_locations[run].source
-        if not names_agree(shown.axis, selecting.axis):
+        if not name_heuristics.either_matches(shown.axis, selecting.axis):
             problem = f"{self.metric} runs over {shown.axis} and {selector.metric} over {selecting.axis}"
             raise HtsweepError(f"{problem}, so the best step of one is not known in the other", "name one with --step")
         return value_at_best_step(self.curves[run], selector.curves[run], selector.direction.lower)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,12 +12,20 @@ from typing import Any, NamedTuple
 from htsweep.analysis.run_result import RunResult, describe_runs
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics import naming
-from htsweep.metrics.curve import ROW, Array, CurveSource, values_agree
+from htsweep.metrics.curve import ROW, CurveSource, values_agree
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.util.console import progress_bar
 from htsweep.worker import file_patterns
 from htsweep.worker.metrics import name_heuristics
-from htsweep.worker.metrics.name_heuristics import may_be_score, name_matches, split_words
+from htsweep.worker.metrics.name_heuristics import (
+    HELD_OUT,
+    TEST,
+    VALIDATION,
+    Meaning,
+    either_matches,
+    name_matches,
+    split_words,
+)
 
 
 class RunCurve(NamedTuple):
@@ -41,7 +49,6 @@ class MetricCatalogue:
 
     def __init__(self, title: str, runs: Sequence[RunResult], setting: Metric) -> None:
         self.title, self.setting = title, setting
-        self.sweep_count = len({run.sweep for run in runs})
         sources: dict[RunResult, list[CurveSource]] = {}
         interned: dict[Any, Any] = {}  # keeps one copy of values that many runs share
         skipped: dict[str, list[RunResult]] = defaultdict(list)
@@ -111,53 +118,27 @@ class MetricCatalogue:
         in_file = [name for name in self.metrics if any(curve.source.in_file for curve in self.metrics[name].values())]
         if not in_file:
             raise self._empty_file_error()
-        candidates = self.match_name(self.setting.name, in_file) if self.setting.name else in_file
-        if not candidates:
+        names = self.match_name(self.setting.name, in_file) if self.setting.name else self._find_defaults(in_file)
+        if not names:
             problem = "; ".join([f"there is no metric {self.setting.name!r} in {self.title}", *self.skipped[:2]])
             raise self._make_error(problem, suggest(self.setting.name, in_file))
-        with_step = self._filter_by_step(candidates)
-        chosen = self._choose_default(with_step)
-        if self.setting.name and self._drop_copies(chosen, with_step):
-            hint = f"choose from: {', '.join(with_step)}"
+        if self.setting.step and not any(map(self._has_user_step, names)):
+            raise self._missing_step_error(names[0])
+        distinct = self._drop_copies(list(filter(self._has_user_step, names)))
+        if self.setting.name and distinct[1:]:
+            hint = f"choose from: {', '.join(distinct)}"
             raise self._make_error(f"there are several metrics {self.setting.name!r}", hint)
-        if self.setting.name:
-            return [chosen]
-        most_runs = max(len(self.metrics[name]) for name in with_step)
-        tied = [name for name in with_step if self._rank(name, most_runs) == self._rank(chosen, most_runs)]
-        return [chosen, *self._drop_copies(chosen, tied)]
+        return distinct
 
     @cached_property
     def selection_metric(self) -> Metric | None:
         """The metric for selecting configurations and steps. It is a test metric only if the user named it."""
-        if self.setting.name or self.setting.file or not self._is_test(self.chosen):
+        if self.setting.name or self.setting.file or self.source(self.chosen).role != TEST:
             return self.setting
-        held_out = [name for name in self.metrics if self.source(name).role == "evaluation" and not self._is_test(name)]
-        scores = [name for name in held_out if may_be_score(self._rank(name, len(self.metrics[self.chosen])))]
-        return replace(self.setting, name=self._choose_default(scores), goal="") if scores else None
-
-    @cached_property
-    def _shared_depth(self) -> int:
-        """The number of leading folders that the paths of all logs share."""
-        return len(naming.common_prefix([self.source(name).file.split("/")[:-1] for name in self.metrics]))
-
-    def _is_test(self, name: str) -> bool:
-        """Return whether a metric is of the test set. A folder that holds all logs is ignored, even `test`."""
-        source = self.source(name)
-        path = "/".join([*source.file.split("/")[self._shared_depth :], name])
-        return source.role == "evaluation" and name_heuristics.is_test_set(path)
-
-    def _filter_by_step(self, candidates: list[str]) -> list[str]:
-        """Keep the candidates that have the user's step. The step may select a file, but never another column."""
-        if not self.setting.step:
-            return candidates
-        default = self._choose_default(candidates)
-        if not self.setting.name:
-            column = self.source(default).column
-            similar = (default, *self._find_similar(default))
-            candidates = [name for name in similar if name in candidates and self.source(name).column == column]
-        if not (with_step := list(filter(self._has_user_step, candidates))):
-            raise self._missing_step_error(default)
-        return with_step
+        held_out = [name for name in self._usual_metrics(list(self.metrics)) if self.source(name).role == VALIDATION]
+        names = self._drop_copies(self._find_defaults(held_out)) if held_out else []
+        is_clear = len(names) == 1 and self._meaning(names[0]).kind != "bookkeeping"
+        return replace(self.setting, name=names[0], goal="") if is_clear else None
 
     def _has_user_step(self, name: str) -> bool:
         return any(curve.source.over_step for curve in self.metrics[name].values())
@@ -178,7 +159,7 @@ class MetricCatalogue:
         source, step = self.source(name), self.setting.step
         problem = f"{source.file} has no column {step!r} that rises like a step, beside {source.column}"
         if others := list(filter(self._has_user_step, self.metrics)):
-            hint = f"{name} is logged by {source.axis}; -m {self._choose_default(others)} is logged by {step}"
+            hint = f"{name} is logged by {source.axis}; -m {self._find_defaults(others)[0]} is logged by {step}"
             return self._make_error(problem, hint)
         beside = {self.source(other).column for other in self.metrics if self.source(other).file == source.file}
         return self._make_error(problem, suggest(step, {source.axis, ROW, *beside} - {step, source.column}))
@@ -194,81 +175,77 @@ class MetricCatalogue:
 
         if typed in names:
             return [typed]
-        by_column = [name for name in names if self.source(name).column == typed]
+        by_column = [name for name in names if typed in (self.source(name).column, self.source(name).location)]
         by_ending = [name for name in names if name_matches(name, typed)]
         return by_column if len(by_column) == 1 else by_ending or by_column or list(filter(by_path, names))
 
-    def _choose_default(self, names: list[str]) -> str:
-        """Return the best-ranked metric. Of tied ones that differ only in a number, return the highest."""
+    def _meaning(self, name: str) -> Meaning:
+        return name_heuristics.guess_meaning(name_heuristics.descriptive_name(*self.source(name)[:2]))
+
+    def _usual_metrics(self, names: list[str]) -> list[str]:
+        """Return the metrics that most runs of most sweeps have, without bookkeeping or those of other nodes."""
+        names = [name for name in names if self._meaning(name).kind != "bookkeeping"] or names
+        names = _keep_best(names, lambda name: -len({run.sweep for run in self.metrics[name]}))
         most_runs = max(len(self.metrics[name]) for name in names)
-        ranks = {name: self._rank(name, most_runs) for name in names}
-        # A file that a run downloaded must not outrank a score that it wrote to results/.
-        in_results = [name for name in names if may_be_score(ranks[name]) and not self._is_outside_results(name)]
-        if in_results and any(map(self._is_outside_results, names)):
-            ranks = {name: ranks[name] for name in in_results}
-        best = min(ranks, key=ranks.__getitem__)
-        tied = [name for name in self._find_similar(best) if ranks.get(name) == ranks[best] and "[" not in name]
-        numbered = [name for name in tied if _strip_digits(name) == _strip_digits(best)]
-        return max([best, *numbered], key=naming.natural_sort_key)
+        names = _keep_best(names, lambda name: (2 * len(self.metrics[name]) < most_runs, name.startswith("node_")))
+        # A file that a run downloaded must not go before a score that it wrote to results/.
+        in_results = [name for name in names if not self._is_outside_results(name)]
+        has_score = any(self._meaning(name).kind or not self.source(name).single for name in in_results)
+        return in_results if has_score else names
+
+    def _find_defaults(self, names: list[str]) -> list[str]:
+        """Return the metrics that come first in the order of preference.
+
+        A name with words that are not known, such as `reward_ctrl` or `val_zeta`, never wins over a plain name. It ties
+        with one, unless it comes later in the order, or is a part of it, as `kl_loss` is of `loss`.
+        """
+
+        def rank(name: str) -> tuple[Any, ...]:
+            source = self.source(name)
+            is_unknown_number = source.single and not self._meaning(name).kind
+            return *name_heuristics.rank_metric(
+                source.file, source.column, source.role, source.is_minor
+            ), is_unknown_number
+
+        names = self._usual_metrics(names)
+        best = _keep_best([name for name in names if self._meaning(name).is_plain] or names, rank)
+        keywords, are_single = {self._meaning(name).keyword for name in best}, self.source(best[0]).single
+
+        def is_rival(name: str) -> bool:
+            if self.source(name).single > are_single and not self.source(name).role:  # such as an option
+                return False
+            is_part = self._meaning(name).keyword in keywords
+            return rank(name) < rank(best[0]) or (rank(name) == rank(best[0]) and not is_part)
+
+        return [name for name in names if name in best or is_rival(name)]
 
     def _is_outside_results(self, name: str) -> bool:
         run, curve = next(iter(self.metrics[name].items()))
         return bool(file_patterns.match_patterns([f"./{top}" for top in run.outside_results], curve.source.file))
 
-    def _rank(self, name: str, most_runs: int) -> name_heuristics.MetricRank:
-        by_run, source = self.metrics[name], self.source(name)
-        rank = name_heuristics.rank_metric(name, source.file, source.column, source.role, source.axis, source.single)
-        sweeps = len({run.sweep for run in by_run})
-        return rank._replace(sweeps_without_it=self.sweep_count - sweeps, is_rare=2 * len(by_run) < most_runs)
+    def _drop_copies(self, names: list[str]) -> list[str]:
+        """Return the names without those that only repeat another: in a second file, or as its last value."""
+        kept: list[str] = []
+        for name in sorted(
+            names, key=lambda name: (self.source(name).single, self.source(name).axis == ROW, len(name))
+        ):
+            if not any(self._is_copy(name, original) for original in kept):
+                kept.append(name)
+        return [name for name in names if name in kept]
 
-    @cached_property
-    def alternatives(self) -> list[str]:
-        """The other metrics that the user could have meant, and that have different values."""
-        setting, chosen = self.setting, self.chosen
-        if setting.file or setting.pattern:
-            return []
-        if setting.name:
-            named = [name for name in self._with_same_role(chosen) if name_matches(name, setting.name)]
-            return self._drop_copies(chosen, named)
-        return self._drop_copies(chosen, self._find_similar(chosen))
-
-    def _drop_copies(self, name: str, others: list[str]) -> list[str]:
-        """Return those of `others` that are not copies of a metric.
-
-        A copy has the same role, and the same values or the same last value in every run that has both.
-        """
-        by_run = self.metrics[name]
-        candidates = set(others).intersection(self._with_same_role(name))
-        copies = {other for other in candidates if not by_run.keys().isdisjoint(self.metrics[other])}
-        for run in by_run:
-            if in_run := [other for other in copies if run in self.metrics[other]]:
-                values, *other_values = self._values(run, [name, *in_run])
-                copies -= {other for other, copy in zip(in_run, other_values) if not _is_copy(copy, values)}
-        return [other for other in others if other != name and other not in copies]
-
-    def _values(self, run: RunResult, names: list[str]) -> list[Array]:
-        metrics = run.read_metrics(self.setting)
-        return [metrics.curve(self.metrics[name][run].index)[1] for name in names]
-
-    def _with_same_role(self, name: str) -> list[str]:
-        role = self.source(name).role
-        others = [other for other in self.metrics if other != name and "=" not in other]
-        return [other for other in others if self.source(other).role == role]
-
-    def _find_similar(self, name: str) -> list[str]:
-        """Return the other metrics with the same role and column name, as in another file, list or fold."""
-
-        def column(metric: str) -> str:
-            return name_heuristics.NUMBERED_PART.sub("[]", self.source(metric).column)
-
-        own_column = column(name)
-        others = self._with_same_role(name) if own_column else []
-        return [other for other in others if names_agree(column(other), own_column)]
-
-
-def names_agree(first: str, second: str) -> bool:
-    """Return whether either name is the other or its last parts, as with `step` and `train/step`."""
-    return name_matches(first, second) or name_matches(second, first)
+    def _is_copy(self, name: str, original: str) -> bool:
+        source, other = self.source(name), self.source(original)
+        has_same_role = source.role == other.role or {source.role, other.role}.isdisjoint(HELD_OUT)
+        is_alike = has_same_role and self._meaning(name).keyword == self._meaning(original).keyword
+        if not is_alike or (source.file == other.file and source.single == other.single):
+            return False
+        runs = [run for run in self.metrics[name] if run in self.metrics[original]]
+        for run in runs:
+            loaded = run.read_metrics(self.setting)
+            copy, values = (loaded.curve(self.metrics[metric][run].index)[1] for metric in (name, original))
+            if not (values_agree(copy, values) or values_agree(copy, values[-1:])):
+                return False
+        return bool(runs)
 
 
 def _matches_sample(curve: RunCurve, sample: RunCurve, axes: Collection[str]) -> bool:
@@ -276,16 +253,14 @@ def _matches_sample(curve: RunCurve, sample: RunCurve, axes: Collection[str]) ->
 
     A run that has just started may have the column only in its training log, or over another step.
     """
-    has_axis = any(names_agree(curve.source.axis, axis) for axis in axes)
-    return has_axis and (curve.source.role == "evaluation") == (sample.source.role == "evaluation")
+    has_axis = any(either_matches(curve.source.axis, axis) for axis in axes)
+    return has_axis and (curve.source.role in HELD_OUT) == (sample.source.role in HELD_OUT)
 
 
-def _is_copy(copy: Array, values: Array) -> bool:
-    return values_agree(copy, values) or values_agree(copy, values[-1:])
-
-
-def _strip_digits(name: str) -> str:
-    return re.sub(r"\d+", "", name)
+def _keep_best(names: list[str], key: Callable[[str], Any]) -> list[str]:
+    keys = list(map(key, names))
+    best = min(keys)
+    return [name for name, name_key in zip(names, keys) if name_key == best]
 
 
 def _index_by_name(sources: dict[RunResult, list[CurveSource]]) -> dict[str, dict[RunResult, RunCurve]]:

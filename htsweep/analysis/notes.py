@@ -11,12 +11,11 @@ from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import RunResult, describe_runs, group_by
 from htsweep.analysis.stats import samples
 from htsweep.analysis.stats.estimates import ENOUGH_SEEDS, Stratum
-from htsweep.metrics import naming
 from htsweep.metrics.curve import ROW, CurveSource, has_trend
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.units import describe_stale, format_list, plural
-from htsweep.worker.metrics import name_heuristics
-from htsweep.worker.metrics.name_heuristics import Direction, split_words
+from htsweep.worker.metrics import name_heuristics, paths
+from htsweep.worker.metrics.name_heuristics import Direction
 
 _MAX_LISTED = 3  # the most items or notes of one kind to list
 FEW_SEEDS_NOTE = (
@@ -60,7 +59,7 @@ def short_list(items: Sequence[str]) -> str:
 def describe_sources(sources: Iterable[CurveSource]) -> tuple[str, str, str]:
     """Return the file pattern, the column and the step axis that one metric has across its runs."""
     files, columns, axes = zip(*(source[:3] for source in set(sources)))
-    return naming.common_pattern(sorted(files)), min(columns), " or ".join(sorted(set(axes)))
+    return paths.common_pattern(sorted(files)), min(columns), " or ".join(sorted(set(axes)))
 
 
 def format_direction(direction: Direction) -> str:
@@ -90,7 +89,7 @@ def author_notes(data: Dataset) -> list[str]:
     notes = list(data.stale_notes)
     if stale := [run.stale for run in data.runs if run.stale and run.done]:
         notes.append(describe_stale(stale))
-    notes += [*_metric_guess_notes(data), *_mixed_source_notes(data), *_reader_notes(data), *_episode_notes(data)]
+    notes += [*_mixed_source_notes(data), *_reader_notes(data), *_episode_notes(data)]
     notes += [f"skipped in {reason}" for reason in data.skipped[:_MAX_LISTED]]
     if len(data.skipped) > _MAX_LISTED:
         notes.append("more was skipped; `table --metrics` lists it all")
@@ -167,7 +166,7 @@ def _selected_step_notes(data: Dataset) -> Iterator[str]:
         yield f"{data.metric} was logged only once, so no step is chosen"
     elif data.selection_dataset is not data:
         yield f"each run's {data.metric} is read at the step of its best {data.selection_dataset.metric}"
-    elif name_heuristics.is_test_set(data.metric):
+    elif name_heuristics.guess_role(data.metric) == name_heuristics.TEST:
         yield f"each run's step is chosen by {data.metric} itself, which is optimistic; see --select-by"
 
 
@@ -246,19 +245,13 @@ def _describe_uneven_ends(groups: Iterable[list[RunResult]], ends: dict[RunResul
     return [f"{first:,.12g} and {last:,.12g}" for first, last in sorted(uneven, key=lambda span: span[0] - span[1])]
 
 
-def _metric_guess_notes(data: Dataset) -> Iterator[str]:
-    for catalogue in data.catalogues:
-        if others := catalogue.alternatives:
-            yield f"{catalogue.chosen} is a guess, as there is also {short_list(others)}; choose one with -m"
-
-
 def _mixed_source_notes(data: Dataset) -> Iterator[str]:
     """Yield notes if the runs differ in their step axis or kind of file, which are guessed for each run."""
     for catalogue in data.catalogues:
         sources = catalogue.chosen_sources
         if len(axes := sorted({source.axis for source in sources if not source.single})) > 1:
             yield f"the runs' steps are not the same thing: {', '.join(axes)}; choose one with --step"
-        kinds = {(item.role == "evaluation", "test" in split_words(item.file)): item.file for item in sorted(sources)}
+        kinds = {item.role in name_heuristics.HELD_OUT and item.role: item.file for item in sorted(sources)}
         if len(files := sorted(kinds.values())) > 1:
             yield f"some runs' {catalogue.chosen} is from {files[0]}, and others' from {files[1]}"
 
@@ -268,6 +261,7 @@ def _episode_notes(data: Dataset) -> Iterator[str]:
     if data.episodic_runs:
         axis = data.metric_locations[data.episodic_runs[0]].source.axis
         yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} keeps the curve"
+        return
     by_row = [run for run, (source, _) in data.metric_locations.items() if source.axis == ROW and not source.single]
     without_steps = [run for run in by_row if not run.metric_setting.step and run in data.scores]
     if without_steps and not has_trend([data.logged_curves[run][1] for run in without_steps]):
@@ -280,7 +274,7 @@ def _reader_notes(data: Dataset) -> Iterator[str]:
         for note in location.source.notes:
             by_note[note].append(run)
     for note, runs in by_note.items():
-        files = naming.common_pattern(data.metric_locations[run].source.file for run in runs)
+        files = paths.common_pattern(data.metric_locations[run].source.file for run in runs)
         yield f"{files} of {describe_runs(runs)}: {note}"
 
 

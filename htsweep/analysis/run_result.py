@@ -94,9 +94,9 @@ class RunResult:
         setting = setting or self.metric_setting
         if self.reported_curves is not None:
             return load.load_progress_report(self.reported_curves, setting)
-        logs = {name: str(path) for name, path in self.logs.items() if setting.pattern and path.is_file()}
+        logs = {name: str(path) for name, path in self.logs.items() if path.is_file()}
         if self.files is not None:
-            files = {name: path for name, path in self.files.items() if load.choose_reader(name, setting)}
+            files = self.files
             read, paths = partial(load.load_files, files, setting, logs), list(files.values())
         elif self.tarball:
             read, paths = partial(load.load_tarball, self.tarball, setting, logs, self.killed), [self.tarball]

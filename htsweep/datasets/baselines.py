@@ -175,7 +175,7 @@ def _is_spread_column(name: str, columns: list[str]) -> bool:
 
 
 def _is_score_name(name: str) -> bool:
-    return name_heuristics.is_generic_name(name) or name_heuristics.guess_kind(name) in ("return", "merit", "loss")
+    return name_heuristics.is_generic_name(name) or name_heuristics.is_score_name(name)
 
 
 def _find_score_column(sheet: Spreadsheet, numeric: list[str], data: Dataset) -> str:

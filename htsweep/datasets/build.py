@@ -20,12 +20,12 @@ from htsweep.datasets import baselines, combine, display_names, score_ranges, sw
 from htsweep.datasets.filters import apply_filters
 from htsweep.datasets.query import Query
 from htsweep.datasets.sources import RunSource
-from htsweep.metrics import naming
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
 from htsweep.staging import output_provenance
 from htsweep.util.console import log
+from htsweep.worker.metrics import paths
 
 
 def build_plain_dataset(sources: Sequence[RunSource], query: Query) -> Dataset:
@@ -108,7 +108,7 @@ def apply_metric_options(sweep: str, runs: list[RunResult], query: Query) -> lis
 
 def _find_metric(typed: str, *settings: Metric) -> Metric:
     """Return the setting that names this metric, or else a new one with only the name."""
-    folder_name, name = naming.split_segment_folder(typed)
+    folder_name, name = paths.split_segment_folder(typed)
     return next((setting for setting in settings if setting.name == typed), Metric(name, file=folder_name))
 
 

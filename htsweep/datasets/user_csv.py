@@ -15,12 +15,12 @@ from pathlib import Path
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import GroupKey, group_by
-from htsweep.metrics.readers import parse_numbers
 from htsweep.model import parameters, units
 from htsweep.model.errors import HtsweepError, closest_match
 from htsweep.util.files import read_text
-from htsweep.worker.metrics import name_heuristics, parse_text
-from htsweep.worker.metrics.parse_text import CsvLine
+from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.metrics.cells import looks_like_number, parse_columns
+from htsweep.worker.metrics.readers.csv_file import MAX_TITLE_LINES, CsvLine, split_csv
 
 MAX_BYTES = 64 * 1024**2
 _SEE_THE_MANUAL = "docs/figures.md shows what the file should contain"
@@ -54,7 +54,7 @@ class Spreadsheet:
         """Parse these columns as numbers, with None for an empty cell."""
         texts = {name: list(map(_strip_spread, self.columns[name])) for name in names}
         try:
-            parsed = parse_numbers.parse_columns(texts)
+            parsed = parse_columns(texts)
         except ValueError as error:
             problem, _, hint = str(error).rpartition("; ")
             raise self.error(problem, hint) from None
@@ -75,7 +75,7 @@ def read_spreadsheet(file: str, default_header: Sequence[str] = ()) -> Spreadshe
     if Path(file).stat().st_size > MAX_BYTES:
         raise HtsweepError(f"{file} is over the limit of {MAX_BYTES >> 20} MB", "keep fewer steps or tasks in it")
     try:
-        lines = parse_text.split_csv(read_text(Path(file)))
+        lines = split_csv(read_text(Path(file)))
     except csv.Error as error:
         raise HtsweepError(f"{file} is not a CSV file: {error}", "save it as CSV") from None
     header, rows = _split_header(file, lines, default_header)
@@ -108,7 +108,7 @@ def _split_header(
     file: str, lines: list[CsvLine], default_header: Sequence[str]
 ) -> tuple[Sequence[str], list[CsvLine]]:
     """Return the header and the rows. The header is the widest line with no number; lines above it are a title."""
-    top = lines[: parse_text.MAX_TITLE_LINES]
+    top = lines[:MAX_TITLE_LINES]
     if not any(map(_has_number, top)):
         raise HtsweepError(f"{file} has no numbers", _SEE_THE_MANUAL)
     header = max((line for line in top if not _has_number(line)), key=_width, default=None)
@@ -129,7 +129,7 @@ def _has_number(line: CsvLine) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return parse_text.looks_like_number(_SPREAD.sub("", cell))
+    return looks_like_number(_SPREAD.sub("", cell))
 
 
 def _strip_spread(cell: str) -> str:

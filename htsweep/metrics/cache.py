@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics.curve import Array, Curve, CurveSource, Series
+from htsweep.metrics.curve import Array, Curve, CurveSource
 from htsweep.store import records
 from htsweep.util.files import make_folder
 from htsweep.worker import filesystem
 from htsweep.worker.metrics import name_heuristics
+from htsweep.worker.metrics.curves import Series
 
 
 @dataclass

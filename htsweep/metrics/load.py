@@ -3,101 +3,88 @@
 from __future__ import annotations
 
 import csv
-import functools
-import io
+import json
 import os
-import re
-import tarfile
-import tokenize
+import struct
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any
 
 import msgspec
-import numpy as np
 
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics import naming, readers, segments, table_to_curves
 from htsweep.metrics.cache import RunMetrics
-from htsweep.metrics.curve import CurveSource, Series
-from htsweep.metrics.raw_table import MAX_BYTES, RawTable
-from htsweep.metrics.readers import text_file
-from htsweep.metrics.segments import MetricLog
+from htsweep.metrics.curve import CurveSource
+from htsweep.model.units import format_list
 from htsweep.store.read_tarball import UnreadableTarball, open_tarball
-from htsweep.worker.metrics import name_heuristics
-from htsweep.worker.metrics.file_formats import guess_format, matches_file_setting
-from htsweep.worker.metrics.parse_text import EDGE_BYTES, truncated_row_length
+from htsweep.worker.metrics import name_heuristics, paths, segments
+from htsweep.worker.metrics.curves import Series
+from htsweep.worker.metrics.file_formats import (
+    EDGE_BYTES,
+    STREAMS,
+    guess_format,
+    matches_file_setting,
+    truncated_row_length,
+)
+from htsweep.worker.metrics.name_heuristics import HELD_OUT, ROW
+from htsweep.worker.metrics.readers import open_reader
+from htsweep.worker.metrics.readers.base import MAX_BYTES, Reader, ReadOptions
+from htsweep.worker.metrics.segments import MetricLog
 from htsweep.worker.outputs.metric_segments import CONTINUATIONS_FILE, RESUMED_FILE
 from htsweep.worker.spec import ProgressCurve
 
 READ_ERRORS = (
     ValueError,
     TypeError,
-    KeyError,
+    LookupError,
     EOFError,
     RecursionError,
-    OverflowError,
+    ArithmeticError,
+    SyntaxError,  # raised for a damaged .npy header
     csv.Error,
+    msgspec.DecodeError,
+    struct.error,
     zipfile.BadZipFile,
     zlib.error,
-    SyntaxError,
-    tokenize.TokenError,  # raised for a damaged .npy header
 )
-STREAMS = ("stdout", "stderr")
+BLOCK_BYTES = 256 * 1024
 OpenFile = tuple[str, int, IO[bytes]]  # a file's name, size and content
+_FLOATS = list[float]
+
+
+def _to_floats(cells: Sequence[str]) -> list[float]:
+    try:
+        return msgspec.convert(cells, _FLOATS, strict=False)
+    except msgspec.ValidationError:  # msgspec is five times faster, but takes only JSON's spelling of a number
+        return list(map(float, cells))
+
+
+def _parse_json(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):  # Python writes NaN, which is not JSON
+        return json.loads(data.decode("utf-8-sig", "replace"))
 
 
 def load_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> RunMetrics:
     """Load a run's metrics from its tarball. `logs` maps stdout and stderr to their paths."""
-    try:
+
+    def open_members() -> Iterator[OpenFile]:
         with open_tarball(tarball) as archive:
-            members = _open_members(archive)
-            return load_open_files(map(_drop_truncated_row, members) if killed else members, wanted, logs)
+            for member in archive:
+                if member.isfile() and (content := archive.extractfile(member)):
+                    yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
+
+    try:
+        return load_open_files(open_members, wanted, logs, killed)
     except UnreadableTarball as error:
         return RunMetrics.from_curves(skipped=[str(error)])
 
 
 def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]) -> RunMetrics:
     """Load a run's metrics from unpacked files. `files` maps each name in the tarball to a path."""
-    return load_open_files(_open_paths(files), wanted, logs)
-
-
-def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> RunMetrics:
-    run = _RunLoader(wanted)
-    by_file: dict[str, dict[str, Series]] = {}
-    for curve in curves:
-        steps, values = np.array(curve["steps"], float), np.array(curve["values"], float)
-        by_file.setdefault(curve["file"], {})[curve["column"]] = Series(steps, values, curve["axis"])
-    run.logs = [MetricLog([file], series) for file, series in by_file.items()]
-    run.printed = {file for file in by_file if wanted.pattern and (file in STREAMS or _is_named_by_user(file, wanted))}
-    return RunMetrics.from_curves(run.build_curves())
-
-
-def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
-    """Return whether analysis needs a file. JSON, arrays and text often hold other data, so they are read."""
-    file_format, is_segment_list = guess_format(name), name in (CONTINUATIONS_FILE, RESUMED_FILE)
-    if is_segment_list or _is_named_by_user(name, wanted) or file_format not in ("json", "npz", "npy", "text"):
-        return bool(choose_reader(name, wanted))
-    if file_format in ("npz", "npy") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
-        return False
-    loaded = load_open_files([(name, size, content)], wanted, {})
-    return bool(loaded.sources or (loaded.skipped and file_format == "json"))
-
-
-def _open_members(archive: tarfile.TarFile) -> Iterator[OpenFile]:
-    for member in archive:
-        if member.isfile() and (content := archive.extractfile(member)):
-            yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
-
-
-def _drop_truncated_row(member: OpenFile) -> OpenFile:
-    name, size, content = member
-    if guess_format(name) != "csv" or size > MAX_BYTES:
-        return member
-    data = content.read()
-    excess = truncated_row_length("csv", data[:EDGE_BYTES], data[-EDGE_BYTES:], killed=True)
-    return name, size, io.BytesIO(data[: size - excess])
+    return load_open_files(lambda: _open_paths(files), wanted, logs)
 
 
 def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
@@ -107,104 +94,155 @@ def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
                 yield name, os.path.getsize(path), content
 
 
-def load_open_files(members: Iterable[OpenFile], wanted: Metric, logs: Mapping[str, str]) -> RunMetrics:
-    run = _RunLoader(wanted)
-    with np.errstate(all="ignore"):  # infinite values are data
-        for member in members:
-            run.read(*member, choose_reader(member[0], wanted))
-        for member in _open_paths(logs) if wanted.pattern and not wanted.file else ():
-            if not run.printed:
-                run.read(*member, _pattern_reader(wanted))
-        return RunMetrics.from_curves(run.build_curves(), run.skipped)
+def load_open_files(
+    open_files: Callable[[], Iterable[OpenFile]], wanted: Metric, logs: Mapping[str, str], killed: bool = False
+) -> RunMetrics:
+    """Load a run's metrics. What it printed, to a log file or else to `logs`, is read only if it has no metric file."""
+    run = _RunLoader(wanted, killed)
+    for file in open_files():
+        run.read(*file, choose_reader(file[0], wanted))
+    if wanted.pattern and not wanted.file:
+        for file in _open_paths(logs):
+            if not any(reader.path in STREAMS and reader.tables for reader in run.readers):
+                run.read(*file, "pattern")
+    found = run.build()
+    if not wanted.pattern and run.unread_texts and not any(log.is_wanted for log in found):
+        found = run.read_printed(file for file in open_files() if file[0] in run.unread_texts)
+    if not (wanted.pattern or any(log.is_wanted for log in found)):
+        found = run.read_printed(_open_paths(logs))
+    return RunMetrics.from_curves(_attach_sources(found, wanted), run.describe_skipped(found))
+
+
+def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> RunMetrics:
+    logs: dict[str, MetricLog] = {}
+    for curve in curves:
+        file, values = curve["file"], [float("nan") if value is None else value for value in curve["values"]]
+        is_wanted = _is_named_by_user(file, wanted) if wanted.file else not wanted.pattern or file in STREAMS
+        is_monitor = curve["column"].startswith("monitor/")
+        series = Series(curve["axis"], curve["steps"], values, is_minor=is_monitor)
+        logs.setdefault(file, MetricLog([file], {}, is_wanted)).curves[curve["column"]] = series
+    return RunMetrics.from_curves(_attach_sources(segments.add_roles(list(logs.values())), wanted))
+
+
+def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
+    """Return whether analysis needs a file. JSON, arrays and text often hold other data, so they are read."""
+    file_format = choose_reader(name, wanted)
+    if _is_named_by_user(name, wanted) or file_format not in ("json", "npz", "npy", "text"):
+        return bool(file_format)
+    if file_format in ("npz", "npy") and any(
+        word in name.rpartition("/")[2] for word in ("checkpoint", "ckpt", "weights")
+    ):
+        return False
+    run, start = _RunLoader(wanted), content.read(BLOCK_BYTES)
+    run.read(name, size, content, file_format, start)
+    if run.unread_texts:
+        run.read(name, size, content, "printed", start)
+    return bool(run.build() or (run.skipped and file_format == "json"))
 
 
 def _is_named_by_user(name: str, wanted: Metric) -> bool:
-    return matches_file_setting(naming.original_path(name), wanted.file)
+    return matches_file_setting(paths.original_path(name), wanted.file)
 
 
-def _pattern_reader(wanted: Metric) -> readers.MetricReader:
-    return functools.partial(text_file.read_printed, name=wanted.name, pattern=wanted.pattern)
-
-
-def choose_reader(name: str, wanted: Metric) -> readers.MetricReader | None:
-    named = _is_named_by_user(name, wanted)
-    return _pattern_reader(wanted) if named and wanted.pattern else readers.find_reader(name, named)
+def choose_reader(name: str, wanted: Metric) -> str:
+    """Return the format in which a file is read, or "" if it is not read."""
+    if name in (CONTINUATIONS_FILE, RESUMED_FILE):
+        return "list of segments"
+    is_named = _is_named_by_user(name, wanted)
+    return "pattern" if is_named and wanted.pattern else guess_format(paths.original_path(name), is_named)
 
 
 class _RunLoader:
-    """Reads a run's files one by one, and then joins their curves."""
+    """Reads a run's files one by one."""
 
-    def __init__(self, wanted: Metric) -> None:
-        self.wanted = wanted
-        self.logs: list[MetricLog] = []
-        self.monitors: dict[str, RawTable] = {}
+    def __init__(self, wanted: Metric, killed: bool = False) -> None:
+        self.options = ReadOptions(wanted.name, wanted.file, wanted.step, wanted.pattern, _to_floats, _parse_json)
+        self.killed = killed
+        self.readers: list[Reader] = []
         # The worker's lists of the files that continue each other.
         self.segment_lists: dict[str, list[list[str]]] = {CONTINUATIONS_FILE: [], RESUMED_FILE: []}
-        self.printed: set[str] = set()  # the files in which the user's pattern matched
+        self.unread: list[str] = []  # the files of no known format
+        self.unread_texts: set[str] = set()  # the text files that are no tables
         self.skipped: list[str] = []
 
-    def read(self, name: str, size: int, content: IO[bytes], reader: readers.MetricReader | None) -> None:
-        if reader is None:
-            return
+    def read(self, name: str, size: int, content: IO[bytes], file_format: str, start: bytes = b"") -> None:
+        """Read a file, of which `start` may have been read already."""
         try:
-            if size > MAX_BYTES and reader not in readers.BOUNDED_READERS:
-                raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
             if name in self.segment_lists:
                 self.segment_lists[name] = msgspec.json.decode(content.read(), type=list[list[str]])
                 return
-            tables = reader(content)
-        except (*READ_ERRORS, msgspec.DecodeError) as error:
+            start = start or (content.read(BLOCK_BYTES) if file_format else b"")
+            reader = open_reader(file_format, name, start, self.options) if start else None
+            if reader and size <= reader.max_bytes:
+                self._feed(reader, file_format, start, content)
+                self.readers.append(reader)
+            elif reader and reader.max_bytes == MAX_BYTES:
+                raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
+            elif file_format == "text":
+                self.unread_texts.add(name)
+            elif size:
+                self.unread.append(name)
+        except READ_ERRORS as error:
             self.skipped.append(f"{name}: {error}")
-            return
-        self.skipped += [f"{name}: {reason}" for table in tables for reason in table.errors]
-        if tables and self.wanted.pattern and (name in STREAMS or _is_named_by_user(name, self.wanted)):
-            self.printed.add(name)
-        if tables and tables[0].episodes:
-            self.monitors[name] = tables[0]
-        else:
-            self.logs.append(self._build_log([name], tables))
 
-    def _is_wanted(self, name: str) -> bool:
-        if self.wanted.pattern:
-            return name in self.printed
-        return not self.wanted.file or _is_named_by_user(name, self.wanted)
+    def _feed(self, reader: Reader, file_format: str, start: bytes, content: IO[bytes]) -> None:
+        block, end = start, b""
+        while block:
+            reader.feed(block)
+            end, block = (end + block)[-EDGE_BYTES:] if self.killed else b"", content.read(BLOCK_BYTES)
+        if not (self.killed and truncated_row_length(file_format, start[:EDGE_BYTES], end, killed=True)):
+            reader.finish()
 
-    def _build_log(self, files: list[str], tables: list[RawTable]) -> MetricLog:
-        step = self.wanted.step if self._is_wanted(files[-1]) else ""
-        curves: dict[str, Series] = {}
-        for table in tables:
-            curves |= table_to_curves.extract_curves(table, files[-1], step)
-        return MetricLog(files, curves)
+    def read_printed(self, files: Iterable[OpenFile]) -> list[MetricLog]:
+        for file in files:
+            self.read(*file, "printed")
+        return self.build()
 
-    def build_curves(self) -> Iterator[tuple[CurveSource, Series]]:
-        joined = []
-        for in_file in (True, False):  # files that the user named are not joined to other files
-            monitors = {name: table for name, table in self.monitors.items() if self._is_wanted(name) == in_file}
-            logs = [log for log in self.logs if self._is_wanted(log.paths[-1]) == in_file]
-            logs += [self._build_log(files, [table]) for files, table in segments.merge_monitors(monitors)]
-            joined += segments.join_logs(logs, self.segment_lists[CONTINUATIONS_FILE], self.segment_lists[RESUMED_FILE])
-        # A folder that holds all the logs gives none of them a role, even if it is called `test`.
-        folders = [log.paths[-1].split("/")[:-1] for log in joined]
-        shared_depth = len(naming.common_prefix(folders)) if len(joined) > 1 else 0
-        for log in segments.drop_duplicate_formats(joined):
-            yield from self._attach_sources(log, "/".join(log.paths[-1].split("/")[shared_depth:]))
+    def build(self) -> list[MetricLog]:
+        return segments.build_logs(self.readers, *self.segment_lists.values())
 
-    def _attach_sources(self, log: MetricLog, role_path: str) -> Iterator[tuple[CurveSource, Series]]:
-        in_file = self._is_wanted(log.paths[-1])
-        file, step = naming.common_pattern(map(naming.display_path, log.paths)), self.wanted.step
-        roles = name_heuristics.guess_roles(log.curves, role_path)
+    def describe_skipped(self, found: list[MetricLog]) -> list[str]:
+        """Return a message for each file or part that could not be read. If nothing was found, name the other files."""
+        used = (reader for reader in self.readers if reader.tables)
+        skipped = [*self.skipped, *(f"{reader.path}: {error}" for reader in used for error in reader.errors.values())]
+        unread = sorted({name.rpartition("/")[2] for name in self.unread}, key=_unread_rank)
+        return skipped if found or not unread else [*skipped, f"files that were not read: {format_list(unread, 5)}"]
+
+
+def _unread_rank(name: str) -> tuple[bool, str]:
+    return not name.endswith((".pkl", ".pickle", ".h5", ".parquet", ".xlsx", ".yaml", ".mat", ".db")), name
+
+
+def _attach_sources(logs: list[MetricLog], wanted: Metric) -> Iterator[tuple[CurveSource, Series]]:
+    has_match = bool(wanted.pattern) and any(log.is_wanted for log in logs)
+    for log in logs:
+        file = log.file
         for name, series in log.curves.items():
-            if self.printed and not in_file and name == self.wanted.name:
+            if has_match and not log.is_wanted and name == wanted.name:
                 continue
             source = CurveSource(
                 file=file,
                 column=name,
                 axis=series.axis,
                 notes=series.notes,
-                role=roles[name],
-                single=series.episodic or len(series.steps) == 1,
-                episodic=series.episodic,
-                in_file=in_file,
-                over_step=not step or name_heuristics.either_matches(series.axis, step),
+                location=series.location,
+                role=series.role,
+                is_minor=series.is_minor,
+                window=series.window,
+                single=len(series.steps) == 1,
+                episodic=not wanted.step and _may_be_episodes(name_heuristics.descriptive_name(file, name), series),
+                in_file=log.is_wanted,
+                over_step=not wanted.step or name_heuristics.either_matches(series.axis, wanted.step),
             )
             yield source, series
+
+
+def _may_be_episodes(name: str, series: Series) -> bool:
+    """Return whether the steps only count the points, and the points are an evaluation's returns or are all 0 or 1."""
+    steps = series.steps
+    if len(steps) < 2 or steps[0] > 1 or steps[-1] - steps[0] != len(steps) - 1:
+        return False
+    is_listed = series.axis == ROW or name_heuristics.counts_episodes(series.axis) or "episodic" in name.lower()
+    meaning = name_heuristics.guess_meaning(name)
+    is_evaluation = series.role in HELD_OUT and (meaning.kind == "return" or series.axis != ROW)
+    return is_listed and (is_evaluation or (meaning.kind == "score" and set(series.values) == {0, 1}))

@@ -91,6 +91,11 @@ class ResultsFolder:
         (curve,) = self.curves(metric=self.runs(**options)["metric"][0], **options).values()
         return curve
 
+    def finals(self):
+        """The mean final score of each metric that `table` shows by default."""
+        (row,) = json.loads(self.cli("table", "--format", "json"))["rows"]
+        return {name: cell["mean"] for name, cell in row["metrics"].items()}
+
     def cli(self, command, *words, status=0):
         where = [self.folder, "--commands", self.options["commands"], "--seeds", self.options["seeds"]]
         said = io.StringIO()

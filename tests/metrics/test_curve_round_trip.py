@@ -76,7 +76,9 @@ LAYOUTS = {
 
 def read(files):
     contents = {name: data if isinstance(data, bytes) else data.encode() for name, data in files.items()}
-    return load.load_open_files([(name, len(data), io.BytesIO(data)) for name, data in contents.items()], Metric(), {})
+    return load.load_open_files(
+        lambda: [(name, len(data), io.BytesIO(data)) for name, data in contents.items()], Metric(), {}
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -1,4 +1,4 @@
-"""The logs of real programs give the right curve with no setting, or a note that says what was assumed."""
+"""The logs of real programs give the right curve with no setting. Where a log is ambiguous, all readings are shown."""
 
 import json
 import math
@@ -8,7 +8,11 @@ import pytest
 from conftest import REPOSITORY
 from helpers.metric_files import ResultsFolder, jsonl, npz
 
-SAMPLES = json.loads((REPOSITORY / "tests/data/metric-files.json").read_text())["cases"]
+SAMPLES = [
+    case
+    for name in ("files", "formats")
+    for case in json.loads((REPOSITORY / f"tests/data/metric-{name}.json").read_text())["cases"]
+]
 EVENTS = "events.out.tfevents.{}.host"
 NAN = math.nan
 
@@ -16,6 +20,9 @@ NAN = math.nan
 @pytest.mark.parametrize("case", SAMPLES, ids=lambda case: case["name"])
 def test_a_sample_gives_its_right_answer(tmp_path, case):
     sweep, right = ResultsFolder(tmp_path, case["files"], case["files"]), case["right"]
+    if right.get("or_offers") == "physics":
+        assert sweep.finals() == {"animals/acc": 0.3, "physics/acc": 0.9, "riddles/acc": 0.6}
+        return
     steps, values = sweep.default()
     assert (steps, values) == (right.get("steps", steps), right.get("values", values))
     for kind in {"final", "best", "auc"} & right.keys():
@@ -55,7 +62,7 @@ AXES = {
     "lengths that reach their limit": (
         log("episode,steps,reward 1,9,1 2,30,2 3,200,3 4,200,4 5,200,5 6,200,6"), range(1, 7), range(1, 7), ""),
     "lengths with no other counter": (
-        log("steps,reward 12,1 200,2 35,3 150,4 20,5"), range(5), [1, 2, 3, 4, 5], "row numbers are used as steps"),
+        log("steps,reward 12,1 200,2 35,3 150,4 20,5"), range(5), [1, 2, 3, 4, 5], ""),
     "a list of steps for each metric": (
         {"info.json": json.dumps(
             {"episode": [1, 9], "episode_T": [5, 90], "test_return_T": [6, 99], "test_return": [1, 2]})},
@@ -65,10 +72,6 @@ AXES = {
     "xs and ys": ({"return.json": json.dumps({"xs": [10, 20], "ys": [1, 5]})}, [10, 20], [1, 5], ""),
     "a value for each step, beside its mean": (
         log("return,return_step 3,0.5 4,0.75 5,1.5"), range(3), [3, 4, 5], ""),
-    "the step of the best value so far": (
-        log("step,acc,acc_epoch 100,3,1 200,4,2"), [100, 200], [3, 4], ""),
-    "evaluations with their own steps, after training": (
-        log("loss,val_acc,val_acc_epoch 3,, 2,, ,5,1 ,7,2"), [1, 2], [5, 7], ""),
     "NumPy's numbers as Sacred writes them": (
         {"info.json": json.dumps({"return": [{"py/object": "numpy.float64", "value": n} for n in (1, 2)],
                                   "return_T": [6, 99]})},
@@ -112,7 +115,7 @@ AXES = {
             row for n, epoch in enumerate([1, 1, 1, 2, 2])
             for row in ({"mode": "train", "epoch": epoch, "iter": 4000 * (n + 1), "loss": 1},
                         {"mode": "val", "epoch": epoch, "iter": 250, "mIoU": n})))},
-        range(5), range(5), "row numbers are used as steps"),
+        range(1, 10, 2), range(5), "row numbers are used"),
     "a class that is called step": (log("mIoU,IoU.step 1,0.01 2,0.04 3,0.11"), range(3), [1, 2, 3], ""),
     "labels that are no roles": (log("step,status,return 1,valid,1 2,invalid,9"), [1, 2], [1, 9], ""),
     "folds that end at different epochs": (
@@ -120,16 +123,14 @@ AXES = {
     "folds with no steps": (log("fold,val_acc 0,9 1,8 2,7"), [0], [8], "the mean over fold"),
     "tasks with no steps": (log("task,success reach,9 push,8 pick,4"), [0], [7], "the mean over task"),
     "an object for each epoch": (
-        {"a.json": '{"0": {"val_acc": 5}, "10": {"val_acc": 9}}'}, [0, 10], [5, 9], "keys are read as steps"),
+        {"a.json": '{"0": {"val_acc": 5}, "10": {"val_acc": 9}}'}, [0, 10], [5, 9], ""),
     "columns as pandas writes them": (
         {"a.json": '{"epoch": {"0": 3, "1": 4}, "val_acc": {"0": 5, "1": 9}}'}, [3, 4], [5, 9], ""),
     "a history inside a single record": ({"a.json": '[{"lr": 1, "val_acc": [5, 7, 9]}]'}, range(3), [5, 7, 9], ""),
     "a history for each fold": (
         {"a.json": json.dumps([{"fold": n, "val_acc": [n, 5 + n]} for n in (0, 2)])}, [0, 1], [1, 6], "the mean over"),
-    "a list of statistics in each row": (
-        {"a.jsonl": jsonl(*({"epoch": n, "test_ap": [n, 9]} for n in (1, 2)))}, [1, 2], [1, 2], "also test_ap[1]"),
     "an evaluation with neither steps nor a trend": (
-        {"eval.json": '{"returns": [10, 30, 20, 25, 15]}'}, range(5), [10, 30, 20, 25, 15], "--score auc"),
+        {"eval.json": '{"returns": [10, 30, 20, 25, 15]}'}, range(5), [10, 30, 20, 25, 15], "episodes of one evaluation"),
     "a row of totals": (log("epoch,acc 1,5 2,7 mean,6"), [1, 2], [5, 7], "without a step"),
     "steps under another name": (
         log("training_iteration,timesteps_total,episode_reward_max,episode_reward_mean 1,40,9,2 2,80,9,3"),
@@ -139,12 +140,12 @@ AXES = {
          "5,100,1\n10,200,2\n"}, [100, 200], [1, 2], ""),
     "a scalar that was given no step": (
         events("tb", 1, (0, "loss", 3), (0, "loss", 2), (0, "loss", 1)),
-        range(3), [3, 2, 1], "row numbers are used as steps"),
+        range(3), [3, 2, 1], "row numbers are used"),
     "each metric with steps of its own": (
         {"metrics.json": json.dumps(
             {"loss": {"steps": [1, 2], "values": [9, 8]}, "val.acc": {"steps": [10, 20], "values": [3, 4]}})},
         [10, 20], [3, 4], ""),
-    "pairs of step and value": ({"a.json": '{"return": [[10, 0.5], [20, 3]]}'}, [10, 20], [0.5, 3], "as the steps"),
+    "pairs of step and value": ({"a.json": '{"return": [[10, 0.5], [20, 3]]}'}, [10, 20], [0.5, 3], ""),
     "a list of episodes in each row": (
         {"a.jsonl": jsonl({"step": 1, "returns": [1, 3]}, {"step": 2, "returns": [4, 8]})}, [1, 2], [2, 6], ""),
 }  # fmt: skip
@@ -191,11 +192,6 @@ FILES = {
     "a second event file that goes back": (
         events("tb", 9, (1, "acc", 1), (2, "acc", 2), (3, "acc", 3)) | events("tb", 10, (2, "acc", 5), (3, "acc", 6)),
         [1, 2, 3], [1, 5, 6], "logged again"),
-    "numbered folders with the same steps": (
-        events("tb/run_1", 1, (1, "acc", 1), (2, "acc", 2)) | events("tb/run_2", 2, (1, "acc", 3), (2, "acc", 4)),
-        [1, 2], [3, 4], "there is also run_1/acc"),
-    "folds whose epochs happen to rise": (
-        {f"fold_{n}/result.json": json.dumps({"epoch": 5 + n, "acc": n}) for n in (0, 1)}, [6], [1], "fold_0/acc"),
     "monitors that began at different times": (
         {"env_0/monitor.csv": monitor(100, "1,10,1", "3,10,9"), "env_1/monitor.csv": monitor(105, "2,5,1", "4,5,9")},
         [10, 15, 25, 30], [1, 2, 3, 4], ""),
@@ -205,13 +201,7 @@ FILES = {
     "an episode's score beside an agent's statistics": (log("step,train/ret,episode/score 1,0.3,90"), [1], [90], ""),
     "a term of the reward beside the reward in training": (
         log("iteration,Episode/rew_action_rate,Train/mean_reward 1,-1,7 2,-3,21"), [1, 2], [7, 21], ""),
-    "a column for each fold": (log("step,fold0_acc,fold1_acc 1,3,5"), [1], [5], "there is also fold0_acc"),
-    "a last evaluation of the best checkpoint": (trainer(3), [1, 2], [3, 4], "there is also eval_wer"),
     "a last evaluation of the last checkpoint": (trainer(4), [1, 2], [3, 4], ""),
-    "monitors of two tasks": (
-        {f"Toy-v{n}.monitor.csv": monitor(0, f"{n},10,1").replace("v0", f"v{n}") for n in (3, 4)}, [10], [4], "also"),
-    "results for two data sets": (
-        {f"cifar{n}/result.json": json.dumps({"epoch": n + 2, "acc": n}) for n in (10, 100)}, [102], [100], "also"),
     "folders with one time and a comment each": (
         events("Mar31_23-00-00_host_val", 1, (1, "acc", 2)) | events("Mar31_23-00-00_host_train", 1, (1, "acc", 9)),
         [1], [2], ""),
@@ -221,22 +211,17 @@ FILES = {
     "versions of two trainings": (
         log("epoch,step,acc 0,3,1 1,7,9", name="version_0/m.csv")
         | log("epoch,step,acc 0,70,2", name="version_1/m.csv"),
-        [3, 7, 70], [1, 9, 2], "another training"),
-    "rows of step, mean and spread": (
-        {"return.npy": {"npy": [[1000, 10, 1], [2000, 20, 2], [3000, 40, 2]]}},
-        [1000, 2000, 3000], [10, 20, 40], "column 1 as the values"),
+        [3, 7, 70], [1, 9, 2], ""),
     "pairs with a step twice": (
-        {"return.npy": {"npy": [[100, 1], [200, 2], [200, 2], [300, 3]]}}, [100, 200, 300], [1, 2, 3], "column 0"),
+        {"return.npy": {"npy": [[100, 1], [200, 2], [200, 2], [300, 3]]}}, [100, 200, 300], [1, 2, 3], ""),
     "a row of steps and a row of values": (
-        {"return.npy": {"npy": [[100, 200, 300, 400], [1, 2, 3, 5]]}}, [100, 200, 300, 400], [1, 2, 3, 5], "row 0"),
-    "a row for each seed": (
-        {"return.npy": {"npy": [[0.5, 4, 8.5], [1.5, 6, 9.5]]}}, range(3), [1, 5, 9], "2 rows are averaged"),
+        {"return.npy": {"npy": [[100, 200, 300, 400], [1, 2, 3, 5]]}}, [100, 200, 300, 400], [1, 2, 3, 5], ""),
     "two episodes in each row": (
-        {"return.npy": {"npy": [[10, 12], [50, 40], [200, 180]]}}, range(3), [11, 45, 190], "columns are averaged"),
+        {"return.npy": {"npy": [[10, 12], [50, 40], [200, 180]]}}, range(3), [11, 45, 190], ""),
     "a number on each line": ({"returns.txt": "1.5e+00\n2.5e+00\n"}, [0, 1], [1.5, 2.5], ""),
-    "two columns with no header": (log("1000,10 2000,20", name="return.csv"), [1000, 2000], [10, 20], "column 0"),
+    "two columns with no header": (log("1000,10 2000,20", name="return.csv"), [1000, 2000], [10, 20], ""),
     "a mean and a spread at each step": (
-        {"a.npz": npz(steps=range(4), returns=[[9, 1]] * 4)}, range(4), [5] * 4, "2 numbers at each step are averaged"),
+        {"a.npz": npz(steps=range(4), returns=[[9, 1]] * 4)}, range(4), [5] * 4, ""),
     "a count of epochs beside the arrays": ({"a.npz": npz(epochs=3, acc=[1, 2, 3])}, range(3), [1, 2, 3], ""),
     "the evaluation's monitor": (
         {"train.monitor.csv": monitor(0, "1,10,1"), "eval.monitor.csv": monitor(0, "7,10,2")}, [10], [7], ""),
@@ -246,8 +231,6 @@ FILES = {
     "prose beside the metrics": (
         log("step,return 1,5") | {"a.log": "Epoch 1, loss 3\nEpoch 2, loss 2\n", "classes.txt": "cat\ndog\n3\n"},
         [1], [5], ""),
-    "an array of evaluations by episodes": (
-        {"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, [0, 1], [2, 6], "averaged"),
     "arrays with no steps": ({"a.npz": npz(losses=[3, 2], returns=[5, 6, 7])}, range(3), [5, 6, 7], ""),
 }  # fmt: skip
 LISTS = {
@@ -265,40 +248,84 @@ LISTS = {
     "a row for each checkpoint's file": (log("file,acc rl_1.zip,1 rl_2.zip,5"), [0, 1], [1, 5], ""),
     "an image that all rows share": (log("image,acc a,1 a,5"), [0, 1], [1, 5], ""),
     "an image for each step": (log("step,image,acc 1,a,1 2,b,5"), [1, 2], [1, 5], ""),
-    "numbered rows": (log("id,acc 1,1 2,5"), [0, 1], [1, 5], ""),
+    "numbered rows": (log("id,acc 1,1 2,5"), [0], [3], "examples"),
+    "episodes with their lengths": (
+        log("id,steps,success", *(f"{n},{30 + n * 7 % 20},{int(n % 5 == 4)}" for n in range(20))), [0], [0.2], "examples"),
+    "folds and only their spread": (log("fold,accuracy 0,8 1,9 2,10 std,1"), [0], [9], "mean over fold"),
     "a prediction in a log": (log("pred,img,loss 0.2,0.5,9 0.5,0.25,4"), [0, 1], [9, 4], ""),
     "a count of samples": (log("samples,acc 32,1 64,5"), [0, 1], [1, 5], ""),
-    "folds, their mean and their spread": (log("fold,acc 0,9 1,8 2,7 mean,8 std,1"), [0], [8], "row 'mean'"),
+    "folds, their mean and their spread": (log("fold,acc 0,9 1,8 2,7 mean,8 std,1"), [0], [8], "'mean'"),
     "folds in JSON": (
         {"a.jsonl": jsonl(*({"fold": n, "acc": acc} for n, acc in ((0, 9), (1, 5), (2, 7), ("mean", 7), ("ci", 1))))},
-        [0], [7], "row 'mean'"),
-    "folds as pandas writes them": (log(",acc 0,9 1,8 2,4 mean,7 std,2"), [0], [7], "row 'mean'"),
+        [0], [7], "'mean'"),
+    "folds as pandas writes them": (log(",acc 0,9 1,8 2,4 mean,7 std,2"), [0], [7], "'mean'"),
     "folds and their epochs": (log("fold,epochs,acc 0,12,9 1,30,8 2,17,4 mean,19.6,7 std,7.6,2"), [0], [7], "'mean'"),
-    "a spread whose name has a role's word": (log("fold,acc 0,9 1,5 Mean,7 Std_Dev,2"), [0], [7], "row 'Mean'"),
+    "a spread whose name has a role's word": (log("fold,acc 0,9 1,5 Mean,7 Std_Dev,2"), [0], [7], "'Mean'"),
     "a row for each subject": (log("subject,acc law,9 logic,8 virology,1"), [0], [6], "mean over subject"),
     "a label that ends in a zero byte": (
         {"a.jsonl": jsonl({"task": "a\0", "acc": 9}, {"task": "b", "acc": 1})}, [0], [5], "mean over task"),
     "a row for each environment": (log("env_id,acc Ant,9 Hopper,1"), [0], [5], "mean over env_id"),
     "a row for each dataset": (log("Dataset,acc Set5,9 Set14,1"), [0], [5], "mean over Dataset"),
-    "only the mean and the spread": (log("stat,acc mean,8 std,1"), [0], [8], "row 'mean'"),
+    "only the mean and the spread": (log("stat,acc mean,8 std,1"), [0], [8], "'mean'"),
     "classes that are named like statistics": (log("class,acc min,9 max,8 add,1"), [0], [6], "mean over class"),
     "classes and their total at each step": (
         log("step,class,f1 1,all,6 1,cat,9 1,dog,1 2,all,7 2,cat,9 2,dog,2"), [1, 2], [6, 7], "rows of class 'all'"),
     "a setting that all rows share": (log("reduction,loss mean,9 mean,4"), [0, 1], [9, 4], ""),
-    "classes under their total": (log("class,f1 All,6 cat,9 dog,1"), [0], [6], "row 'All'"),
-    "a total beside the mean": (log("name,acc a,2 b,4 mean,3 total,6"), [0], [3], "row 'mean'"),
+    "classes under their total": (log("class,f1 All,6 cat,9 dog,1"), [0], [6], "'All'"),
+    "a total beside the mean": (log("name,acc a,2 b,4 mean,3 total,6"), [0], [3], "'mean'"),
     "a class that is called all": (log("step,class,f1 1,all,6 2,all,7"), [1, 2], [6, 7], ""),
     "examples cut off in their first row": ({"a.csv": "image,psnr,ssim\na.png,3"} | log("step,acc 1,5"), [1], [5], ""),
     "examples with a title and no rows": (log("seed,3 epoch,image,psnr", name="a.csv") | log("acc 5"), [0], [5], ""),
     "classes by name": (log("class_name,acc cat,9 dog,5 cow,1"), [0], [5], "mean over class_name"),
     "folds whose epochs happen to rise": (log("fold,epochs,acc 0,12,9 1,17,8 2,30,1"), [0], [6], "mean over fold"),
-    "folds and their best epoch": (log("fold,epoch,acc 0,12,9 1,30,8 2,17,1 3,9,2"), [0], [5], "mean over fold"),
+    "folds and their best epoch": (log("fold,epoch,acc 0,12,9 1,30,8 2,17,1 3,9,2"), [9, 12, 17, 30], [2, 5.5, 4, 5], "mean over fold"),
     "images whose iterations happen to rise": (log("image,iters,psnr a,120,30 b,170,20"), [0], [25], "examples"),
     "tasks and their episodes": (log("task,n_episodes,success a,50,9 b,50,8 c,50,1"), [0], [6], "mean over task"),
     "datasets at one epoch": (log("epoch,dataset,acc 10,Set5,9 10,Set14,1"), [10], [5], "mean over dataset"),
     "a seed for each episode": (log("timesteps,seed,return 10,7,1 30,8,2 45,9,6"), [10, 30, 45], [1, 2, 6], ""),
-    "rows that nothing explains": (log("name,acc a,5 b,1 c,9 d,4"), range(4), [5, 1, 9, 4], "no steps and no trend"),
 }  # fmt: skip
+# The files, and the final score of each metric that could be the main one.
+TIES = {
+    "two validation scores": (log("epoch,loss,val_acc,val_f1 1,9,3,4"), {"val_acc": 3, "val_f1": 4}),
+    "two losses and nothing else": (log("step,g_loss,d_loss,lr 1,3,4,5"), {"g_loss": 3, "d_loss": 4}),
+    "names that say nothing": (log("step,zeta,psi,seconds 1,1,2,3 2,3,4,5"), {"zeta": 3, "psi": 4}),
+    "an unknown validation metric beside the loss": (log("step,val_loss,val_zeta 1,3,4"), {"val_loss": 3, "val_zeta": 4}),
+    "a score with an unknown word": (log("step,acc,coco/bbox_mAP 1,3,4"), {"acc": 3, "coco/bbox_mAP": 4}),
+    "the epoch of the best value so far": (log("step,acc,acc_epoch 100,3,1 200,4,2"), {"acc": 4, "acc_epoch": 2}),
+    "a list of statistics in each row": (
+        {"a.jsonl": jsonl({"epoch": 1, "test_ap": [2, 9]})}, {"test_ap[0]": 2, "test_ap[1]": 9}),
+    "numbered folders with the same steps": (
+        events("tb/run_1", 1, (1, "acc", 1), (2, "acc", 2)) | events("tb/run_2", 2, (1, "acc", 3), (2, "acc", 4)),
+        {"run_1/acc": 2, "run_2/acc": 4}),
+    "folds whose epochs happen to rise": (
+        {f"fold_{n}/result.json": json.dumps({"epoch": 5 + n, "acc": n}) for n in (0, 1)},
+        {"fold_0/acc": 0, "fold_1/acc": 1}),
+    "a column for each fold": (log("step,fold0_acc,fold1_acc 1,3,5"), {"fold0_acc": 3, "fold1_acc": 5}),
+    "a last evaluation of the best checkpoint": (trainer(3), {"eval_wer": 3, "log_history.eval_wer": 4}),
+    "monitors of two tasks": (
+        {f"Toy-v{n}/monitor.csv": monitor(0, f"{n},10,1").replace("v0", f"v{n}") for n in (3, 4)},
+        {"Toy-v3/monitor/return": 3, "Toy-v4/monitor/return": 4}),
+    "results for two data sets": (
+        {f"cifar{n}/result.json": json.dumps({"epoch": n + 2, "acc": n}) for n in (10, 100)},
+        {"cifar10/acc": 10, "cifar100/acc": 100}),
+    "rows of step, mean and spread": (
+        {"return.npy": {"npy": [[1000, 10, 1], [2000, 20, 2], [3000, 40, 2]]}}, {"return[1]": 40, "return[2]": 2}),
+    "rows that may be evaluations or seeds": (
+        {"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, {"returns[row means]": 6, "returns[column means]": 4}),
+    "a row for each model": (log("name,acc svm,5 tree,1"), {"name=svm/acc": 5, "name=tree/acc": 1}),
+    "the scores of predictions beside a curve": (
+        {"found.json": '[{"score": 0.5}, {"score": 0.25}]'} | log("step,acc 1,2 2,3"), {"score": 0.25, "acc": 3}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", TIES.values(), ids=TIES)
+def test_on_a_tie_every_candidate_is_shown_and_none_is_chosen(tmp_path, case):
+    files, finals = case
+    sweep = ResultsFolder(tmp_path, files)
+    assert sweep.finals() == finals
+    assert "metric: " in sweep.cli("best", status=2)
+
+
 CASES = AXES | GAPS | FILES | LISTS
 
 
@@ -375,21 +402,22 @@ def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
         ("return eval_return", "eval_return"),
         ("MaxEpRet AverageEpRet StdTestEpRet AverageTestEpRet TestEpLen LossQ", "AverageTestEpRet"),
         ("eval_runtime eval_samples_per_second best_val_acc eval_f1 eval_loss", "eval_f1"),
-        ("train/box_loss metrics/precision(B) metrics/mAP50(B) val/box_loss", "metrics/mAP50(B)"),
         ("loss/approxkl eplenmean eprewmean", "eprewmean"),
-        ("train_loss eval_loss eval_top5 eval_top1", "eval_top1"),
         ("Evaluation/AverageDiscountedReturn Evaluation/AverageReturn", "Evaluation/AverageReturn"),
-        ("eval/RewardsMean eval/ReturnsMean", "eval/ReturnsMean"),
-        ("cls_accuracy bbox/AP", "bbox/AP"),
         ("DiscountedReturn/Average Return/Average", "Return/Average"),
-        ("eval_samples eval_zeta acc", "acc"),
         ("lr grad_norm train/loss", "train/loss"),
         ("batch_reward episode_reward", "episode_reward"),
         ("Episode/rew_action_rate Run/mean_reward", "Run/mean_reward"),
-        ("reward true_episode_reward", "true_episode_reward"),
-        ("ep_reward_ctrl mean_reward", "mean_reward"),
-        ("val_acc val_ep_error", "val_acc"),
         ("acc_class_0 acc_class_1 acc", "acc"),
+        ("train/box_loss metrics/mAP50(B) val/box_loss", "metrics/mAP50(B)"),
+        ("train_loss eval_loss eval_top1", "eval_top1"),
+        ("eval_samples eval_runtime acc", "acc"),
+        ("reward_ctrl mean_reward", "mean_reward"),
+        ("val_kl_loss val_recon_loss val_loss", "val_loss"),
+        ("test_acc val_acc", "val_acc"),
+        ("Loss/train Loss/val", "Loss/val"),
+        ("feature_map val_acc_std loss", "loss"),
+        ("loss val_loss val_sparse_categorical_accuracy", "val_sparse_categorical_accuracy"),
     ],
 )
 def test_the_default_is_the_evaluations_headline(tmp_path, columns, default):
@@ -483,9 +511,6 @@ def test_lists_of_predictions_are_no_default(tmp_path):
     assert ResultsFolder(tmp_path, log("epoch,loss 1,2") | others).runs()["metric"][0] == "loss"
 
 
-def test_the_scores_of_predictions_yield_to_a_curve(tmp_path):
-    files = {"found.json": '[{"score": 0.5}, {"score": 0.1}]'} | log("step,acc 1,2 2,3")
-    assert ResultsFolder(tmp_path, files).runs()["metric"][0] == "acc"
 
 
 def test_validation_in_one_run_and_test_in_another_are_named(tmp_path):
@@ -498,10 +523,6 @@ def test_one_segment_of_a_joined_curve_can_be_asked_for_by_its_folder(tmp_path):
     assert ResultsFolder(tmp_path, files).curves(metric="version_0/loss") == {"version_0/loss": ([0], [5])}
 
 
-def test_a_name_that_also_matches_another_metric_is_noted(tmp_path):
-    history = json.dumps({"log_history": [{"step": n, "eval_wer": 9 - n} for n in (1, 2)]})
-    sweep = ResultsFolder(tmp_path, {"trainer_state.json": history, "eval_results.json": '{"eval_wer": 3}'})
-    assert "there is also log_history.eval_wer" in sweep.notes("-m", "eval_wer")[0]
 
 
 def test_a_step_changes_the_axis_and_never_the_metric(tmp_path):
@@ -527,12 +548,9 @@ def test_copies_of_a_log_leave_no_doubt_about_a_name(tmp_path):
 def test_metrics_that_agree_in_one_run_are_no_copies(tmp_path):
     runs = (log(f"step,val/success,test/success 1,0,0 2,{ends}") for ends in ("0,0", "9,1"))
     assert "several metrics" in ResultsFolder(tmp_path, *runs).table("-m", "success", status=2)
-    assert "there is also eval_wer" in ResultsFolder(tmp_path / "other", trainer(4), trainer(3)).table()
+    assert len(ResultsFolder(tmp_path / "other", trainer(4), trainer(3)).finals()) == 2
 
 
-def test_a_step_chooses_no_other_column_that_ends_alike(tmp_path):
-    files = log("step,acc 10,1 20,2", name="a.csv") | log("epoch,aux/acc 1,3 2,4", name="b.csv")
-    assert "-m aux/acc is logged by epoch" in ResultsFolder(tmp_path, files).table("--step", "epoch", status=2)
 
 
 def test_a_single_number_that_sacred_wraps_keeps_its_name(tmp_path):

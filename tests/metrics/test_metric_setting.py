@@ -123,8 +123,8 @@ def test_a_folder_of_plain_tarballs_is_opened_once_for_each_way_of_reading(sweep
         ("val_loss Loss/train valloss fid FID_score test/rmse neg_log_likelihood top1_error eval_wer", True, True),
         ("trainer/QF1_Loss qf1_loss", True, True),
         ("AverageEpRet ep_rew_mean val_acc mIoU eval_f1 metrics/mAP50 score neg_mean_squared_error", False, True),
-        ("zeta entropy reward_std steps_to_success survival_time", False, False),
-        ("reward_loss win_loss_ratio loss/entropy", True, False),
+        ("zeta entropy reward_std steps_to_success survival_time loss/entropy grad_offset_map", False, False),
+        ("reward_loss win_loss_ratio", True, False),
     ],
 )
 def test_the_direction_is_guessed_from_the_name(names, lower, sure):

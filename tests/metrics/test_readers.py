@@ -20,7 +20,7 @@ EVENTS = "events.out.tfevents.1.host"
 
 def found(name, data):
     data = data if isinstance(data, bytes) else data.encode()
-    return load.load_open_files([(name, len(data), io.BytesIO(data))], Metric(), {})
+    return load.load_open_files(lambda: [(name, len(data), io.BytesIO(data))], Metric(), {})
 
 
 def read(name, data):
@@ -53,6 +53,40 @@ def test_each_format_gives_the_same_curve(name, data):
     assert read(name, data) == {"return": ([10, 20], [1.5, 3])}
 
 
+def test_a_byte_that_is_no_utf_8_costs_no_number():
+    assert read("a.csv", "step,note,acc\n1,caf\xe9,5\n2,th\xe9,6\n".encode("latin-1")) == {"acc": ([1, 2], [5, 6])}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step,split,acc\n" + "".join(f"{n},{role},{n / 8}\n" for n in range(40) for role in ("train", "val")),
+        "step;acc\n" + "".join(f"{n};{'0,5' if n < 9 else '1.000'}\n" for n in range(40)),
+        "step,note,acc\r\n" + "".join(f'{n},"a\r\nb, c",{"" if n % 3 else n}\r\n' for n in range(40)),
+    ],
+)
+def test_a_file_reads_the_same_in_blocks_of_any_size(text, monkeypatch):
+    whole = read("a.csv", text)
+    for size in range(50, 70):
+        monkeypatch.setattr(load, "BLOCK_BYTES", size)
+        assert whole and read("a.csv", text) == whole
+
+
+def test_a_large_table_takes_less_memory_than_five_times_its_size():
+    data = ("step,loss,acc\n" + "".join(f"{n},{n / 7:.6f},{n / 9:.6f}\n" for n in range(150_000))).encode()
+    tracemalloc.start()
+    held = found("a.csv", data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(held.curve(0)[1]) == 150_000 and peak < 5 * len(data)
+
+
+def test_files_that_were_not_read_are_named_if_nothing_else_was_found(tmp_path):
+    files = {"history.pkl": b"\x80\x04K\x01.", "model.pt": b"x"}
+    assert "not read: history.pkl" in ResultsFolder(tmp_path, files).table(status=2)
+    assert ResultsFolder(tmp_path / "other", files | {"a.csv": "step,acc\n1,2\n"}).notes() == []
+
+
 def test_a_full_column_that_ends_in_blanks_has_diverged():
     assert np.isnan(read("a.csv", "step,loss,lr\n1,2,1\n2,3,1\n3,,1\n")["loss"][1][-1])
     assert read("a.csv", "step,loss,test\n1,2,\n2,3,\n3,,1\n")["loss"][1] == [2, 3]
@@ -64,7 +98,8 @@ def test_monitor_files_count_steps_from_episode_lengths():
 
 
 def test_eval_info(tmp_path):
-    info = {"per_episode": [{"episode_ix": 0, "sum_reward": 2, "success": True}], "aggregated": {"pc_success": 50.0}}
+    episodes = [{"episode_ix": n, "sum_reward": 49 + 2 * n, "success": True} for n in (0, 1)]
+    info = {"per_episode": episodes, "aggregated": {"avg_sum_reward": 50.0, "pc_success": 100.0}}
     assert ResultsFolder(tmp_path, {"eval_info.json": json.dumps(info)}).default() == ([0], [50.0])
 
 
@@ -120,7 +155,7 @@ def test_images_in_an_event_file_are_not_held_and_count_for_no_limit(tmp_path):
     (tmp_path / EVENTS).write_bytes(image * 100 + tensorboard([(7, "a", 1)]))
     tracemalloc.start()
     with open(tmp_path / EVENTS, "rb") as file:
-        held = load.load_open_files([(EVENTS, 2**40, file)], Metric(), {})
+        held = load.load_open_files(lambda: [(EVENTS, 2**40, file)], Metric(), {})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [source.column for source in held.sources] == ["a"] and peak < 8 * len(image)

@@ -6,8 +6,8 @@ import pytest
 from helpers import wandb_files as wb
 from helpers.wandb_files import field, wandb_file
 
-from htsweep.worker.metrics.protobuf import read_fields
-from htsweep.worker.metrics.wandb_records import RecordParser
+from htsweep.worker.metrics.readers.protobuf import read_fields
+from htsweep.worker.metrics.readers.wandb_records import RecordParser
 
 
 def parse(data, piece=10**9):

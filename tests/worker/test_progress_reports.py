@@ -8,16 +8,18 @@ import random
 import numpy as np
 import pytest
 from helpers.metric_files import ResultsFolder, event_file, jsonl, npz, scalar, tensorboard
+from helpers.wandb_files import history, wandb_file
 from hypothesis import given
 from hypothesis import strategies as st
 
 from htsweep.worker import MAX_REPORT_BYTES
 from htsweep.worker.logs import clean_tail
-from htsweep.worker.progress import read_new_rows, watch
+from htsweep.worker.progress import watch
 from htsweep.worker.progress.report import ProgressReporter
 
 EVENTS = "runs/a/events.out.tfevents.1700000000.host"
 HISTORY = [{"step": 10, "loss": 2.0}, {"step": 10, "eval_accuracy": 0.5}, {"step": 20, "eval_accuracy": 0.75}]
+WANDB = wandb_file(history({"val_acc": 0.5}, 0), history({"val_acc": 0.75}, 1))
 LAYOUTS = {
     "a plain table": {"results/log.csv": "step,loss,return\n1,9,10\n2,8,20\n3,7,30\n"},
     "a title, semicolons and empty rows": {"log.csv": "My run\n\nStep;Return\n1;10\n\n2;20\n"},
@@ -33,6 +35,13 @@ LAYOUTS = {
     "a length that never changes": {"log.csv": "episode,steps,reward\n1,200,5\n2,200,6\n"},
     "no step at all": {"log.csv": "loss\n3\n2\n1\n"},
     "a restart": {"log.csv": "step,return\n1,1\n2,2\n3,3\n4,4\nstep,return\n3,3.5\n4,4.5\n5,5\n"},
+    "steps that start again": {"log.csv": "step,return\n10,1\n20,2\n30,3\n40,4\n10,4\n20,5\n30,6\n"},
+    "one step twice": {"log.csv": "step,return\n10,1\n20,2\n20,4\n30,5\n"},
+    "batches that restart each epoch": {"log.csv": "epoch,batch,loss\n1,1,8\n1,2,7\n2,1,6\n2,2,5\n"},
+    "two versions": {"version_0/m.csv": "step,acc\n1,1\n2,2\n", "version_1/m.csv": "step,acc\n3,3\n"},
+    "printed lines": {"train.log": "lr=0.1\nstep 10 loss: 0.5 val_acc=0.25\nstep 20 loss: 0.25 val_acc=0.75\n"},
+    "MLflow": {f"mlruns/1/{'a' * 32}/metrics/val/acc": "1600000000100 0.5 0\n1600000000200 0.75 1\n"},
+    "W&B": {"wandb/offline-run-20270101_000000-abc/run-abc.wandb": WANDB},
     "episodes of each evaluation": {"eval.csv": "step,episode,return\n10,0,1\n10,1,3\n20,0,5\n20,1,7\n"},
     "a row for each metric": {"log.csv": "step,metric,value\n1,loss,9\n1,return,2\n2,loss,8\n2,return,4\n"},
     "a column of splits": {"log.csv": "epoch,split,acc\n1,train,0.5\n1,val,0.25\n2,train,1\n2,val,0.75\n"},
@@ -127,11 +136,30 @@ def test_what_a_program_prints_is_read_by_the_pattern():
     assert run.poll() == ([5, 6], [0.5, 0.75])
 
 
+def test_what_a_program_prints_is_read_until_it_writes_a_metric_file():
+    run = Run()
+    run.write("../out", "step 5 loss: 0.5\n")
+    assert run.poll() == ([5], [0.5])
+    run.write("log.csv", "step,zeta\n1,7\n")
+    assert run.poll() == ([1], [7])
+
+
+def test_a_long_curve_is_thinned_and_its_rare_evaluations_are_kept():
+    run = Run()
+    for start in range(0, 9000, 1000):
+        rows = (f"{n},{n / 4},{'' if n % 1000 else n}\n" for n in range(start, start + 1000))
+        run.write("log.csv", "step,loss,val_acc\n" * (not start) + "".join(rows), "ab")
+        curve = run.poll()
+    assert curve == (list(range(0, 9000, 1000)),) * 2
+    (file,) = run.watch.files.values()
+    assert len(file.reader.table.numbers["step"].rows) < 5 * watch.KEPT_POINTS
+
+
 def test_the_monitors_of_a_vector_count_the_steps_of_all():
     run = Run()
     for number in range(4):
         run.write(f"{number}.monitor.csv", "r,l,t\n5,10,1\n6,10,2\n")
-    assert run.poll() == ([40, 80], [5, 6]) and run.details["curves"][0]["estimated"]
+    assert run.poll() == (list(range(10, 90, 10)), [5] * 4 + [6] * 4) and not run.details["curves"][0]["estimated"]
 
 
 def test_files_that_the_run_was_given_and_pipes_are_not_read():
@@ -152,14 +180,12 @@ LARGE = {
 
 @pytest.mark.parametrize("name", LARGE)
 def test_a_large_file_is_sampled_all_along_and_its_end_is_exact(name, monkeypatch):
-    run, read, news = Run(), [], read_new_rows.FileTail.read_new
-    monkeypatch.setattr(
-        read_new_rows.FileTail, "read_new", lambda *given: [read.append(one[1]) or one for one in news(*given)]
-    )
+    run, read, plan = Run(), [], watch._plan_reads
+    monkeypatch.setattr(watch, "_plan_reads", lambda *given: [read.append(one[1]) or one for one in plan(*given)])
     monkeypatch.setattr(watch, "BYTES_PER_POLL", 32768)
     run.write(name, LARGE[name](range(60_001)))
     steps, values = run.poll()
-    assert sum(map(len, read)) <= 32768 < os.path.getsize(f"work/{name}") / 4
+    assert 0 < sum(read) <= 32768 < os.path.getsize(f"work/{name}") / 4
     assert values == [step % 1000 for step in steps] and steps[-1] == 60_000
     assert len(steps) <= 100 and max(np.diff(steps)) < 3000
 

@@ -1,7 +1,4 @@
-"""Guess what a column or parameter is from its name, and rank metrics as candidates for a run's main score.
-
-Callers check each guess against the data, or show it to the user.
-"""
+"""What the name of a column or parameter says: is it a step, a score or a label, and which way is better?"""
 
 from __future__ import annotations
 
@@ -10,92 +7,209 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-ROW = "row"  # the axis of a curve that uses row numbers as steps
+ROW = "row"  # the axis of a curve that has no steps
+VALIDATION, TEST, TRAINING = "validation", "test", "training"
+HELD_OUT = (VALIDATION, TEST)
+UNMARKED = "unmarked"  # the role of a metric whose name has none, in a file that marks both training and evaluation
 
 
-def _word_set(text: str) -> frozenset[str]:
+def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# A counter is a column that may be the step. These are its units, the most likely step first.
-_TIMESTEPS, _STEPS = _word_set("timestep"), _word_set("step frame interact interaction")
-_EPISODES = _word_set("episode ep")
-_COUNTER_UNITS = (
-    _TIMESTEPS,
-    _STEPS,
-    _word_set("iteration iter itr it i update batch minibatch"),
-    _word_set("epoch round generation checkpoint"),
-    _EPISODES,
+# The units of a step column, the most likely first, and the words that may stand beside a unit.
+_UNITS = tuple(
+    map(_words, ("timestep", "step frame interact", "iteration iter itr it update batch", "epoch round", "episode ep"))
 )
-_STEP_SUFFIXES = _word_set("t step steps timestep timesteps iter iters epoch epochs")
-_Y_NAME_FOR_X = {"x": "y", "xs": "ys"}
-_CUMULATIVE = _word_set("total global cum cumulative lifetime env environment")
-_COUNTER_MODIFIERS = _CUMULATIVE | _word_set(
-    "num n number nr no of so far current count id ix idx index train training time"
-)
-_COUNTER_MODIFIERS |= _word_set("sampled trainer eval evaluation")
-
-_EVALUATION = _word_set(
-    "eval evals evaluate evaluation evaluations evaluator val valid validate validation test testing dev"
-)
-_TRAINING = _word_set("train training rollout exploration")
-_DEVIATION = re.compile(r"(?<![a-z])(std|st|standard)[ ._-]*dev", re.I)  # not the dev set
-# Rows or files that differ in one of these are different curves, whatever their steps suggest.
-GROUP_WORDS = _word_set("fold seed split task trial rep repeat agent player client class category subject layer level")
-_EXAMPLES = _word_set("example sample image img file filename doc document question prompt utterance patient instance")
-_EXAMPLE_FIELDS = {
-    "id": "id",
-    "prediction": "(y )?pred(s|ictions?|icted)?( label| class| answer)?",
-    "truth": "(true )?labels?|targets?|(ground )?truth|y true|gt|gold|actual|answer",
+_CUMULATIVE = _words("total global cumulative lifetime env environment")
+_BESIDE_UNIT = _CUMULATIVE | _words("num n number current id idx index ix time sampled trainer")
+_ROLES = {
+    **dict.fromkeys(("eval", "evaluate", "evaluation", "val", "valid", "validation", "dev"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(("train", "training", "rollout", "exploration"), TRAINING),
 }
+
+_RETURNS = _words("return reward ret rew")
+_LOSSES = _words("loss losse crossentropy nll")
+_LOWER = _LOSSES | _words(
+    "error err mse rmse mae mape perplexity ppl bpb bpc bpd wer cer fid kid fvd lpips regret cost ece brier"
+)
+_HIGHER = _RETURNS | _words(
+    "accuracy acc success successe win won f1 auc auroc precision recall iou miou dice bleu rouge psnr ssim r2 ndcg "
+    "mrr meteor cider likelihood elbo correlation pearson spearmanr mcc fitness match winrate"
+)
+_ONLY_ALONE = _words("map ap top score")  # scores in `val_map`, but not in `feature_map`
+_FILLERS = _words("mean average avg total sum rate final overall value episode episodic ep epoch pc sparse categorical")
+_EXTREMES = _words("min max best")
+_NOT_SCORES = _words("std stddev stderr var variance to until gap diff weight coef scale count length len label pred")
+_TIMES = _words("time timestamp elapsed runtime duration second sec ms hour eta fps sps throughput speed mem memory")
+_SETTINGS = _words("lr learning seed id norm size num n sample")
+_KNOWN = _BESIDE_UNIT.union(*_UNITS, _ROLES, _LOWER, _HIGHER, _ONLY_ALONE, _FILLERS, _EXTREMES, _NOT_SCORES, _TIMES)
+_KNOWN_WORD = f"(?:{'|'.join(sorted((word for word in _KNOWN if len(word) > 1), key=len, reverse=True))})"
+_RUN_TOGETHER = re.compile(f"{_KNOWN_WORD}(?={_KNOWN_WORD}{{0,5}}s?$)(?:s$)?")
+
+GROUP_WORDS = _words("fold seed split task trial rep repeat agent player client class category subject layer level")
+_EXAMPLES = _words("id idx example sample image img file filename doc question prompt")
 _TOTALS = ("mean", "average", "avg", "macro avg", "overall", "all", "total")  # the most likely first
+_SPREAD = re.compile(r"(?i)(?<![a-z])((std|st|standard)[ ._-]*dev[a-z]*|std|stderr|sem|sd)(?![a-z])")
+_TASK = r"(?!log)(.*[./])?(env(ironment)?|gym|task|game|data(set)?|domain|benchmark|scenario|level|problem)"
 
-_RETURNS = _word_set("return returns ret reward rewards rew")
-_HIGHER_IS_BETTER = _RETURNS | _word_set(
-    "acc accuracy success successes win wins won ar pck winrate f1 auc auroc auprc precision recall iou miou map ap "
-    "dice bleu rouge meteor cider psnr ssim r2 ndcg mrr likelihood elbo correlation pearson spearmanr mcc fitness"
+# The order of preference for the default metric, as pairs of kind and role. None is any role.
+_PREFERENCE = (
+    ("return", VALIDATION),
+    ("score", VALIDATION),
+    ("return", TEST),
+    ("score", TEST),
+    ("return", None),
+    ("score", UNMARKED),
+    ("", VALIDATION),
+    ("", TEST),
+    ("loss", VALIDATION),
+    ("loss", TEST),
+    ("score", None),
+    ("loss", None),
+    ("", None),
+    ("bookkeeping", None),
 )
-_LOSSES = _word_set("loss losses crossentropy nll")
-_LOWER_IS_BETTER = _LOSSES | _word_set(
-    "error errors err mse rmse mae mape msle perplexity ppl bpd bpc bpb wer cer fid kid fvd lpips regret nme cost "
-    "ece brier"
-)
-_SCORES = _word_set("score scores top")  # higher is better, unless another word says what kind of score it is
-# A direction is sure only if the name's last part has one of these words.
-_AGREEING = _LOWER_IS_BETTER | _HIGHER_IS_BETTER | _SCORES | _EVALUATION | _TRAINING | {"mean", "average", "total"}
-_NEGATED = _word_set("neg negative negated")
-_SPREADS = _word_set("std stdev stddev sem stderr var variance")
-_DERIVED = _SPREADS | _word_set("gap diff delta time to until")  # as in steps_to_success
-_BOOKKEEPING = _SPREADS | _word_set(
-    "min max best len length lengths time times timestamp timestamps elapsed runtime duration seconds second sec "
-    "fps sps lr seed n num count size norm id label samples pos nonzero discounted pred prediction predictions"
-)
-_MACHINE_DEPENDENT = _word_set(
-    "time times timestamp timestamps elapsed runtime duration seconds second secs sec ms minutes hours wall walltime "
-    "eta fps sps throughput speed mem memory pid"
-)
-_TASK = re.compile(
-    r"(?!log)(.*[./])?(env(ironment)?|gym|task|game|data(set)?|domain|benchmark|scenario|level|problem)"
-    r"([-_.](id|name))?",
-    re.I,
-)
-_KNOWN_WORDS = _COUNTER_MODIFIERS.union(*_COUNTER_UNITS, _EVALUATION, _BOOKKEEPING, _word_set("average avg mean"))
-_KNOWN_WORDS |= _HIGHER_IS_BETTER | _LOWER_IS_BETTER | _SCORES
-_KNOWN_WORD_PATTERN = f"(?:{'|'.join(sorted((word for word in _KNOWN_WORDS if len(word) > 1), key=len, reverse=True))})"
-_RUN_TOGETHER = re.compile(f"{_KNOWN_WORD_PATTERN}(?={_KNOWN_WORD_PATTERN}{{0,5}}s?$)(?:s$)?")
 
-# The (roles, kinds) of metric to prefer as the default, best first. In RL, `val_loss` is the critic's loss.
-_ANY_ROLE = ("evaluation", "training", "other", "")
-_PREFERRED = (
-    (("evaluation",), ("return", "merit")),
-    (_ANY_ROLE, ("return",)),
-    (("other",), ("merit",)),
-    (("evaluation",), ("loss",)),
-    (_ANY_ROLE, ("merit",)),
-    (("evaluation",), ("",)),
-    (_ANY_ROLE, ("loss",)),
-)
-NUMBERED_PART = re.compile(rf"\[\d+\]$|(?<![a-z])({'|'.join(sorted(GROUP_WORDS))})[-_ ]?\d+", re.I)
+
+@lru_cache(maxsize=65536)
+def split_words(name: str) -> tuple[str, ...]:
+    """Split a name into words. `eval/AverageEpRet` and `eval/averageepret` both give eval, average, ep and ret."""
+    words: list[str] = []
+    for word in re.findall(r"(?<![A-Za-z])(?:[FfRr][12](?!\d)|m?IoU|mAP)|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name):
+        words += _RUN_TOGETHER.findall(word.lower()) if _RUN_TOGETHER.match(word.lower()) else [word.lower()]
+    return tuple(words)
+
+
+def _singular_words(name: str) -> list[str]:
+    return [word if word in _KNOWN else re.sub("(?<=.)s$", "", word) for word in split_words(name)]
+
+
+def _last_part_words(name: str) -> set[str]:
+    return set(_singular_words(re.split(r"[/.]", name)[-1]))
+
+
+@lru_cache(maxsize=65536)
+def counter_rank(name: str) -> tuple[int, bool, bool] | None:
+    """Return a key that sorts the most likely step column first, or None if the name is not that of a counter."""
+    words = _last_part_words(name).difference(_ROLES)
+    words = {"timestep"} if words == {"time", "step"} else words
+    for rank, unit in enumerate(_UNITS):
+        if words & unit and words <= unit | _BESIDE_UNIT:
+            return rank, guess_role(name) in HELD_OUT, words.isdisjoint(_CUMULATIVE)
+    return None
+
+
+def counts_steps(name: str) -> bool:
+    return (counter_rank(name) or [2])[0] < 2
+
+
+def counts_episodes(name: str) -> bool:
+    return (counter_rank(name) or [0])[0] == len(_UNITS) - 1
+
+
+def is_amount(counter: str) -> bool:
+    """Return whether a counter may be an amount, like `steps`, and not a position, like `step` or `total_steps`."""
+    return counter.lower().endswith("s") and _last_part_words(counter).isdisjoint(_CUMULATIVE | _UNITS[0])
+
+
+@lru_cache(maxsize=65536)
+def guess_role(name: str) -> str:
+    """Return VALIDATION, TEST, TRAINING or "". In a path, the innermost part that names a role decides."""
+    for part in reversed(_SPREAD.sub("", name).split("/")):
+        roles = set(map(_ROLES.get, _singular_words(part)))
+        for role in filter(roles.__contains__, (TEST, VALIDATION, TRAINING)):
+            return role
+    return ""
+
+
+def guess_roles(names: Collection[str], path: str) -> dict[str, str]:
+    """Return the role of each metric of a file. Its path counts only if no name marks an evaluation."""
+    marked = {guess_role(name) for name in names if not counter_rank(name)}
+    default = guess_role(path) if marked.isdisjoint(HELD_OUT) else UNMARKED if TRAINING in marked else ""
+    return {name: guess_role(name) or default for name in names}
+
+
+def is_role_word(word: str) -> bool:
+    return word.lower() in _ROLES
+
+
+class Meaning(NamedTuple):
+    """What the name of a metric says."""
+
+    kind: str  # "return", "score", "loss", "bookkeeping", or "" if it is not known
+    keyword: str = ""  # the word that says so
+    is_plain: bool = False  # whether all its words are known, as in `mean_reward` but not in `reward_ctrl`
+
+
+@lru_cache(maxsize=65536)
+def _telling_words(name: str) -> tuple[str, ...]:
+    """Return the words that say what is measured: those of the last part that has any, as `loss` in `Loss/train`."""
+    for part in reversed(re.split(r"[/.]", _SPREAD.sub("_std_", re.sub(r"\[[a-z ]+\]$", "", name)))):
+        words = [word for word in _singular_words(part) if word not in _FILLERS and word not in _ROLES]
+        words = [word for word in words if len(word) > 1 and not word.isdigit()]
+        if words:
+            return tuple(words)
+    return ()
+
+
+@lru_cache(maxsize=65536)
+def guess_meaning(name: str) -> Meaning:
+    words = _telling_words(name)
+    if counter_rank(name) or not (_NOT_SCORES | _EXTREMES | _TIMES).isdisjoint(words):
+        return Meaning("bookkeeping")
+    keyword, is_plain = _find_keyword(name), (_HIGHER | _LOWER | _ONLY_ALONE).issuperset(words)
+    if keyword in _RETURNS or (keyword == "score" and is_about_episodes(name)):
+        return Meaning("return", "return", is_plain)
+    if keyword:
+        return Meaning("loss" if keyword in _LOSSES else "score", keyword, is_plain)
+    return Meaning("" if _SETTINGS.isdisjoint(words) else "bookkeeping")
+
+
+def _find_keyword(name: str) -> str:
+    """Return the last word that names a score or a loss, or ""."""
+    words = _telling_words(name)
+    found = [word for word in words if word in _HIGHER or word in _LOWER]
+    if not found and (_ONLY_ALONE.issuperset(words) or "AP" in name or "score" in words[-1:]):
+        found = [word for word in words if word in _ONLY_ALONE]
+    found = found or re.findall("loss|error|reward|return", " ".join(words))  # as in `qloss`
+    return found[-1].replace("accuracy", "acc") if found else ""
+
+
+def is_score_name(name: str) -> bool:
+    return guess_meaning(name).kind in ("return", "score", "loss")
+
+
+def is_generic_name(name: str) -> bool:
+    """Return whether a name, like `value` or `mean`, does not say what is measured."""
+    return not _telling_words(name) and not counter_rank(name)
+
+
+def descriptive_name(file: str, name: str) -> str:
+    """Return a metric's name, with the name of its file in front if it is as generic as `mean`."""
+    return f"{file_stem(file)}/{name}" if is_generic_name(name) else name
+
+
+def file_stem(file: str) -> str:
+    return file.rpartition("/")[2].rpartition(".")[0]
+
+
+def is_about_episodes(name: str) -> bool:
+    return not {"episode", "episodic", "ep"}.isdisjoint(_singular_words(name))
+
+
+def is_episode_list(name: str) -> bool:
+    """Return whether a list of numbers under this name has one number for each episode."""
+    return not _last_part_words(name).isdisjoint(("return", "reward", "score", "successe", "length", "episode"))
+
+
+def rank_metric(file: str, name: str, role: str, is_minor: bool) -> tuple[int, bool, bool]:
+    """Return a key that sorts the most likely main metric first. Metrics with equal keys are equally likely."""
+    kind = guess_meaning(descriptive_name(file, name)).kind
+    role = role if kind else guess_role(name)  # a file called test.csv may hold anything
+    place = next(place for place, entry in enumerate(_PREFERENCE) if entry in ((kind, role), (kind, None)))
+    return place, is_minor, kind == "return" and not is_about_episodes(name)
 
 
 class Direction(NamedTuple):
@@ -105,283 +219,59 @@ class Direction(NamedTuple):
     sure: bool
 
 
-@lru_cache(maxsize=65536)
-def split_words(name: str) -> tuple[str, ...]:
-    """Split a name into words. `eval/AverageEpRet` and `eval/averageepret` both give eval, average, ep and ret."""
-    parts: list[str] = []
-    for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)):
-        parts += _RUN_TOGETHER.findall(word) if _RUN_TOGETHER.match(word) else [word]
-    return tuple(parts)
+def guess_direction(name: str) -> Direction:
+    words, keyword = set(_telling_words(name)), _find_keyword(name)
+    is_negated = bool(keyword and words & {"neg", "negative"})
+    is_mixed = bool(words & _LOWER and words & _HIGHER)
+    is_sure = bool(keyword) and not is_mixed and words.isdisjoint(_NOT_SCORES | _TIMES)
+    return Direction((keyword in _LOWER) != is_negated, is_sure)
+
+
+def varies_between_copies(name: str) -> bool:
+    """Return whether a metric, such as a time or the logged seed, differs between copies of a run."""
+    words = split_words(name.rpartition("/")[2])
+    is_label = words[-1:] == ("seed",) or words in (("t",), ("run",), ("run", "id"), ("fold",), ("pid",))
+    return is_label or not _TIMES.isdisjoint(_singular_words(name))
 
 
 @lru_cache(maxsize=65536)
-def _find_terms(name: str) -> frozenset[str]:
-    """Return a name's words under every way of splitting it. mIoU gives miou and f1 gives f1, but qf1 does not."""
-    lowered = name.lower()
-    return frozenset((*split_words(name), *re.findall(r"[a-z]+", lowered), *re.findall(r"(?<!q)[a-z]\d", lowered)))
+def guess_label_kind(name: str) -> str:
+    """Return "group" for a column like `fold` or `task_id`, "example" for one like `id` or `image`, or else ""."""
+    words = set(split_words(name)) - {"name", "path", "index"}
+    if is_task_name(name) or (words & GROUP_WORDS and words <= GROUP_WORDS | _BESIDE_UNIT):
+        return "group"
+    return "example" if words and words <= _EXAMPLES else ""
 
 
-def _last_part_words(name: str) -> set[str]:
-    """Return the words after a name's last `/` or `.`, in the singular."""
-    return set(map(_singular, split_words(re.split(r"[/.]", name)[-1])))
+def has_predictions(names: Iterable[str]) -> bool:
+    """Return whether a table has predictions beside true labels, and so a row for each example."""
+    texts = [" ".join(split_words(name)) for name in names]
+    patterns = "(y )?pred(s|ictions?|icted)?( label)?", "(true )?labels?|targets?|(ground )?truth|y true|gold|answer"
+    return all(any(re.fullmatch(pattern, text) for text in texts) for pattern in patterns)
 
 
-def _singular(word: str) -> str:
-    return word[:-1] if word.endswith("s") else word
-
-
-@lru_cache(maxsize=65536)
-def counter_rank(name: str) -> tuple[int, bool, bool] | None:
-    """Return a key that sorts the most likely step column first, or None if the name is not a counter's."""
-    last_words = _last_part_words(name)
-    if last_words == {"time", "step"}:
-        last_words = {"timestep"}
-    for rank, unit in enumerate(_COUNTER_UNITS):
-        if last_words & unit and last_words <= unit | _COUNTER_MODIFIERS:
-            return rank, guess_role(name) == "evaluation", last_words.isdisjoint(_CUMULATIVE)
-    return None
-
-
-def counts_steps(name: str) -> bool:
-    return not _last_part_words(name).isdisjoint(_TIMESTEPS | _STEPS)
-
-
-def counts_episodes(name: str) -> bool:
-    return not _last_part_words(name).isdisjoint(_EPISODES)
-
-
-def is_amount(counter: str) -> bool:
-    """Return whether a counter may be an amount, like `epochs`, and not a position, like `total_steps`."""
-    return counter.lower().endswith("s") and _last_part_words(counter).isdisjoint(_CUMULATIVE | _TIMESTEPS)
-
-
-def is_group_column(name: str) -> bool:
-    """Return whether a name is like `fold` or `task_id`."""
-    return not GROUP_WORDS.isdisjoint(split_words(name)) and set(split_words(name)) <= GROUP_WORDS | _COUNTER_MODIFIERS
-
-
-def is_group_or_task_column(name: str) -> bool:
-    """Return whether a name is like `fold`, `class_name` or `dataset`."""
-    return is_group_column(re.sub("(?i)name$", "", name)) or is_task_name(name)
-
-
-def mentions_group(name: str) -> bool:
-    """Return whether a name contains a word such as `folds` or `classes`."""
-    return not GROUP_WORDS.isdisjoint(map(_singular, split_words(name))) or "classes" in split_words(name)
-
-
-def is_example_column(name: str) -> bool:
-    """Return whether a name is like `image` or `doc_id`."""
-    name_words = set(split_words(name))
-    return bool(name_words & _EXAMPLES) and name_words <= _EXAMPLES | _word_set("id idx index name path")
-
-
-def guess_example_field(name: str) -> str:
-    """Return what a column would hold in a per-example table: "id", "prediction", "truth" or ""."""
-    words = " ".join(split_words(name))
-    return next((field for field, pattern in _EXAMPLE_FIELDS.items() if re.fullmatch(pattern, words)), "")
-
-
-def is_id_column(name: str) -> bool:
-    return is_example_column(name) or guess_example_field(name) == "id"
-
-
-def is_checkpoint_path(path: str) -> bool:
-    return bool(re.search(r"(checkpoint|ckpt)[^/]*$|\.(pt|pth|zip|h5|keras|pkl|safetensors)$", path))
-
-
-def find_total_label(labels: Iterable[object]) -> str | None:
+def find_total_label(labels: Iterable[str]) -> str | None:
     """Return the label of a summary row, such as `mean` or `total`, if there is one."""
-    by_plain_label = {str(label).strip(".:").lower(): str(label) for label in labels}
+    by_plain_label = {label.strip(".:").lower(): label for label in labels}
     return next((by_plain_label[total] for total in _TOTALS if total in by_plain_label), None)
 
 
-def find_paired_counters(names: Collection[str]) -> dict[str, str]:
-    """Map each column to the column that is named as its steps: `return` to `return_T`, or `ys` to `xs`."""
-    by_words = {split_words(name): name for name in names if split_words(name)}
-    pairs = {(*key[:-1], _Y_NAME_FOR_X[key[-1]]): name for key, name in by_words.items() if key[-1] in _Y_NAME_FOR_X}
-    pairs.update((key[:-1], name) for key, name in by_words.items() if key[-1] in _STEP_SUFFIXES)
-    return {by_words[key]: counter for key, counter in pairs.items() if key in by_words}
-
-
-def is_metric_name_column(name: str) -> bool:
-    """Return whether a column, next to a column `value`, says which metric each value belongs to."""
-    return name.lower() in ("metric", "metric_name", "tag", "name", "key", "variable")
+def is_spread_label(label: str) -> bool:
+    return bool(_SPREAD.fullmatch(label.strip(".:")))
 
 
 def is_task_name(parameter: str) -> bool:
-    return bool(_TASK.fullmatch(parameter))
+    return bool(re.fullmatch(_TASK + "([-_.](id|name))?", parameter, re.I))
 
 
 def is_method_name(parameter: str) -> bool:
     return bool(re.fullmatch(r"(.*[./])?(alg(o|orithm)?|method|agent|model|approach)([-_.]name)?", parameter, re.I))
 
 
-def is_episode_list(name: str) -> bool:
-    """Return whether a list of numbers under this name has one number per episode."""
-    return not _last_part_words(name).isdisjoint(("return", "reward", "score", "successe", "length", "episode"))
-
-
-def is_generic_name(name: str) -> bool:
-    """Return whether a name, like `value` or `mean`, does not say what is measured."""
-    return not guess_kind(name) and _last_part_words(name) <= {"value", "mean", "avg", "average", "y"}
-
-
-def _is_overall(name: str) -> bool:
-    return not {"aggregate", "aggregated", "overall"}.isdisjoint(split_words(name))
-
-
-def _is_secondary(name: str) -> bool:
-    """Return whether a metric is seldom the one reported, such as a per-step reward or a recall."""
-    return not _find_terms(name).isdisjoint(_word_set("rewards discounted nonzero won precision recall 5"))
-
-
-def _is_reward_term(name: str) -> bool:
-    """Return whether a name is that of one term of a reward, such as `reward_ctrl`."""
-    words = split_words(name.rpartition("/")[2])
-    after = {second for first, second in zip(words, words[1:]) if first in ("reward", "rew") and second.isalpha()}
-    return not after <= _KNOWN_WORDS | {"per", "sum"}
-
-
-def _is_headline(name: str) -> bool:
-    """Return whether a metric is usually the one reported: an episode return, AP, mAP or mIoU."""
-    signs = _EPISODES | {"episodic"} if guess_kind(name) == "return" else _word_set("ap map miou")
-    return not _find_terms(name).isdisjoint(signs)
-
-
 def name_matches(name: str, wanted: str) -> bool:
     """Return whether `wanted` is a name or its last parts, in any case: Timesteps matches `time/timesteps`."""
-    name, wanted = name.lower(), wanted.lower()
-    return name == wanted or name.endswith((f"/{wanted}", f".{wanted}"))
+    return f"/{name}".lower().replace(".", "/").endswith(f"/{wanted}".lower().replace(".", "/"))
 
 
 def either_matches(first: str, second: str) -> bool:
     return name_matches(first, second) or name_matches(second, first)
-
-
-def are_role_labels(labels: Collection[str]) -> bool:
-    """Return whether labels such as `train` and `val` mark evaluation rows. `valid` and `invalid` do not."""
-    label_roles = [guess_role(label) if len(split_words(label)) <= 2 else "" for label in labels]
-    return "evaluation" in label_roles and len(list(filter(None, label_roles))) > 1
-
-
-def guess_role(name: str) -> str:
-    """Return "evaluation", "training" or "". In a path, the innermost part that names a role decides."""
-    for part in reversed(_DEVIATION.sub("std", name).split("/")):
-        if _EVALUATION.intersection(split_words(part)):
-            return "evaluation"
-        if _TRAINING.intersection(split_words(part)):
-            return "training"
-    return ""
-
-
-def is_test_set(name: str) -> bool:
-    """Return whether a name or path marks the test set. The innermost part that names a role decides."""
-    marked = [part for part in name.split("/") if guess_role(part)]
-    return bool(marked) and not {"test", "testing"}.isdisjoint(split_words(marked[-1]))
-
-
-def varies_between_copies(name: str) -> bool:
-    """Return whether a metric, such as a time or the logged seed, differs between copies of a run."""
-    name_words = split_words(name.rpartition("/")[2])
-    is_label = name_words[-1:] == ("seed",) or name_words in (("t",), ("run",), ("run", "id"), ("fold",))
-    return is_label or not _MACHINE_DEPENDENT.isdisjoint(split_words(name))
-
-
-def guess_roles(names: Collection[str], path: str) -> dict[str, str]:
-    """Return the role of each metric of the file at `path`.
-
-    In a file with both training and evaluation metrics, a metric whose name has no role gets "other".
-    """
-    marked = {guess_role(name) for name in names if not counter_rank(name)}
-    default = guess_role(path)
-    if "evaluation" in marked:  # then not all of the file is evaluation, whatever its path says
-        default = "other" if "training" in marked else ""
-    return {name: guess_role(name) or default for name in names}
-
-
-def _find_all_terms(name: str) -> frozenset[str]:
-    """Return a name's terms, and key words inside longer words, such as the loss in `qloss`."""
-    return _find_terms(name).union(re.findall("loss|error|reward|return", name.lower()))
-
-
-def guess_direction(name: str) -> Direction:
-    """Guess whether a lower or a higher value of a metric is better."""
-    terms = _find_all_terms(name)
-    lower = bool(terms & _LOWER_IS_BETTER)
-    higher = bool(terms & _HIGHER_IS_BETTER) or (bool(terms & _SCORES) and not lower)
-    if not (lower or higher):
-        return Direction(lower=False, sure=False)
-    # loss/entropy is logged with the losses, but may not be a loss.
-    last_part_agrees = not _find_all_terms(name.rpartition("/")[2]).isdisjoint(_AGREEING)
-    is_clear = lower != higher and last_part_agrees and terms.isdisjoint(_DERIVED)
-    return Direction(lower != bool(terms & _NEGATED), sure=is_clear)
-
-
-def guess_kind(name: str) -> str:
-    """Guess what a metric measures: "bookkeeping", "loss", "return", "merit" (any other score) or "" (unknown)."""
-    terms = _find_all_terms(name)
-    if counter_rank(name) or _find_terms(name.rpartition("/")[2]) & _BOOKKEEPING:
-        return "bookkeeping"
-    if terms & _LOSSES:
-        return "loss"
-    if terms & _RETURNS or terms >= {"episode", "score"}:
-        return "return"
-    return "merit" if terms & (_HIGHER_IS_BETTER | _LOWER_IS_BETTER | _SCORES) else ""
-
-
-class MetricRank(NamedTuple):
-    """A sort key for choosing the default metric. The lowest wins."""
-
-    is_bookkeeping: bool
-    sweeps_without_it: int
-    is_rare: bool
-    preference: int
-    is_from_other_node: bool
-    is_not_return: bool
-    is_not_overall: bool
-    has_role_only_from_path: bool
-    is_part: bool
-    is_secondary: bool
-    is_reward_component: bool
-    is_not_headline: bool
-    is_single: bool
-    has_no_steps: bool
-
-
-def may_be_score(rank: MetricRank) -> bool:
-    """Return whether a metric is a curve, or has a name which says that runs can be judged by it."""
-    return (rank.preference < len(_PREFERRED) or not rank.is_single) and not (rank.is_bookkeeping or rank.is_rare)
-
-
-def file_stem(file: str) -> str:
-    return file.rpartition("/")[2].rpartition(".")[0]
-
-
-def descriptive_name(file: str, column: str) -> str:
-    """Return the column's name, with the file's name in front if the column's is as generic as `mean`."""
-    return f"{file_stem(file)} {column}" if is_generic_name(column.partition("[")[0]) else column
-
-
-def rank_metric(name: str, file: str, column: str, role: str, axis: str, single: bool) -> MetricRank:
-    """Rank a metric by what one run shows. The caller fills in the fields that compare runs."""
-    kind, overall = guess_kind(descriptive_name(file, column)), _is_overall(name)
-    column_has_role = bool(guess_role(column))
-    is_plain_list = not (kind or column_has_role) and axis == ROW  # such as a list of predictions
-    matches = [role in roles and kind in kinds and not is_plain_list for roles, kinds in _PREFERRED]
-    return MetricRank(
-        is_bookkeeping=kind == "bookkeeping",
-        sweeps_without_it=0,
-        is_rare=False,
-        preference=[*matches, True].index(True),
-        is_from_other_node=name.startswith("node_"),
-        is_not_return=column != "return",
-        is_not_overall=not overall,
-        has_role_only_from_path=not (column_has_role or overall or kind == "return"),
-        is_part=bool(re.search(r"[=[]", name) or NUMBERED_PART.search(column)),
-        is_secondary=_is_secondary(column),
-        is_reward_component=_is_reward_term(column),
-        is_not_headline=not _is_headline(column),
-        is_single=single,
-        has_no_steps=axis == ROW,
-    )

@@ -93,7 +93,7 @@ def _has_diverged(metric: FileCurve, is_main: bool) -> bool:
 
 
 def _to_report_curve(metric: FileCurve, points: int) -> ProgressCurve:
-    axis, steps, values = metric.curve
+    axis, steps, values = metric.curve[:3]
     kept = downsample(steps, points)
     return {
         "file": metric.file,

@@ -12,8 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .. import RUN_ROOT, WORK_DIR, filesystem
-from ..metrics.file_formats import guess_format
-from ..metrics.parse_text import EDGE_BYTES, truncated_row_length
+from ..metrics.file_formats import EDGE_BYTES, guess_format, truncated_row_length
 from ..outputs import checkpoints, metric_segments
 from ..outputs.checkpoints import is_part_of
 from ..outputs.select_files import ChangedFiles

@@ -1,0 +1,241 @@
+"""Read tables with any usual separator. These include the logs of Keras, Lightning and Stable-Baselines3."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from .. import cells as cell_parser
+from ..cells import looks_like_number
+from ..name_heuristics import counter_rank
+from ..table import INDEX_COLUMN
+from . import arrays
+from .base import LineReader, Reader, ReadOptions, decode
+
+if TYPE_CHECKING:
+    from ..cells import ParsedCells
+
+MAX_TITLE_LINES = 50
+_MAX_LINES_ABOVE_HEADER = 2  # in a file whose name does not say that it is a table
+_SAMPLE = 20  # lines or cells
+
+
+class CsvLine(NamedTuple):
+    """The cells of one line, with the line's number in the file."""
+
+    number: int
+    cells: list[str]
+
+
+def detect_separator(text: str) -> str:
+    """Return the separator that most of the last lines contain. A space is the separator only if there is no other."""
+    sample = [line for line in text.splitlines() if line.strip(' \t,;"') and line[0] != "#"][-_SAMPLE:]
+    counts = {mark: sum(mark in line for line in sample) if mark in text else 0 for mark in "\t;|,"}
+    if sample and not any(counts.values()) and len(sample[-1].split()) > 1:
+        return " "
+    return max(counts, key=counts.__getitem__)
+
+
+def split_csv(text: str, separator: str = "") -> list[CsvLine]:
+    """Return the lines that are not empty or comments. A header written as a comment, as NumPy does, is kept."""
+    lines, separator = list(io.StringIO(text, newline=None)), separator or detect_separator(text)
+    first = next((index for index, line in enumerate(lines) if line.strip() and line[0] != "#"), 0)
+    if first and looks_like_number(lines[first].strip().split(separator)[0]):
+        lines[first - 1] = lines[first - 1].lstrip("# ")
+    return _split_lines(lines, separator)
+
+
+def _split_lines(lines: list[str], separator: str) -> list[CsvLine]:
+    without_comments = ("" if line[:1] == "#" else line for line in lines)
+    reader = csv.reader(without_comments, delimiter=separator, skipinitialspace=True)
+    return [CsvLine(reader.line_num, row) for row in reader if any(row) and "".join(row).strip()]
+
+
+def _has_number(line: CsvLine) -> bool:
+    return any(map(looks_like_number, line.cells))
+
+
+def _is_header_with_step(line: CsvLine) -> bool:
+    return not _has_number(line) and any(map(counter_rank, line.cells))
+
+
+def _find_header(lines: list[CsvLine]) -> CsvLine | None:
+    """Return the fullest line above the numbers. Lines above it are a title, even if they have numbers."""
+    start = next((index for index, line in enumerate(lines) if _is_header_with_step(line)), 0)
+    above = itertools.takewhile(lambda line: not _has_number(line), lines[start:])
+    return max(above, key=lambda line: (_is_header_with_step(line), sum(map(bool, line.cells))), default=None)
+
+
+def _name_columns(header: list[str]) -> list[str]:
+    """Return the column names. Repeated names are numbered."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in map(str.strip, header):
+        seen[name] += 1
+        names.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
+    return [names[0] or INDEX_COLUMN, *names[1:]]
+
+
+def _starts_like_table(lines: list[CsvLine]) -> bool:
+    """Return whether there is a header near the top and then numeric lines as wide, or else one number on each line."""
+    rows = [line.cells for line in lines[:_SAMPLE]]
+    numeric = [2 * sum(map(looks_like_number, row)) > sum(map(bool, row)) for row in rows]
+    if not any(numeric[: _MAX_LINES_ABOVE_HEADER + 2]):
+        return False
+    first = numeric.index(True)
+    if first == 0:
+        return all(numeric) and all(len(row) == 1 for row in rows)
+    header, below = rows[first - 1], rows[first:-1] or rows[first:]
+    is_header = len(header) > 1 and not any(map(looks_like_number, header))
+    return is_header and all(abs(len(row) - len(header)) <= 1 for row in below)
+
+
+def open_table(path: str, start: bytes, options: ReadOptions, is_sure: bool = True) -> Reader | None:
+    """Return a reader for a table that begins with `start`, or None if it has no numbers or may be other text."""
+    text = decode(b"\n".join(start.split(b"\n", MAX_TITLE_LINES)[:MAX_TITLE_LINES]))
+    separator = detect_separator(text)
+    lines = split_csv(text, separator)
+    if not (any(map(_has_number, lines)) if is_sure else _starts_like_table(lines)):
+        return None
+    header = _find_header(lines)
+    if not header:
+        return _MatrixReader(path, options)
+    if {"r", "l", "t"} <= set(header.cells):
+        return MonitorReader(path, options, header, separator)
+    return CsvReader(path, options, header, separator)
+
+
+class _MatrixReader(Reader):
+    """Reads a file that has only numbers, as `numpy.savetxt` writes."""
+
+    max_bytes = arrays.MAX_BYTES_WITHOUT_STEPS
+
+    def finish(self) -> None:
+        rows = [line.cells for line in split_csv(decode(bytes(self.rest)))]
+        if len(set(map(len, rows))) > 1 or not all(map(looks_like_number, rows[0])):
+            raise ValueError("the file has no header line")
+        self.tables = arrays.matrix_to_tables("", list(map(self.options.to_floats, rows)), self.path)
+
+
+class CsvReader(LineReader):
+    quote = b'"'
+
+    def __init__(self, path: str, options: ReadOptions, header: CsvLine, separator: str) -> None:
+        super().__init__(path, options)
+        self.header_line, self.names, self.separator = header.number, _name_columns(header.cells), separator
+        self.known_names = set(filter(None, self.names))
+        self.decimal_marks = [".", ","]
+        # Stable-Baselines3 and Lightning leave a cell empty if its metric was not logged. Pandas does so for NaN.
+        is_lightning = path.endswith("metrics.csv") and {"epoch", "step"} <= self.known_names
+        self.blank_may_be_nan = not (is_lightning or "time/total_timesteps" in self.known_names)
+
+    def read_lines(self, lines: bytes) -> None:
+        text = decode(lines)
+        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        above = max(self.header_line - self.line_count, 0)
+        text = "".join(text.split("\n", above)[above:])
+        columns = self._split_regular(text)
+        if columns:
+            self._add_columns(columns)
+        else:
+            self._read_irregular(text, self.line_count + above)
+
+    def _split_regular(self, text: str) -> list[list[str]] | None:
+        """Return the columns if every line is a plain row as wide as the header, which is much faster."""
+        width, separator = len(self.names), self.separator
+        if not text or '"' in text or "#" in text or f"\n{separator * (width - 1)}\n" in f"\n{text}":
+            return None
+        cells = text.replace("\n", f"{separator}\n{separator}").split(separator)
+        count = text.count("\n")
+        if len(cells) != count * (width + 1) + 1 or cells.pop() or cells[width :: width + 1] != ["\n"] * count:
+            return None
+        columns = [cells[index :: width + 1] for index in range(width)]
+        has_header = any(name in text for name in self.names[:2]) and not self.known_names.isdisjoint(cells)
+        return None if has_header else columns
+
+    def _read_irregular(self, text: str, lines_before: int) -> None:
+        lines = _split_lines(list(io.StringIO(text)), self.separator)
+        if lines and len(lines[-1].cells) < len(self.names) and not text.endswith("\n"):
+            lines.pop()  # it was being written when the run stopped
+        rows: list[list[str]] = []
+        for line in lines:
+            width = len(self.names)
+            if not self.known_names.isdisjoint(line.cells) and not _has_number(line):  # a restart wrote a new header
+                self._add_columns(list(zip(*rows)))
+                self.names, rows = _name_columns(line.cells), []
+            elif len(line.cells) > width and "".join(line.cells[width:]).strip():
+                problem = f"rows with more cells than the header, such as line {lines_before + line.number}"
+                self.errors.setdefault("wide", f"{problem}; they count as NaN")
+                rows.append([cell if counter_rank(name) else "nan" for name, cell in zip(self.names, line.cells)])
+            else:
+                rows.append(line.cells + [""] * (width - len(line.cells)))
+        self._add_columns(list(zip(*rows)))
+
+    def _add_columns(self, columns: Sequence[Sequence[str]]) -> None:
+        if not columns:
+            return
+        rows = range(self.table.length, self.table.length + len(columns[0]))
+        self.table.length = rows.stop
+        named = {name: cells for name, cells in zip(self.names, columns) if name}
+        plain = {name: self._parse_plain(cells, rows) for name, cells in named.items()}
+        parsed: dict[str, ParsedCells] = {
+            name: {cell: cell_parser.parse_cell(cell) for cell in set(named[name])} for name in named if not plain[name]
+        }
+        if "." not in self.decimal_marks or any(cell_parser.has_commas(cells.values()) for cells in parsed.values()):
+            parsed = cell_parser.parse_columns(named, self.decimal_marks)
+        for name, cells in named.items():
+            if name in parsed:
+                self._add_parsed(name, rows, list(map(parsed[name].__getitem__, cells)))
+            else:
+                self.table.add_column(name, *plain[name])
+            if self.blank_may_be_nan and not cells[-1].strip():
+                self.table.last_blanks[name] = rows[-1]
+
+    def _parse_plain(self, cells: Sequence[str], rows: range) -> tuple:  # type: ignore[type-arg]
+        """Return the arguments of `add_column` for a column of only numbers and blanks, or only words, or else ()."""
+        filled = cells if all(cells) else list(filter(None, cells))
+        filled_rows = rows if filled is cells else list(itertools.compress(rows, cells))
+        with suppress(ValueError):
+            return filled_rows, self.options.to_floats(filled)
+        sample = [*filled[:: len(filled) // _SAMPLE + 1], filled[-1]]
+        if all(isinstance(cell_parser.parse_cell(cell), str) and not looks_like_number(cell) for cell in sample):
+            return filled_rows, [sys.intern(cell.strip()[:100]) for cell in filled], True
+        return ()
+
+    def _add_parsed(self, name: str, rows: range, cells: list[float | str | None]) -> None:
+        for kind in (float, str):
+            is_kind = [isinstance(cell, kind) for cell in cells]
+            kept = list(itertools.compress(rows, is_kind)), list(itertools.compress(cells, is_kind))
+            self.table.add_column(name, *kept, is_text=kind is str)
+
+
+class MonitorReader(CsvReader):
+    """Reads the monitor file of Stable-Baselines3 or Gym, which has each episode's return, length and end time."""
+
+    environment, timesteps = "", 0.0
+
+    def read_lines(self, lines: bytes) -> None:
+        table = self.table
+        if not self.size:
+            comment = dict(re.findall(r'"(t_start|env_id)": *"?([^",}]*)', decode(lines).lstrip().partition("\n")[0]))
+            self.environment, table.start_time = comment.get("env_id", ""), float(comment.get("t_start", 0))
+        self.names = [{"r": "return", "l": "length"}.get(name, name) for name in self.names]
+        first = table.length
+        super().read_lines(lines)
+        if "length" in table.numbers:
+            new = table.numbers["length"].select(range(first, table.length))
+            lengths = [length if length == length else 0 for length in new.values]
+            steps = list(itertools.accumulate([self.timesteps, *lengths]))
+            self.timesteps = steps[-1]
+            table.add_column("timesteps", new.rows, steps[1:])
+
+    def skip(self, size: int, following: bytes) -> None:
+        self.timesteps += round(size * self.timesteps / max(self.size, 1))  # an estimate
+        super().skip(size, following)

@@ -1,0 +1,156 @@
+"""The files of popular libraries, and lines that a program prints, give the numbers that the program reported."""
+
+import json
+
+import pytest
+from helpers import wandb_files as wandb
+from helpers.metric_files import ResultsFolder
+
+import htsweep
+
+RUN_IDS = ("a" * 31 + "{seed}", "0" * 31 + "{seed}")
+
+
+def wandb_run(run_id, *records, time="000000"):
+    return {f"wandb/offline-run-20270101_{time}-{run_id}/run-{run_id}.wandb": wandb.wandb_file(*records)}
+
+
+def test_wandb_gives_its_history_over_the_step_that_the_program_defined(tmp_path):
+    rows = [
+        wandb.history({"loss": 2}, 0),
+        wandb.history({"epoch": 1, "val/acc": 0.5}, 1),
+        wandb.history({"loss": 1}, 2),
+        wandb.history({"epoch": 2, "val/acc": 0.75}, 3),
+    ]
+    files = wandb_run("x{seed}", wandb.define_metric("val/*", "epoch"), *rows, wandb.summary({"test_acc": 0.25}))
+    files["wandb/offline-run-20270101_000000-x{seed}/files/wandb-summary.json"] = '{"val/acc": 0.75, "_step": 3}'
+    sweep = ResultsFolder(tmp_path, files, files)
+    curves = sweep.curves()
+    assert sweep.default() == curves["val/acc"] == ([1, 2], [0.5, 0.75])
+    assert curves["loss"] == ([0, 2], [2, 1]) and curves["test_acc"] == ([0], [0.25])
+
+
+def test_a_resumed_wandb_run_is_one_curve_and_two_runs_are_two(tmp_path):
+    first, second = ([wandb.history({"acc": acc + step}, step) for step in (0, 1)] for acc in (1, 3))
+    resumed = ResultsFolder(tmp_path, wandb_run("x", *first) | wandb_run("x", *second, time="010000"))
+    assert resumed.default() == ([0, 1, 2, 3], [1, 2, 3, 4])
+    folds = wandb_run("z{seed}", *first) | wandb_run("b{seed}", *second, time="010000")
+    assert ResultsFolder(tmp_path / "folds", folds, folds).finals() == {"run-1/acc": 2, "run-2/acc": 4}
+
+
+def test_mlflow_without_steps_with_data_sets_and_with_a_logged_model(tmp_path):
+    run = f"mlruns/1/{RUN_IDS[0]}"
+    files = {
+        f"{run}/metrics/train/loss": "1600000000100 3.0 0\n1600000000200 2.0 0\n1600000000300 1.0 0\n",
+        f"{run}/metrics/acc": "1600000000100 0.75 1 train d1\n1600000000200 0.5 1 test d2\n",
+        f"{run}/params/results.json": '{"val_acc": 9}',
+        f"mlruns/1/models/m-{RUN_IDS[1]}/metrics/acc": f"1600000000100 0.75 1 {RUN_IDS[0]}\n",
+    }
+    assert ResultsFolder(tmp_path, files).curves() == {
+        "train/loss": ([0, 1, 2], [3, 2, 1]), "train/acc": ([1], [0.75]), "test/acc": ([1], [0.5]),
+    }  # fmt: skip
+
+
+def test_the_mlflow_runs_of_one_program_are_numbered_by_their_start(tmp_path):
+    files = {f"mlruns/1/{run}/metrics/acc": f"16000000{n}0000 {n} 0\n" for n, run in enumerate(RUN_IDS, 1)}
+    assert ResultsFolder(tmp_path, files, files).finals() == {"run-1/acc": 1, "run-2/acc": 2}
+
+
+def test_dvclive_names_a_metric_by_its_path_and_keeps_what_only_the_summary_has(tmp_path):
+    files = {
+        "dvclive/plots/metrics/train/acc.tsv": "timestamp\tstep\tacc\n1600000000100\t0\t0.75\n",
+        "dvclive/plots/metrics/val/acc.tsv": "step\tacc\n0\t0.25\n1\t0.5\n",
+        "dvclive/metrics.json": '{"train": {"acc": 0.75}, "val": {"acc": 0.5}, "test_acc": 0.125}',
+    }
+    assert ResultsFolder(tmp_path, files).curves() == {
+        "train/acc": ([0], [0.75]), "val/acc": ([0, 1], [0.25, 0.5]), "test_acc": ([0], [0.125]),
+    }  # fmt: skip
+
+
+def test_sacred_gives_its_result_and_nothing_about_the_machine(tmp_path):
+    run = {"experiment": {"name": "a"}, "status": "COMPLETED", "host": {"gpus": {"score": 9}}, "result": 0.5}
+    metrics = {"loss": {"steps": [5, 9], "timestamps": ["", ""], "values": [2, 1]}}
+    sweep = ResultsFolder(tmp_path, {"1/run.json": json.dumps(run), "1/metrics.json": json.dumps(metrics)})
+    assert sweep.curves() == {"loss": ([5, 9], [2, 1]), "result": ([0], [0.5])}
+    assert sweep.runs(metric="loss.values")["final"][0] == 1
+
+
+def test_the_trainer_without_evaluation_is_scored_by_its_last_loss_and_not_by_its_mean(tmp_path):
+    totals = {"train_runtime": 9, "train_loss": 1.5, "step": 20}
+    state = {"max_steps": 20, "log_history": [{"loss": 2, "step": 10}, {"loss": 1, "step": 20}, totals]}
+    files = {"trainer_state.json": state, "train_results.json": totals, "all_results.json": totals}
+    assert ResultsFolder(tmp_path, {name: json.dumps(files[name]) for name in files}).default() == ([10, 20], [2, 1])
+
+
+def test_a_group_of_lm_eval_goes_before_its_subtasks(tmp_path):
+    scores = {"quiz": 0.5, "quiz_test_a": 0.25, "quiz_b": 0.75}
+    results = {task: {"alias": task, "acc,none": acc, "acc_stderr,none": "N/A"} for task, acc in scores.items()}
+    document = {"results": results, "group_subtasks": {"quiz": list(scores)[1:]}, "versions": {}, "n-shot": {"quiz": 5}}
+    files = {
+        "m/results_2027-01-01T10-00-00.1.json": json.dumps(document),
+        "m/samples_quiz_b_2027-01-01T10-00-00.1.jsonl": '{"doc_id": 0, "acc": 1}\n',
+    }
+    assert ResultsFolder(tmp_path, files).runs()[["metric", "final"]].values.tolist() == [["quiz/acc", 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [("progress.csv", "time/total_timesteps,rollout/ep_rew_mean,x"), ("version_0/metrics.csv", "step,val_acc,epoch")],
+)
+def test_an_empty_cell_of_stable_baselines_or_lightning_is_no_divergence(tmp_path, name, header):
+    assert ResultsFolder(tmp_path, {name: f"{header}\n1,5,0\n2,6,1\n3,,2\n"}).default() == ([1, 2], [5, 6])
+
+
+def test_a_monitor_is_scored_by_its_last_hundred_episodes(tmp_path):
+    episodes = "".join(f"{12 if n == 149 else 500},500,{n}\n" for n in range(150))
+    sweep = ResultsFolder(tmp_path, {"0.monitor.csv": '#{"t_start": 1}\nr,l,t\n' + episodes})
+    assert sweep.runs()["final"][0] == pytest.approx(495.12) and sweep.default()[1][-1] == 12
+    assert sweep.runs(score="last:1")["score"][0] == 12 and "last 100 episodes" in sweep.table()
+
+
+BOX = "------\n| rollout/ |  |\n|  ep_rew_mean | {} |\n| time/ | |\n|  iterations | 1 |\n|  total_timesteps | {} |\n------\n"
+PRINTED = {
+    "pairs": ("step 10 loss: 0.3 val_acc=0.5\nstep 20 loss: 0.2 val_acc=0.9\n", "val_acc", [10, 20], [0.5, 0.9]),
+    "words": ("step 0: train loss 4.2, val loss 4.5\niter 1: loss 4.1, time 20ms\n", "val/loss", [0], [4.5]),
+    "the epoch on a line of its own": (
+        "Epoch 1/2\n9/9 - 2s 20ms/step - loss: 0.9 - val_loss: 0.8\nEpoch 2/2\n9/9 - 1s - loss: 0.7 - val_loss: 6e-01\n",
+        "val_loss", [1, 2], [0.8, 0.6]),
+    "a fraction, and a role for the whole line": (
+        "Train Epoch: 1 [640/60000 (1%)]\tLoss: 1.5\n\nTest set: Average loss: 0.1, Accuracy: 9800/10000 (98%)\n",
+        "test/Accuracy", [1], [0.98]),
+    "dictionaries": ("{'loss': 2.0, 'epoch': 0.5}\n{'eval_loss': '1.5', 'epoch': 1.0}\n", "eval_loss", [1], [1.5]),
+    "a logger's prefix, colours and thousands": (
+        "2027-01-01 10:00:00,123 INFO train.py:12 \x1b[1mstep=1,000\x1b[0m episodic_return=[22.]\n"
+        "2027-01-01 10:00:09,456 INFO train.py:12 step=2k episodic_return=tensor(-3.5)\n",
+        "episodic_return", [1000, 2000], [22, -3.5]),
+    "options, and the best so far": (
+        "Namespace(epochs=9, loss_weight=2)\nepoch 1 acc 0.5 best acc 0.5\nepoch 2 acc 0.25 best acc 0.5\n",
+        "acc", [1, 2], [0.5, 0.25]),
+    "a progress bar": ("epoch 1 loss=9\repoch 1 loss=2\nepoch 2 loss=1\n", "loss", [1, 2], [2, 1]),
+    "one result": ("done\naccuracy: 91.5%\n", "accuracy", [0], [91.5]),
+    "Stable-Baselines3's box": (BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", PRINTED.values(), ids=PRINTED)
+def test_printed_lines_are_read_without_a_pattern(tmp_path, case):
+    text, name, *curve = case
+    sweep = ResultsFolder(tmp_path, {"train.log": text})
+    assert sweep.runs()["metric"][0] == name and list(sweep.default()) == curve
+
+
+def test_prose_has_no_metrics(tmp_path):
+    text = "Using 4 GPUs, version 2.1.0\nThe loss did not improve from 0.3\nsaved at 12:30:01\n"
+    assert "no metrics were found" in ResultsFolder(tmp_path, {"train.log": text}).table(status=2)
+
+
+@pytest.mark.slow
+def test_what_a_run_printed_is_read_unless_it_has_a_metric_file_and_goes_into_a_bundle(local):
+    lines = "for n in $(seq 300); do echo step $n val_acc=$((n + $2)) >&2; done\n"
+    local.write("p.sh", lines + '[ "$2" = 0 ] || printf "step,val_acc\\n1,7\\n" > results/log.csv')
+    local.sweep("bash p.sh")
+    local.cli("submit", "s", 2)
+    local.cli("bundle", "s", "-o", "s.zip")
+    for source in ("s", local.root / "s.zip"):
+        curves = htsweep.curves(source, project=local.root)
+        assert curves.groupby("run")["value"].agg(["count", "last"]).values.tolist() == [[300, 300], [1, 7]]
