@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics import load
-from htsweep.metrics.cache import RunMetrics, load_cached
+from htsweep.metrics.cache import MetricCache, RunFiles, RunMetrics, fill_caches
 from htsweep.metrics.curve import Curve
 from htsweep.model import parameters
-from htsweep.model.constants import ROLE_CHOOSING, SEED_ROLE
+from htsweep.model.constants import CACHE_FOLDER, ROLE_CHOOSING, SEED_ROLE
 from htsweep.model.values import Command
 from htsweep.store.batch import Batch
 from htsweep.store.merge_ledger import MergeLedger
+from htsweep.store.sweep_folder import Store
 from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.spec import ProgressCurve
 
@@ -36,7 +35,7 @@ class RunResult:
     state: str
     params: parameters.Params
     tarball: str | None = None  # set only if the run is done or included
-    cache: Path | None = None
+    cache: MetricCache | None = None  # one for all the runs of its source
     facts: dict[str, Any] = field(default_factory=dict)  # resource use, provenance and similar columns
     files: dict[str, str] | None = None  # name -> path in merged/, if the tarball was deleted
     labels: dict[str, str] = field(default_factory=dict)  # extra columns that are not parameters
@@ -44,7 +43,7 @@ class RunResult:
     tuned_params: Sequence[str] = ()  # for a winner of tuning: the parameters that tuning chose
     metric_setting: Metric = Metric()  # the sweep's `metric` setting
     outside_results: Sequence[str] = ()  # patterns for metric files that it wrote outside results/
-    logs: dict[str, Path] = field(default_factory=dict)  # "stdout" and "stderr"
+    logs: dict[str, str] = field(default_factory=dict)  # "stdout" and "stderr"
     batch: Batch | None = None  # the batch of its current attempt
     stale: Sequence[str] = ()  # the dependencies that have changed since it ran
     version_differences: Sequence[str] = ()  # if it has the parameter `code`: what the versions differ in
@@ -62,6 +61,7 @@ class RunResult:
     command: Command | None = None
     winning_score: tuple[str, bool] | None = None  # if it won tuning: the score's name, and whether lower is better
     is_placeholder: bool = False  # stands for an evaluation that never ran because its training failed
+    cache_key: str = ""  # its name in the cache, if its number may change: the absolute path of its folder or file
 
     @property
     def is_baseline(self) -> bool:
@@ -82,30 +82,49 @@ class RunResult:
         """The seed's role in tuning. In a sweep that was not tuned, every seed is a choosing seed."""
         return self.params.get(SEED_ROLE, ROLE_CHOOSING)
 
-    def locate_files(self, ledger: MergeLedger, only_merged: bool) -> None:
-        """Set the paths of the run's logs, tarball, merged files and metric cache."""
+    def locate_files(self, ledger: MergeLedger, only_merged: bool, cache: MetricCache) -> None:
+        """Set the paths of the run's logs, tarball and merged files, and its sweep's cache."""
         store = ledger.store
-        self.logs = {f"std{stream}": store.log_path(self.number, stream) for stream in ("out", "err")}
-        self.tarball, self.cache = store.tarball(self.number), store.cache_path(f"metrics/{self.number}")
+        self.logs, self.tarball, self.cache = store.log_files(self.number), store.tarball(self.number), cache
         self.files = ledger.existing_files(self.number, copies=False) if only_merged else None
 
+    @property
+    def _metric_files(self) -> RunFiles | None:
+        if self.reported_curves is not None or (self.files is None and not self.tarball):
+            return None
+        return RunFiles(self.cache_key or str(self.number), self.tarball, self.files, self.logs, self.killed)
+
     def read_metrics(self, setting: Metric | None = None) -> RunMetrics:
-        """Read the run's metrics, from the cache if possible."""
+        """Read the run's metrics, from the cache if possible. For many runs, call `preload_metrics` first."""
         setting = setting or self.metric_setting
-        if self.reported_curves is not None:
-            return load.load_progress_report(self.reported_curves, setting)
-        logs = {name: str(path) for name, path in self.logs.items() if path.is_file()}
-        if self.files is not None:
-            files = self.files
-            read, paths = partial(load.load_files, files, setting, logs), list(files.values())
-        elif self.tarball:
-            read, paths = partial(load.load_tarball, self.tarball, setting, logs, self.killed), [self.tarball]
-        else:
+        if files := self._metric_files:
+            return self.cache.read(files, setting) if self.cache else files.read(setting)
+        if self.reported_curves is None:
             return RunMetrics.from_curves()
-        return load_cached(read, [*paths, *logs.values()], self.cache, setting) if self.cache else read()
+        from htsweep.metrics import load
+
+        return load.load_progress_report(self.reported_curves, setting)
+
+    @property
+    def is_cached(self) -> bool:
+        files = self._metric_files
+        return bool(files and self.cache and self.cache.has(files, self.metric_setting))
 
     def key(self, names: Iterable[str]) -> GroupKey:
         return tuple([self.params.get(name) for name in names])
+
+
+def sweep_cache(store: Store) -> MetricCache:
+    return MetricCache(store.folder / CACHE_FOLDER / "metrics")
+
+
+def preload_metrics(runs: Iterable[RunResult], setting: Metric | None = None, seconds: float = math.inf) -> None:
+    """Read the runs that are not cached yet, so that `read_metrics` is quick for each of them.
+
+    Many runs are read on several cores, with a progress bar. With `seconds`, one core reads for about that long.
+    """
+    located = ((run.cache, run._metric_files, setting or run.metric_setting) for run in runs)
+    fill_caches([(cache, files, metric) for cache, files, metric in located if cache and files], seconds)
 
 
 def are_identical(runs: Sequence[RunResult], shown: Mapping[RunResult, Curve]) -> bool:

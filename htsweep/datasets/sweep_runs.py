@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from htsweep.analysis import seed_roles
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import RunResult, group_by
+from htsweep.analysis.run_result import RunResult, group_by, sweep_cache
 from htsweep.config.analysis_settings import Metric
 from htsweep.config.settings import Settings
 from htsweep.datasets.query import Query
@@ -147,7 +147,7 @@ def _runs_from_status(status: Status, include: Container[str] = ()) -> list[RunR
     """Return a `RunResult` for each run. `include` has the unfinished states whose curves are shown."""
     store, duplicates = status.store, _find_duplicates(status)
     search, settings = search_state.read_last_search(store), load_analysis_settings(store)
-    measured, ledger, runs = harvest.read(store.project), MergeLedger(store), []
+    measured, ledger, cache, runs = harvest.read(store.project), MergeLedger(store), sweep_cache(store), []
     for item in status.runs:
         number, command, seed = item.run
         state: str = item.state
@@ -166,7 +166,7 @@ def _runs_from_status(status: Status, include: Container[str] = ()) -> list[RunR
             has_tarball = state != "running" and os.path.exists(store.tarball(number))
             run.is_included = run.reported_curves is not None or has_tarball
         if run.done or (run.is_included and run.reported_curves is None):
-            run.locate_files(ledger, item.only_merged)
+            run.locate_files(ledger, item.only_merged, cache)
         runs.append(run)
     store.require_present()
     if search:

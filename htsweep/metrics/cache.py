@@ -1,91 +1,288 @@
-"""Cache the curves of runs, so that each tarball is opened only once."""
+"""The curves of runs, and the cache through which they are read, so that each run's files are opened only once."""
 
 from __future__ import annotations
 
-import base64
 import functools
 import hashlib
+import itertools
+import math
 import os
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import struct
+import sys
+import time
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics.curve import Array, Curve, CurveSource
-from htsweep.store import records
-from htsweep.util.files import make_folder
-from htsweep.worker import filesystem
-from htsweep.worker.metrics import name_heuristics
-from htsweep.worker.metrics.curves import Series
+from htsweep.metrics.cache_file import CachedRun, CacheFile, CacheFileDraft, DamagedCacheFile, Floats
+from htsweep.metrics.cache_folder import DEFAULT_OPTIONS, FULL_BYTES, CacheFolder
+from htsweep.metrics.curve import Curve, CurveSource
+from htsweep.model.errors import HtsweepError
+from htsweep.util.console import progress_bar
+
+if TYPE_CHECKING:
+    from htsweep.worker.metrics.curves import Series
+
+SAVE_SECONDS = 2  # the most work that a killed command loses
+MAX_SHARED_BYTES = 32 * 1024**2  # larger runs are read one at a time, so that their memory does not add up
+_MANY_RUNS = 5000  # on NFS, even checking so many takes a while
+_READING = "reading results"
 
 
-@dataclass
 class RunMetrics:
-    """All the curves of one run, in the form in which they are cached."""
+    """All the curves of one run."""
 
-    sources: list[CurveSource]
-    places: list[tuple[int, int]]  # the indexes in `arrays` of each source's steps and values
-    arrays: list[str]  # as base64, so that only the wanted ones are decoded
-    skipped: list[str]  # a message for each file, or part of one, that could not be read
+    def __init__(self, sources: list[CurveSource], skipped: list[str], arrays: list[tuple[Floats, Floats]]) -> None:
+        self.sources = sources  # may be shared with other runs, and so must not be changed
+        self.skipped = skipped  # a message for each file, or part of one, that could not be read
+        self.arrays = arrays
 
-    @classmethod
-    def from_curves(cls, curves: Iterable[tuple[CurveSource, Series]] = (), skipped: Iterable[str] = ()) -> RunMetrics:
-        arrays: dict[str, int] = {}
-
-        def store(array: Array) -> int:
-            return arrays.setdefault(base64.b64encode(np.asarray(array, "<f8").tobytes()).decode(), len(arrays))
-
-        places = {source: (store(series.steps), store(series.values)) for source, series in curves}
-        return cls(list(places), list(places.values()), list(arrays), list(skipped))
+    @staticmethod
+    def from_curves(curves: Iterable[tuple[CurveSource, Series]] = (), skipped: Iterable[str] = ()) -> RunMetrics:
+        by_source = dict(curves)
+        distinct = {id(series.steps): series.steps for series in by_source.values()}
+        steps = {key: _to_floats(numbers) for key, numbers in distinct.items()}
+        arrays = [(steps[id(series.steps)], _to_floats(series.values)) for series in by_source.values()]
+        return RunMetrics(list(by_source), list(skipped), arrays)
 
     def curve(self, index: int) -> Curve:
-        steps, values = self.places[index]
-        return _decode_steps(self.arrays[steps]), _decode_array(self.arrays[values])
+        """Return the steps and values of one of `sources`, as read-only arrays."""
+        import numpy as np
+
+        steps, values = self._read_arrays(index)
+        return np.frombuffer(steps), np.frombuffer(values)
+
+    def _read_arrays(self, index: int) -> tuple[Floats, Floats]:
+        return self.arrays[index]
 
 
-def _decode_array(text: str) -> Array:
-    return np.frombuffer(base64.b64decode(text), "<f8")
+def _to_floats(numbers: Any) -> Floats:
+    """Return the bytes of a list or an array of numbers. An array of floats is not copied."""
+    if isinstance(numbers, (list, tuple, range)) or not len(numbers):
+        return struct.pack(f"{len(numbers)}d", *numbers)
+    view = memoryview(numbers)
+    return (
+        (view if view.format == "d" and view.c_contiguous else memoryview(array("d", numbers))).cast("B").toreadonly()
+    )
 
 
-_decode_steps = functools.lru_cache(maxsize=8)(_decode_array)  # most runs have the same steps, so keep one copy
+class RunFiles(NamedTuple):
+    """Where one run's metrics are."""
+
+    key: str  # names the run in its cache: its number, or the absolute path of a run that may be deleted
+    tarball: str | None
+    files: Mapping[str, str] | None  # by relative name, the paths of the files to read in place of a tarball
+    logs: Mapping[str, str]  # the paths of stdout and stderr, which need not exist
+    killed: bool
+
+    def paths(self, setting: Metric) -> dict[str, str]:
+        """Return the files other than logs that may be read, by name."""
+        if self.files is None:
+            return {"": self.tarball or ""}
+        from htsweep.metrics import load
+
+        return {name: path for name, path in self.files.items() if load.choose_reader(name, setting)}
+
+    def read(self, setting: Metric) -> RunMetrics:
+        from htsweep.metrics import load  # only now, since a command that finds all runs cached needs no reader
+
+        if self.files is None:
+            return load.load_tarball(self.tarball or "", setting, self.logs, self.killed)
+        return load.load_files(self.files, setting, self.logs)
 
 
-@dataclass
+class _Stamp(NamedTuple):
+    digest: str  # changes whenever one of a run's files does
+    size: int
+
+
+class MetricCache:
+    """The cache of one source of runs, such as a sweep. All its runs share one of these, for one command.
+
+    Its folder is created when needed, can be deleted at any time, and need not be writable.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._readers: dict[tuple[str, ...], _CachedReader] = {}
+
+    def read(self, run: RunFiles, setting: Metric) -> RunMetrics:
+        return self.reader(setting).read(run)
+
+    def has(self, run: RunFiles, setting: Metric) -> bool:
+        return bool(self.reader(setting).find(run))
+
+    def reader(self, setting: Metric) -> _CachedReader:
+        """Return the reader for a setting. Settings that differ only in which metric they choose share one."""
+        options = (setting.file, setting.step, setting.pattern, setting.pattern and setting.name)
+        if options not in self._readers:
+            name = _digest(options) if any(options) else DEFAULT_OPTIONS
+            self._readers[options] = _CachedReader(CacheFolder([self.folder], _readers_version(), name), setting)
+        return self._readers[options]
+
+
+class _CachedReader:
+    """Reads the runs of one cache with one setting. A run's files are checked for changes only once."""
+
+    def __init__(self, folder: CacheFolder, setting: Metric) -> None:
+        self.folder, self.setting = folder, setting
+        self.stamps: dict[str, _Stamp] = {}
+        self._draft, self._draft_started = CacheFileDraft(), 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A helper process gets the stamps, but not the runs that are yet to be saved."""
+        return _CachedReader, (self.folder, self.setting), {"stamps": self.stamps}
+
+    def find(self, run: RunFiles) -> tuple[CacheFile, CachedRun] | None:
+        """Return where a run is cached, unless its files have changed since."""
+        stamp = self.stamps.get(run.key) or self.stamps.setdefault(run.key, self._take_stamp(run))
+        found = self.folder.runs.get(run.key)
+        return found if found and found[1].stamp == stamp.digest else None
+
+    def _take_stamp(self, run: RunFiles) -> _Stamp:
+        paths = run.paths(self.setting)
+        stamps = [*map(file_stamp, paths.values()), *map(file_stamp, run.logs.values())]
+        return _Stamp(_digest((run.killed, *paths, *stamps)), sum(stamp[0] for stamp in stamps if stamp))
+
+    def read(self, run: RunFiles) -> RunMetrics:
+        if found := self.find(run):
+            return _CachedMetrics(self, run, *found)
+        metrics = self.add(run)
+        self.save()
+        self.tidy()
+        return metrics
+
+    def add(self, run: RunFiles) -> RunMetrics:
+        """Read a run's files, and add its curves to the next cache file."""
+        draft = self._draft
+        if not draft.runs:
+            self._draft_started = time.monotonic()
+        metrics = run.read(self.setting)
+        draft.origins += [*run.paths(self.setting).values(), *run.logs.values()]
+        draft.add(run.key, self.stamps[run.key].digest, metrics.sources, metrics.arrays, metrics.skipped)
+        if draft.size >= FULL_BYTES or time.monotonic() > self._draft_started + SAVE_SECONDS:
+            self.save()
+        return metrics
+
+    def save(self) -> None:
+        draft, self._draft = self._draft, CacheFileDraft()
+        self.folder.save(draft)
+
+    def tidy(self) -> None:
+        self.folder.refresh()
+        self.folder.tidy(self.stamps)
+
+
 class _CachedMetrics(RunMetrics):
-    stamp: list[Any]  # the readers' version, the reading options, and each file's size and time
+    """The curves of a cached run. Each is read from the disk when it is asked for."""
+
+    def __init__(self, reader: _CachedReader, run: RunFiles, file: CacheFile, cached: CachedRun) -> None:
+        self.sources, self.skipped = file.layouts[cached.layout], cached.skipped
+        self._reader, self._run, self._file, self._cached = reader, run, file, cached
+
+    def _read_arrays(self, index: int) -> tuple[Floats, Floats]:
+        try:
+            return self._file.read_curve(self._cached, index)
+        except OSError as error:
+            self._reader.folder.forget(self._file, delete=isinstance(error, DamagedCacheFile))
+        self._reader.folder.refresh()
+        again = self._reader.read(self._run)
+        if again.sources != self.sources:
+            place = self._run.tarball or self._run.key
+            raise HtsweepError(f"{place} changed while it was being read", "run your command again")
+        return again._read_arrays(index)
 
 
-def load_cached(read: Callable[[], RunMetrics], paths: Sequence[str], cache: Path, wanted: Metric) -> RunMetrics:
-    """Return cached metrics if they are still valid, or else call `read`, which opens `paths`, and cache them."""
-    options, cache = _reading_options(wanted), metrics_cache_path(cache, wanted)
-    stamp = [_readers_version(), options, *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
-    entry = records.read_cache(cache, _CachedMetrics)
-    if entry and entry.stamp == stamp:
-        return entry
-    metrics = read()
-    with suppress(OSError):  # no fsync: there is a file per run, and a truncated one is a cache miss
-        make_folder(cache.parent)
-        cache.touch(filesystem.widest_mode(paths, str(cache)))
-        cache.write_text(records.to_json(_CachedMetrics(**vars(metrics), stamp=stamp)))
-    return metrics
+def fill_caches(runs: Sequence[tuple[MetricCache, RunFiles, Metric]], seconds: float = math.inf) -> None:
+    """Read the runs that are not cached yet, on several cores if that is faster.
+
+    With `seconds`, use one core, and stop after about that long.
+    """
+    by_reader: dict[_CachedReader, list[RunFiles]] = {}
+    for cache, run, setting in progress_bar(runs, description="checking results") if len(runs) > _MANY_RUNS else runs:
+        if not (reader := cache.reader(setting)).find(run):
+            by_reader.setdefault(reader, []).append(run)
+    unread = [(reader, run) for reader, its_runs in by_reader.items() for run in its_runs]
+    if unread and seconds == math.inf:
+        _add_on_all_cores(unread)
+    elif unread:
+        deadline = time.monotonic() + seconds
+        _add(itertools.takewhile(lambda _: time.monotonic() <= deadline, progress_bar(unread, description=_READING)))
+    for reader in by_reader:
+        reader.tidy()
 
 
-def _reading_options(wanted: Metric) -> list[str]:
-    return [wanted.file, wanted.step, wanted.pattern, wanted.pattern and wanted.name]
+def _add(runs: Iterable[tuple[_CachedReader, RunFiles]]) -> None:
+    """Read runs into their caches. What was read is kept even after an error or Ctrl-C."""
+    for reader, its_runs in itertools.groupby(runs, key=lambda item: item[0]):
+        try:
+            for _, run in its_runs:
+                reader.add(run)
+        finally:
+            reader.save()
 
 
-def metrics_cache_path(cache: Path, wanted: Metric) -> Path:
-    """Return the path of the cache. Metrics read with a `file`, `step` or `pattern` have a separate one."""
-    return cache.with_suffix(".stated.json") if any(_reading_options(wanted)) else cache
+def _add_on_all_cores(unread: list[tuple[_CachedReader, RunFiles]]) -> None:
+    from htsweep.util import parallel
+
+    large = [(reader, run) for reader, run in unread if reader.stamps[run.key].size > MAX_SHARED_BYTES]
+    shared = [(reader, run) for reader, run in unread if reader.stamps[run.key].size <= MAX_SHARED_BYTES]
+    readers, left = dict.fromkeys(reader for reader, _ in shared), dict(enumerate(shared))
+
+    def make_job() -> parallel.HelperJob:
+        for reader in readers:
+            reader.folder.require_writable()
+        return functools.partial(_help, shared)
+
+    def own_runs() -> Iterator[tuple[_CachedReader, RunFiles]]:
+        for position in positions:
+            yield left.pop(position)
+            bar.update(position + 1 - bar.n)
+        for reader in readers if left else ():
+            reader.folder.refresh()
+        for reader, run in (*left.values(), *large):
+            if not reader.find(run):  # a helper has failed, or the run is large
+                yield reader, run
+                bar.update(min(1, len(unread) - bar.n))
+
+    positions = parallel.share_work(len(shared), make_job)
+    with closing(positions), progress_bar(unread, description=_READING) as bar:
+        _add(own_runs())
+
+
+def _help(runs: list[tuple[_CachedReader, RunFiles]], positions: Iterator[int]) -> None:
+    """In a helper process, read a share of the runs into their caches."""
+    if all(reader.folder.readers == _readers_version() for reader, _ in runs):  # unless htsweep was upgraded since
+        _add(runs[position] for position in positions)
+
+
+def file_stamp(path: str | Path) -> tuple[int, ...] | None:
+    """Return numbers that change whenever a file does, the first being its size, or None if there is no such file.
+
+    A program can set a file's time, as `cp -p` and `rsync` do, but not the time of its last change of status.
+    """
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    now, changed = time.time_ns(), status.st_ctime_ns
+    tick = 20_000_000 if changed % 10**9 else 2 * 10**9  # some file systems keep only whole seconds
+    unsettled = now if abs(now - changed) < tick else 0  # another change within this tick would not show
+    return status.st_size, status.st_mtime_ns, changed, status.st_ino, unsettled
+
+
+def _digest(values: object) -> str:
+    return hashlib.blake2b(ascii(values).encode(), digest_size=10).hexdigest()
 
 
 @functools.cache
 def _readers_version() -> str:
     """Hash the source of all the readers, so that any change to them makes cached metrics invalid."""
-    packages = (Path(__file__).parent, Path(name_heuristics.__file__).parent)
-    sources = b"".join(path.read_bytes() for package in packages for path in sorted(package.rglob("*.py")))
-    return hashlib.sha256(sources).hexdigest()[:16]
+    package = Path(__file__).parents[1]
+    folders = (package / "metrics", package / "worker/metrics")
+    paths = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    sources = b"".join(path.read_bytes() for path in (*paths, package / "store/read_tarball.py"))
+    return hashlib.sha256(sources + sys.byteorder.encode()).hexdigest()[:16]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import csv
+import io
+import itertools
 import json
 import os
 import struct
@@ -84,7 +86,9 @@ def load_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: 
 
 def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]) -> RunMetrics:
     """Load a run's metrics from unpacked files. `files` maps each name in the tarball to a path."""
-    return load_open_files(lambda: _open_paths(files), wanted, logs)
+    readable = {name: path for name, path in files.items() if choose_reader(name, wanted)}
+    others = [(name, 1, io.BytesIO()) for name in files if name not in readable]  # they are only named
+    return load_open_files(lambda: itertools.chain(_open_paths(readable), others), wanted, logs)
 
 
 def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:

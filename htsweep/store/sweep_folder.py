@@ -124,6 +124,10 @@ class Store:
     def log_path(self, run: int, stream: str) -> Path:
         return self.folder / outbox.log_name(run, stream)
 
+    def log_files(self, run: int) -> dict[str, str]:
+        """Return the paths of a run's stdout and stderr, as text, which is much faster to make than a `Path`."""
+        return {f"std{stream}": self._prefix + outbox.log_name(run, stream) for stream in ("out", "err")}
+
     def decision_path(self, key: str) -> Path:
         return self.records / "decisions" / key / "decision.json"
 

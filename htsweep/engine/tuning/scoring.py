@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import RunResult, group_by
+from htsweep.analysis.run_result import RunResult, group_by, preload_metrics, sweep_cache
 from htsweep.analysis.scores import Scoring
 from htsweep.analysis.stats import samples, significance
 from htsweep.engine.state import search_state
@@ -16,7 +16,6 @@ from htsweep.engine.state.tracker import SweepState
 from htsweep.engine.versions import external_packages
 from htsweep.engine.versions.changes import changed_names
 from htsweep.engine.versions.stale_runs import SweepVersions
-from htsweep.metrics.cache import metrics_cache_path
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import format_list
@@ -34,21 +33,21 @@ class SearchScorer:
 
     def __init__(self, state: SweepState, search: Search, seconds: float) -> None:
         """Load the done runs, and spend about `seconds` on those that are not cached yet."""
-        self.title, ledger, deadline = state.store.name, MergeLedger(state.store), time.monotonic() + seconds
+        self.title, ledger, cache = state.store.name, MergeLedger(state.store), sweep_cache(state.store)
         self.state = state
-        self.loaded: dict[int, RunResult] = {}
+        results = []
         off_by_default = state.search.settings.off_by_default if state.search else []
         rows = parameters.parse_configurations(unique_commands(status.run.command for status in state.runs.values()))
         for status in (status for status in state.runs.values() if status.state == "done"):
             result = RunResult(self.title, status.run.number, status.run.seed, "done", rows[status.run.command])
             result.metric_setting, result.select_by, result.repeats = search.metric, search.select_by, search.repeats
             result.command, result.off_by_default = status.run.command, off_by_default
-            result.locate_files(ledger, status.only_merged)
-            if not _is_cached(result, status):
-                if time.monotonic() > deadline:
-                    continue
-                result.read_metrics()
-            self.loaded[result.number] = result
+            result.locate_files(ledger, status.only_merged, cache)
+            results.append(result)
+        deadline = time.monotonic() + seconds
+        preload_metrics(results, seconds=seconds)
+        has_finished = time.monotonic() < deadline  # then all were read, even if the disk was too full to cache them
+        self.loaded = {result.number: result for result in results if has_finished or result.is_cached}
 
     def __call__(self, search: Search, runs: Sequence[RunStatus]) -> SearchScores | None:
         if any(status.run.number not in self.loaded for status in runs):
@@ -111,12 +110,3 @@ def _refuse_uneven_ends(data: Dataset) -> None:
                 f"one method ends at step {min(ends):,.12g} and another at {max(ends):,.12g}",
                 f"submit again with -s until_decided.score=at:{min(ends):.12g} or -s until_decided.score=final",
             )
-
-
-def _is_cached(result: RunResult, status: RunStatus) -> bool:
-    """Return whether a run's metrics are cached. A cache file older than its batch belongs to an earlier attempt."""
-    assert result.cache and status.batch
-    try:
-        return metrics_cache_path(result.cache, result.metric_setting).stat().st_mtime >= status.batch.created
-    except FileNotFoundError:
-        return False
