@@ -45,9 +45,9 @@ def _rank_configurations(data: Dataset, candidates: Mapping[GroupKey, list[RunRe
 
 def _won_tuning(data: Dataset, runs: Sequence[RunResult]) -> bool:
     """Return whether tuning chose the configuration of these runs, by the same score that selects now."""
-    return all(
-        run.winning_score == (data.selection_dataset.score_name, data.selection_dataset.direction.lower) for run in runs
-    )
+    selector = data.selection_dataset
+    scores = [(name, selector.direction.lower) for name in selector.stored_score_names]
+    return all(run.winning_score in scores for run in runs)
 
 
 def keep_best_values(data: Dataset, typed: Sequence[str]) -> Dataset:
@@ -99,6 +99,8 @@ def _keep_best(data: Dataset, groups: Mapping[str, list[RunResult]], names: list
     how = "which is optimistic, since the same runs choose and are scored"
     if data.selection_dataset is not data:
         how = f"chosen by {data.selection_dataset.score_label}"
+    elif data.shown:
+        how = f"chosen by the first metric, {data.score_label}, {how}"
     shown = ", ".join(map(data.display_names.name_label, names))
     note = f"each method is shown at its best {shown}{where} ({_describe_choices(choices)}), {how}"
     selection_notes = [*data.selection_notes, note]

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from htsweep.analysis import ranking
-from htsweep.analysis.metric_selection import MetricCatalogue, RunCurve
+from htsweep.analysis import metric_lookup, ranking
+from htsweep.analysis.metric_lookup import USAGE_NAMES, USAGE_PREFIX, MetricLookup
+from htsweep.analysis.metric_selection import MetricCatalogue, MetricTie, RunCurve
 from htsweep.analysis.run_result import (
     SWEEP,
     GroupKey,
@@ -22,13 +23,24 @@ from htsweep.analysis.run_result import (
 )
 from htsweep.analysis.scores import Scale, Scoring, value_at_best_step
 from htsweep.config.analysis_settings import DisplayNames, Metric
-from htsweep.metrics.curve import Curve, has_trend
+from htsweep.metrics.cache import RunMetrics
+from htsweep.metrics.curve import ROW, Curve, has_trend
 from htsweep.model import parameters
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 from htsweep.model.parameters import is_same_name
 from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.metrics.name_heuristics import Direction
+
+
+@dataclass
+class ShownMetrics:
+    """The metrics of a table or figure that has several. The datasets of all of them share this object."""
+
+    wanted: list[str | Metric]
+    tie: MetricTie | None  # set if the first is not the main one: on a tie, or if a glob comes first
+    is_guessed: bool  # whether they are a tie, and not what the user named
+    line_merits: dict[Any, Any] = field(default_factory=dict)  # a cache, so that all panels colour the same lines
 
 
 @dataclass
@@ -50,6 +62,41 @@ class Dataset:
     score_given: bool = False  # whether the user chose the kind of score
     superset: Dataset | None = None  # a larger dataset whose worst scores also count for failed runs here
     selection_metrics: Mapping[str, Metric] | None = None  # set in a `selector`: the metric of each sweep
+    wanted: str | Metric = ""  # a typed name or an entry of a `metric` list, in place of each sweep's main metric
+    shown: ShownMetrics | None = None  # set if this metric is shown beside others
+    shares_goal: bool = False  # whether `goal` is for several metrics, and so not for one whose direction is known
+    lookup: MetricLookup = field(default_factory=MetricLookup)
+
+    def for_metric(self, wanted: str | Metric) -> Dataset:
+        """Return the dataset of the same `RunResult`s for one metric, named as with -m.
+
+        A wrong name is reported when scores are first used, and by `metric_error`.
+        """
+        parent, superset = (other and other.for_metric(wanted) for other in (self.parent, self.superset))
+        return replace(self, wanted=wanted, parent=parent, superset=superset, shares_goal=True)
+
+    def by_metric(self) -> dict[str, Dataset]:
+        """Return a dataset for each metric that is shown, by the metric's name."""
+        return self._parts
+
+    @cached_property
+    def _parts(self) -> dict[str, Dataset]:
+        if not self.shown:
+            return {self.metric: self}
+        parts: dict[str, Dataset] = {}
+        for part in map(self.for_metric, self.shown.wanted):
+            known = parts.setdefault(part.metric, part)
+            if isinstance(part.wanted, Metric) and known._settings != part._settings:
+                raise HtsweepError(f"{part.wanted.place}`metric` lists {part.metric} twice", "keep one of the entries")
+        if self.goal and not any(part._goal or part.direction.lower == (self.goal == "min") for part in parts.values()):
+            hint = f"to turn one round, set it as in `metric: [{{name: {self.metric}, goal: {self.goal}}}, ...]`"
+            raise HtsweepError(f"--goal {self.goal} is the opposite of what is known of each of these metrics", hint)
+        _read_curves([part._root for part in parts.values()])
+        return parts
+
+    @property
+    def _root(self) -> Dataset:
+        return self.parent._root if self.parent else self
 
     def subset(self, kept: Container[RunResult]) -> Dataset:
         return replace(self, runs=[run for run in self.runs if run in kept], parent=self)
@@ -163,18 +210,67 @@ class Dataset:
         """The available metrics, once for each distinct `metric` setting among the runs."""
         if self.parent:
             return self.parent.catalogues
-        done = [run for run in self.runs if run.done and (run.tarball or run.files is not None)]
-        # Unfinished runs decide the metric only while no run is done.
-        groups = self._group_by_setting(run for run in self.runs if run.is_included) | self._group_by_setting(done)
-        return [MetricCatalogue(self.title, runs, setting) for setting, runs in groups.items()]
+        groups = {} if self.usage else self._group_by_setting(self.runs)
+        catalogues = self._open_catalogues(groups)
+        having = [catalogue for catalogue in catalogues if not catalogue.error] if self.shown else []
+        return having or catalogues  # one of several metrics may be missing from a sweep
 
-    def _metric_setting(self, run: RunResult) -> Metric:
-        return (self.selection_metrics or {}).get(run.sweep, run.metric_setting)
+    @cached_property
+    def listed_catalogues(self) -> list[MetricCatalogue]:
+        """The available metrics, once for each way in which an entry of a `metric` setting reads files."""
+        groups: dict[Metric, list[RunResult]] = {}
+        for runs in self._sweeps.values():
+            for reading in dict.fromkeys(map(metric_lookup.reading_of, runs[0].metric_setting.listed)):
+                groups.setdefault(reading, []).extend(runs)
+        return self._open_catalogues(groups)
+
+    def _open_catalogues(self, groups: Mapping[Metric, list[RunResult]]) -> list[MetricCatalogue]:
+        readable = {setting: metric_lookup.runs_with_metrics(runs) for setting, runs in groups.items()}
+        return [self.lookup.catalogue(self.title, runs, setting) for setting, runs in readable.items() if runs]
+
+    @cached_property
+    def _sweeps(self) -> dict[str, list[RunResult]]:
+        sweeps: dict[str, list[RunResult]] = {}
+        for run in self.runs:
+            sweeps.setdefault(run.sweep, []).append(run)
+        return sweeps
+
+    @cached_property
+    def _settings(self) -> Mapping[str, Metric]:
+        if self.selection_metrics or self.parent:
+            return self.selection_metrics or self._root._settings
+        return {sweep: self.lookup.find_setting(self.wanted, runs) for sweep, runs in self._sweeps.items()}
+
+    def metric_setting(self, run: RunResult) -> Metric:
+        """Return the setting by which this dataset's metric is read from a run."""
+        return self._settings.get(run.sweep, run.metric_setting)
+
+    def find_usage(self, name: str) -> str:
+        """Return the measure of resource use that a name refers to, or "". A logged metric of that name wins."""
+        measure = name.removeprefix(USAGE_PREFIX)
+        return measure if measure in USAGE_NAMES and not metric_lookup.is_logged(name, self.listed_catalogues) else ""
+
+    @cached_property
+    def usage(self) -> str:
+        """The measure of resource use that stands in for a metric, such as `seconds`, or ""."""
+        if self.selection_metrics or not isinstance(self.wanted, str):
+            return ""
+        return self._root.find_usage(self.wanted)
+
+    @cached_property
+    def tied_metrics(self) -> list[str]:
+        """The metrics that are equally likely to be the main one, or nothing if there is no tie."""
+        unnamed = [catalogue for catalogue in self.catalogues if not catalogue.setting.name]
+        found = {catalogue: metric_lookup.find_candidates(catalogue) for catalogue in unnamed}
+        guessed = {name for catalogue, names in found.items() if not catalogue.setting.file for name in names}
+        if len(guessed) < 2 and not any(names[1:] for names in found.values()):
+            return []
+        return list(dict.fromkeys(name for names in found.values() for name in names))
 
     def _group_by_setting(self, runs: Iterable[RunResult]) -> dict[Metric, list[RunResult]]:
         groups: dict[Metric, list[RunResult]] = {}
         for run in runs:
-            groups.setdefault(self._metric_setting(run), []).append(run)
+            groups.setdefault(self.metric_setting(run), []).append(run)
         return groups
 
     @property
@@ -183,19 +279,25 @@ class Dataset:
 
     @property
     def has_metrics(self) -> bool:
-        return any(catalogue.metrics or catalogue.setting.pattern for catalogue in self.catalogues)
+        return bool(self.usage) or any(item.metrics or item.setting.pattern for item in self.catalogues)
 
     @property
     def metric_error(self) -> HtsweepError | None:
         """The error that prevents choosing a metric, if any. Some commands can work without a metric."""
+        if self.tied_metrics:
+            return MetricTie(self.title, self.tied_metrics)
         return next(filter(None, (catalogue.error for catalogue in self.catalogues)), None)
 
     @property
     def is_scored(self) -> bool:
-        return bool(self.catalogues) and not self.metric_error
+        return bool(self.catalogues or self.usage) and not self.metric_error
 
     @cached_property
     def metric(self) -> str:
+        if self.usage and any(run.done for run in self.runs):
+            return str(self.wanted)
+        if self.tied_metrics:
+            raise MetricTie(self.title, self.tied_metrics)
         if not self.catalogues:
             hint = "`htsweep status` says how far they are, and a plain table or plot takes --include running"
             raise HtsweepError(f"no run of {self.title} is done yet", hint)
@@ -215,10 +317,15 @@ class Dataset:
         goals = {setting.goal for setting in settings if setting.goal and not setting.name}
         if len(goals) > 1 and not self.goal:
             raise self._opposite_goals_error()
+        is_known = self.goal and self.shares_goal and self._direction_by_name.sure
+        if is_known and not ((other := self._other_selector) and not other._direction_by_name.sure):
+            return min(goals, default=None)
         return self.goal or min(goals, default=None)
 
     @cached_property
     def _direction_by_name(self) -> Direction:
+        if self.usage:
+            return Direction(True, sure=True)
         directions = [catalogue.direction(catalogue.chosen) for catalogue in self.catalogues]
         likeliest = max(directions, key=lambda direction: direction.sure, default=Direction(False, False))
         if any(direction.sure and direction.lower != likeliest.lower for direction in directions):
@@ -246,10 +353,10 @@ class Dataset:
         by_sweep = {}
         for sweep, run in examples.items():
             named = [metric for metric in (run.select_by, run.tuned_by) if metric.name]
-            by_sweep[sweep] = named[0] if named else guessed.get(run.metric_setting, run.metric_setting)
-        if all(by_sweep[sweep] == run.metric_setting for sweep, run in examples.items()):
+            by_sweep[sweep] = named[0] if named else guessed.get(self.metric_setting(run), self.metric_setting(run))
+        if all(by_sweep[sweep] == self.metric_setting(run) for sweep, run in examples.items()):
             return None
-        return replace(self, selection_metrics=by_sweep, goal=None, scale=None, superset=None)
+        return replace(self, selection_metrics=by_sweep, goal=None, scale=None, superset=None, shown=None)
 
     @property
     def can_select(self) -> bool:
@@ -270,7 +377,7 @@ class Dataset:
             return self
         direction = other._direction_by_name
         shares_goal = self._goal and (not direction.sure or direction == self._direction_by_name)
-        return replace(other, goal=self._goal, parent=other) if shares_goal else other
+        return replace(other, goal=self._goal, shares_goal=False, parent=other) if shares_goal else other
 
     def _goal_is_for_selector(self) -> bool:
         """Whether the goal applies to the selecting metric instead of the reported one.
@@ -287,9 +394,27 @@ class Dataset:
         """Whether a lower score is better. This is never so for normalised scores."""
         return self.direction.lower and not self.scale
 
+    @cached_property
+    def step_word(self) -> str:
+        """What a position on a curve is called: `row` if the curves have no steps, since rows are not steps."""
+        over_rows = {location.source.axis == ROW for location in self.metric_locations.values()}
+        return " or ".join(word for is_row, word in ((False, "step"), (True, ROW)) if is_row in over_rows) or "step"
+
+    @property
+    def scoring_label(self) -> str:
+        return self.scoring.label.replace("step", self.step_word)
+
     @property
     def score_name(self) -> str:
-        return self.scoring.format_name(self.metric)
+        if self.usage:
+            return self.metric
+        name = self.scoring.format_name(self.metric)
+        return name.replace(f"({self.scoring.label})", f"({self.scoring_label})")
+
+    @property
+    def stored_score_names(self) -> list[str]:
+        """The names that this score may have in stored records, some of which call rows steps."""
+        return [self.score_name, self.scoring.format_name(self.metric)]
 
     @property
     def metric_label(self) -> str:
@@ -308,7 +433,7 @@ class Dataset:
     @property
     def score_label(self) -> str:
         is_plain = self.metric_label == self.metric and not self.scale
-        return self.score_name if is_plain else self.format_label(self.scoring.label)
+        return self.score_name if is_plain else self.format_label(*([] if self.usage else [self.scoring_label]))
 
     @cached_property
     def metric_locations(self) -> dict[RunResult, RunCurve]:
@@ -326,7 +451,7 @@ class Dataset:
         for catalogue in self.catalogues:
             if catalogue.setting in included:
                 for run, location in catalogue.find_in_runs(included[catalogue.setting]).items():
-                    curves[run] = run.read_metrics().curve(location.index)
+                    curves[run] = run.read_metrics(catalogue.setting).curve(location.index)
         return curves
 
     @cached_property
@@ -335,9 +460,15 @@ class Dataset:
         if self.parent:
             kept = set(self.runs)
             return {run: curve for run, curve in self.parent.logged_curves.items() if run in kept}
-        locations = self.metric_locations if self.metric else {}  # `metric` raises an error if no run is done
-        curves = {run: run.read_metrics(self._metric_setting(run)).curve(at.index) for run, at in locations.items()}
-        return curves | {run: run.baseline_curve for run in self.runs if run.baseline_curve}
+        _read_curves([self])
+        return self.logged_curves
+
+    def _measure_usage(self) -> dict[RunResult, Curve]:
+        measured = {run: metric_lookup.measure_usage(run, self.usage) for run in self.runs if run.done}
+        if all(value is None for value in measured.values()):
+            hint = "it is measured only for runs that htsweep has launched"
+            raise HtsweepError(f"no run of {self.title} has a record of its {self.usage}", hint)
+        return {run: (np.zeros(1), np.array([value], float)) for run, value in measured.items() if value is not None}
 
     @cached_property
     def episodic_runs(self) -> list[RunResult]:
@@ -369,6 +500,7 @@ class Dataset:
 
     def compute_scores(self, scoring: Scoring) -> dict[RunResult, float]:
         """Return each curve's score, or NaN. `best` is read at the step where the selection metric is best."""
+        scoring = Scoring() if self.usage else scoring
         scores = {run: scoring.score_curve(curve, self.direction.lower) for run, curve in self.curves.items()}
         with_several_steps = [run for run, (steps, _) in self.curves.items() if len(steps) > 1 and not run.is_baseline]
         if scoring.kind == "best" and with_several_steps and self.selection_dataset is not self:
@@ -434,16 +566,36 @@ class Dataset:
                 identical.update(runs)
         return identical
 
-    def iter_curves(self) -> Iterator[tuple[RunResult, dict[str, Curve]]]:
+    def iter_curves(self, catalogues: Sequence[MetricCatalogue] = ()) -> Iterator[tuple[RunResult, dict[str, Curve]]]:
         """Yield each run with all its curves as they were logged. Only one run's curves are in memory at a time."""
         for run in self.runs:
-            metrics = run.read_metrics()
-            curves = {}
-            for catalogue in self.catalogues:
-                for name, locations in catalogue.metrics.items():
-                    if run in locations:
-                        curves[name] = metrics.curve(locations[run].index)
+            curves: dict[str, Curve] = {}
+            for catalogue in catalogues or self.listed_catalogues:
+                found = {name: at[run] for name, at in catalogue.metrics.items() if run in at and name not in curves}
+                if found:
+                    metrics = run.read_metrics(catalogue.setting)
+                    curves |= {name: metrics.curve(location.index) for name, location in found.items()}
             yield run, curves
+
+
+def _read_curves(datasets: Sequence[Dataset]) -> None:
+    """Set the `logged_curves` of datasets that have the same runs. Each run is read once for all of them."""
+    # `metric` raises an error if no run is done, or if the metric is not known.
+    unread = [data for data in datasets if data.metric and "logged_curves" not in vars(data)]
+    curves: list[dict[RunResult, Curve]] = [data._measure_usage() if data.usage else {} for data in unread]
+    readings = [{sweep: metric_lookup.reading_of(item) for sweep, item in data._settings.items()} for data in unread]
+    for run in datasets[0].runs:
+        read: dict[Metric, RunMetrics] = {}
+        for data, own, by_sweep in zip(unread, curves, readings):
+            if location := data.metric_locations.get(run):
+                reading = by_sweep[run.sweep]
+                if reading not in read:
+                    read[reading] = run.read_metrics(reading)
+                own[run] = read[reading].curve(location.index)
+            elif run.baseline_curve:
+                own[run] = run.baseline_curve
+    for data, own in zip(unread, curves):
+        data.logged_curves = own
 
 
 def worst_by_task(scores: dict[RunResult, float], tasks: Sequence[str], lower: bool) -> dict[GroupKey, float]:

@@ -9,12 +9,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from htsweep.analysis.run_result import RunResult, describe_runs
+from htsweep.analysis.run_result import RunResult, describe_runs, preload_metrics
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics import naming
 from htsweep.metrics.curve import ROW, CurveSource, values_agree
 from htsweep.model.errors import HtsweepError, suggest
-from htsweep.util.console import progress_bar
 from htsweep.worker import file_patterns
 from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.metrics.name_heuristics import (
@@ -52,7 +51,8 @@ class MetricCatalogue:
         sources: dict[RunResult, list[CurveSource]] = {}
         interned: dict[Any, Any] = {}  # keeps one copy of values that many runs share
         skipped: dict[str, list[RunResult]] = defaultdict(list)
-        for run in progress_bar(runs, description="reading results"):
+        preload_metrics(runs, setting)
+        for run in runs:
             loaded = run.read_metrics(setting)
             run_sources = [interned.setdefault(source, source) for source in loaded.sources]
             sources[run] = interned.setdefault(tuple(run_sources), run_sources)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import RunResult, describe_runs, group_by
+from htsweep.analysis.run_result import SWEEP, RunResult, describe_runs, group_by
 from htsweep.analysis.stats import samples
 from htsweep.analysis.stats.estimates import ENOUGH_SEEDS, Stratum
 from htsweep.metrics.curve import ROW, CurveSource, has_trend
@@ -18,19 +19,55 @@ from htsweep.worker.metrics import name_heuristics, paths
 from htsweep.worker.metrics.name_heuristics import Direction
 
 _MAX_LISTED = 3  # the most items or notes of one kind to list
+_MAX_SPECIAL_NOTES = 10  # the most notes that are about only some of several metrics
+ROWS_HINT = 'a setting such as `metric: {step: "row * eval_freq"}` turns rows into steps'
 FEW_SEEDS_NOTE = (
     f"with fewer than {ENOUGH_SEEDS} seeds, an interval holds only if the scores are close to normally distributed"
 )
 
 
-def format_read_line(data: Dataset) -> str:
-    """Return the "read:" line, with the metric's file, column, step axis and direction."""
+def format_read_line(*parts: Dataset) -> str:
+    """Return the "read:" line, with each metric's file, column, step axis and direction."""
+    alike: dict[tuple[str, str], list[Dataset]] = defaultdict(list)
+    for data in parts:
+        axes = {source.axis for catalogue in data.catalogues for source in catalogue.chosen_sources}
+        suffix = " before normalising" if data.scale and data.direction.lower else ""
+        if axes or data.usage:
+            alike[" ".join(sorted(axes)), f"{format_direction(data.direction)} is better{suffix}"].append(data)
+    read = [f"{_describe_origin(group, bool(parts[1:]))}; {better}" for (_, better), group in alike.items()]
+    return f"read: {'. '.join(read)}" if read else ""
+
+
+def _describe_origin(group: Sequence[Dataset], by_name: bool) -> str:
+    """Say where the metrics of these datasets are from. One metric alone is called by its column."""
+    names = short_list([data.metric for data in group])
+    if group[0].usage:
+        return f"{names} as measured by htsweep, for each run's last attempt"
+    sources = [catalogue.chosen_sources for data in group for catalogue in data.catalogues]
     read = []
-    for catalogue in data.catalogues:
-        file, column, axis = describe_sources(catalogue.chosen_sources)
-        read.append(f"{column or 'the array'} in {file}, over {'its rows' if axis == ROW else axis}")
-    suffix = " before normalising" if data.scale and data.direction.lower else ""
-    return f"read: {'; '.join(read)}; {format_direction(data.direction)} is better{suffix}" if read else ""
+    for file, column, axis in map(describe_sources, [set().union(*sources)] if by_name else sources):
+        read.append(
+            f"{names if by_name else column or 'the array'} in {file}, over {'its rows' if axis == ROW else axis}"
+        )
+    return "; ".join(read)
+
+
+def join_notes(by_metric: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return the notes of several metrics, each once. A note that is not about all of them names its metrics."""
+    first, *others = by_metric.values()
+    common = [note for note in first if all(note in own for own in others)]
+    alike: dict[str, dict[str, str]] = defaultdict(dict)  # notes that differ only in the metric's name
+    for name, own in by_metric.items():
+        for note in (note for note in own if note not in common):
+            alike[re.sub(rf"(?<![\w/.-]){re.escape(name)}(?![\w/-])", "value", note)][name] = note
+    special = []
+    for general, exact in alike.items():
+        (name, note), *more = exact.items()
+        special.append(f"{short_list(list(exact))}: {general}" if more or note == general else note)
+    if rest := list(alike.values())[_MAX_SPECIAL_NOTES:]:
+        names = short_list(list(dict.fromkeys(name for exact in rest for name in exact)))
+        special[_MAX_SPECIAL_NOTES:] = [f"there are more notes on {names}; choose one with -m to see its notes"]
+    return [*common, *special]
 
 
 def format_seed_range(counts: Iterable[int], unit: str = "seed") -> str:
@@ -79,7 +116,12 @@ def collect_notes(
     notes += [None if of_curves else _failures_note(data, penalized), *_unfinished_notes(unfinished, of_curves)]
     notes += [*_repeat_notes(data), *(() if of_curves else _selected_step_notes(data))]
     notes += [_nan_note(data) if of_curves else _direction_note(data), *_uneven_end_notes(data, of_curves)]
-    notes += [data.scale and data.scale.describe(of_curves), *data.selection_notes, *_baseline_notes(data)]
+    notes += _row_notes(data, of_curves)
+    notes += [
+        data.scale and data.scale.describe(of_curves).replace("any step", f"any {data.step_word}"),
+        *data.selection_notes,
+        *_baseline_notes(data),
+    ]
     notes += [*_sequential_notes(data), *author_notes(data), *_version_notes(data)]
     return [note for note in notes if note]
 
@@ -89,11 +131,25 @@ def author_notes(data: Dataset) -> list[str]:
     notes = list(data.stale_notes)
     if stale := [run.stale for run in data.runs if run.stale and run.done]:
         notes.append(describe_stale(stale))
+    if data.shown and data.shown.is_guessed:
+        example = f"metric: {data.shown.wanted[0]}"
+        notes.append(
+            f"no one metric is the main one; choose with -m, or with a line such as `{example}` in htsweep.yaml"
+        )
     notes += [*_mixed_source_notes(data), *_reader_notes(data), *_episode_notes(data)]
     notes += [f"skipped in {reason}" for reason in data.skipped[:_MAX_LISTED]]
     if len(data.skipped) > _MAX_LISTED:
         notes.append("more was skipped; `table --metrics` lists it all")
     return notes
+
+
+def _row_notes(data: Dataset, of_curves: bool) -> Iterator[str]:
+    """Yield a note if runs that may log at different rates are lined up by their rows."""
+    by_row = [run for run, at in data.metric_locations.items() if at.source.axis == ROW and not at.source.single]
+    if not any(not data.metric_setting(run).step for run in by_row):
+        return
+    if (SWEEP in data.varying) if of_curves else (data.varying and data.scoring.kind == "at"):
+        yield f"runs are compared row by row, which is fair only if they log equally often; {ROWS_HINT}"
 
 
 def _sequential_notes(data: Dataset) -> Iterator[str]:
@@ -157,17 +213,18 @@ def _repeat_notes(data: Dataset) -> Iterator[str]:
 
 
 def _selected_step_notes(data: Dataset) -> Iterator[str]:
+    step = data.step_word
     diverged = [run for run, (_, values) in data.curves.items() if not np.isfinite(values[-1])]
     if late := [run for run in diverged if run in data.scores]:
-        yield f"{plural(len(late), 'run')} diverged after the step that is scored, such as {late[0].name}"
-    if data.scoring.kind != "best" or not data.can_select:
+        yield f"{plural(len(late), 'run')} diverged after the {step} that is scored, such as {late[0].name}"
+    if data.scoring.kind != "best" or data.usage or not data.can_select:
         return
     if all(len(steps) == 1 for steps, _ in data.curves.values()):
-        yield f"{data.metric} was logged only once, so no step is chosen"
+        yield f"{data.metric} was logged only once, so no {step} is chosen"
     elif data.selection_dataset is not data:
-        yield f"each run's {data.metric} is read at the step of its best {data.selection_dataset.metric}"
+        yield f"each run's {data.metric} is read at the {step} of its best {data.selection_dataset.metric}"
     elif name_heuristics.guess_role(data.metric) == name_heuristics.TEST:
-        yield f"each run's step is chosen by {data.metric} itself, which is optimistic; see --select-by"
+        yield f"each run's {step} is chosen by {data.metric} itself, which is optimistic; see --select-by"
 
 
 def _unfinished_notes(runs: Collection[RunResult], of_curves: bool) -> Iterator[str]:
@@ -190,10 +247,11 @@ def _why_unused(data: Dataset, run: RunResult) -> str:
     if not run.done:
         return "whose training failed" if run.is_placeholder else run.state
     if run in data.curves and not data.scoring.applies_to(data.curves[run]):
-        return f"that {'end before' if data.curves[run][0][-1] < data.scoring.amount else 'start after'} that step"
+        miss = "end before" if data.curves[run][0][-1] < data.scoring.amount else "start after"
+        return f"that {miss} that {data.step_word}"
     if run in data.curves:
         return "with NaN or infinite values"
-    return f"without {data.metric}" + (f" over {run.metric_setting.step}" if run.metric_setting.step else "")
+    return f"without {data.metric}" + (f" over {step}" if (step := data.metric_setting(run).step) else "")
 
 
 def _direction_note(data: Dataset) -> str | None:
@@ -218,24 +276,26 @@ def _uneven_end_notes(data: Dataset, of_curves: bool) -> Iterator[str]:
 
     Configurations are compared with each other only for scores, since a plot of curves shows where each one ends.
     """
-    ends = {run: float(steps[-1]) for run, (steps, _) in data.curves.items()}
+    ends = {} if data.usage else {run: float(steps[-1]) for run, (steps, _) in data.curves.items()}
     if data.scoring.kind == "at" and not of_curves:
         yield from _early_end_notes(data, ends)
         return
     longest = [max(runs, key=ends.__getitem__) for runs in group_by(ends, data.varying).values()]
     if uneven := _describe_uneven_ends(group_by(ends, data.varying).values(), ends):
-        yield f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, such as {uneven[0]}"
+        count = plural(len(uneven), "configuration")
+        yield f"the seeds of {count} end at different {data.step_word}s, such as {uneven[0]}"
     if not of_curves and (uneven := _describe_uneven_ends(group_by(longest, data.task_params).values(), ends)):
         where = f" on {plural(len(uneven), 'task')}" if len(group_by(longest, data.task_params)) > 1 else ""
-        yield f"shorter runs are compared with longer ones{where}, such as {uneven[0]} steps; use --score at:STEP"
+        remedy = "use --score at:STEP" if data.step_word == "step" else ROWS_HINT
+        yield f"shorter runs are compared with longer ones{where}, such as {uneven[0]} {data.step_word}s; {remedy}"
 
 
 def _early_end_notes(data: Dataset, ends: dict[RunResult, float]) -> Iterator[str]:
     near = [run for run, end in ends.items() if run in data.scores and end < 0.99 * data.scoring.amount]
     if near:
-        yield f"the last point of {describe_runs(near)} counts, as no further one was due before that step"
+        yield f"the last point of {describe_runs(near)} counts, as no further one was due before that {data.step_word}"
     if near or any(run not in data.scores and end < data.scoring.amount for run, end in ends.items()):
-        yield f"all runs reach step {min(ends.values()):,.12g}"
+        yield f"all runs reach {data.step_word} {min(ends.values()):,.12g}"
 
 
 def _describe_uneven_ends(groups: Iterable[list[RunResult]], ends: dict[RunResult, float]) -> list[str]:
@@ -263,7 +323,7 @@ def _episode_notes(data: Dataset) -> Iterator[str]:
         yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} keeps the curve"
         return
     by_row = [run for run, (source, _) in data.metric_locations.items() if source.axis == ROW and not source.single]
-    without_steps = [run for run in by_row if not run.metric_setting.step and run in data.scores]
+    without_steps = [run for run in by_row if not data.metric_setting(run).step and run in data.scores]
     if without_steps and not has_trend([data.logged_curves[run][1] for run in without_steps]):
         yield f"{data.metric} has no steps and no trend; if rows are episodes, --score auc is near their mean"
 

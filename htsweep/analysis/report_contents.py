@@ -16,12 +16,14 @@ from htsweep.analysis.figures.options import FigureOptions
 from htsweep.analysis.run_result import SWEEP, group_by
 from htsweep.analysis.stats.significance import MAX_METHODS
 from htsweep.analysis.tables import comparison, paper, summary
+from htsweep.analysis.tables.several_metrics import tabulate
 from htsweep.analysis.tables.table import Table
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING
 from htsweep.model.errors import HtsweepError
 
 _PHONE_WIDTH = 3.8  # inches; at this width, text has about its nominal size on a phone
 _MAX_PAIRWISE = 8  # the most methods that are compared pair by pair
+_MAX_DETAILED_METRICS = 6  # with more metrics, a report has only their curves and the tables of scores
 
 
 @dataclass
@@ -66,7 +68,7 @@ class ReportContents:
 def build_contents(data: Dataset, options: FigureOptions) -> ReportContents:
     """Return the figures and tables that suit the dataset. The options apply to the learning curves."""
     contents = ReportContents()
-    contents.scores = next(iter(contents.try_to_make(summary.configuration_table, data)), None)
+    contents.scores = next(iter(contents.try_to_make(tabulate, data, summary.configuration_table)), None)
     if not contents.scores:
         return contents
     tried, data = seed_roles.keep_role(data, ROLE_CHOOSING), seed_roles.keep_role(data, ROLE_CONFIRMING)
@@ -74,16 +76,19 @@ def build_contents(data: Dataset, options: FigureOptions) -> ReportContents:
     count = len(group_by(data.runs, names))
     has_tasks = len(group_by(data.runs, data.task_params)) > 1
     scaled = data.normalize()
-    for subset, figure_options in _choose_figures(data, scaled, tried, options, count, has_tasks):
+    parts = list(data.by_metric().values())
+    has_few_metrics = len(parts) <= _MAX_DETAILED_METRICS
+    figures = list(_choose_figures(data, scaled, tried, options, count, has_tasks))
+    for subset, figure_options in figures if has_few_metrics else figures[:1]:
         plots = contents.try_to_make(kinds.build_plot, subset, figure_options)
         contents.figures += [ReportFigure(figure_options.kind, plot) for plot in plots]
     if has_tasks and count > 1:
         columns = names if count <= _MAX_PAIRWISE else data.task_params
-        contents.tables += contents.try_to_make(paper.aggregate_table, scaled)
-        contents.tables += contents.try_to_make(paper.pivot_table, data, columns)
-    if 1 < count <= _MAX_PAIRWISE:
-        methods = comparison.list_methods(data, names)
-        contents.tables += contents.try_to_make(comparison.comparison_table, data, methods, names)
+        contents.tables += contents.try_to_make(tabulate, scaled, paper.aggregate_table)
+        contents.tables += contents.try_to_make(tabulate, data, lambda part: paper.pivot_table(part, columns))
+    for part in parts if has_few_metrics and 1 < count <= _MAX_PAIRWISE else ():
+        methods = comparison.list_methods(part, names)
+        contents.tables += contents.try_to_make(comparison.comparison_table, part, methods, names)
     return contents
 
 

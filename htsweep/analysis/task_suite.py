@@ -109,6 +109,15 @@ class TaskSuite:
         unit = "run" if self.pooled_params or self.data.repeats else "seed"
         return f"{plural(self.task_count, 'task')} with {notes.format_seed_range(counts, unit)} each"
 
+    @cached_property
+    def has_single_runs(self) -> bool:
+        return all(len(runs) == 1 for tasks in self.runs_by_task.values() for runs in tasks)
+
+    @property
+    def method_text(self) -> str:
+        """The size, and the kind of intervals if there are any."""
+        return self.size_text if self.has_single_runs else f"{self.size_text}, with {self.interval_kind}"
+
     def omitted_task_notes(self) -> Iterator[str]:
         if self.omitted_tasks:
             yield f"left out for all methods: {notes.short_list(self.omitted_tasks)}"
@@ -132,7 +141,7 @@ class TaskSuite:
             key: [len(stratum.values) for task in tasks for stratum in task if not stratum.exact]
             for key, tasks in self.scores.items()
         }
-        if thin := [key for key, counts in sizes.items() if 1 in counts]:
+        if not self.has_single_runs and (thin := [key for key, counts in sizes.items() if 1 in counts]):
             yield f"{self._list_methods(thin)}: no interval, since a configuration has a single seed on a task"
         if any(0 < sum(counts) - len(counts) < estimates.ENOUGH_SEEDS - 1 for counts in sizes.values()):
             yield notes.FEW_SEEDS_NOTE

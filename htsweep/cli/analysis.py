@@ -27,6 +27,7 @@ def add_analysis_commands(commands: Subcommands) -> None:
         table,
         "print each configuration's scores, or a table for a paper",
         "table train --sort iqm",
+        "table train -m accuracy,f1,seconds --sort f1",
         "table ours sac ppo --pivot sweep --score last:10% -o scores.tex",
         "table ours sac ppo --aggregate --normalize minmax",
         on_host=RUNS_HERE,
@@ -64,7 +65,7 @@ def add_analysis_commands(commands: Subcommands) -> None:
         "compare train learning-rate=0.001 learning-rate=0.0001",
         on_host=RUNS_HERE,
     )
-    _add_data_arguments(command, "sweeps, followed by any filters; each is one group")
+    _add_data_arguments(command, "sweeps, followed by any filters; each is one group", several=False)
     add_output_flags(command)
 
     command = commands.add(
@@ -105,13 +106,16 @@ def add_analysis_commands(commands: Subcommands) -> None:
         "--for-each", **repeatable("PARAM"), help="a winner for each value; default: as tuned, else the task"
     )
     add_where(command)
-    _add_scoring_flags(command)
+    _add_scoring_flags(command, several=False)
     command.add_argument("-o", "--output", metavar="FILE", help="write the winners as a command file")
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def _add_scoring_flags(command: Any) -> None:
-    command.add_argument("-m", "--metric", help="the metric to use; default: the `metric` setting, else a guess")
+def _add_scoring_flags(command: Any, several: bool) -> None:
+    what = "a,b or a glob such as 'eval/*' shows several" if several else "one only"
+    command.add_argument(
+        "-m", "--metric", **repeatable("NAME"), help=f"the metric ({what}); default: the `metric` setting, else a guess"
+    )
     command.add_argument("--score", help="a run's score: final (default), best, auc, last:K, last:10%% or at:STEP")
     command.add_argument(
         "--select-by", metavar="METRIC", help="the metric that picks configurations and, with --score best, the step"
@@ -122,11 +126,13 @@ def _add_scoring_flags(command: Any) -> None:
     command.add_argument("--all", action="store_true", help="include stale configurations removed from the sweep file")
 
 
-def _add_data_arguments(command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST") -> None:
+def _add_data_arguments(
+    command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST", several: bool = True
+) -> None:
     """Add the arguments that choose the sweeps, runs and metric to analyse."""
     add_sweeps(command, "+", sweeps_help)
     add_where(command)
-    _add_scoring_flags(command)
+    _add_scoring_flags(command, several)
     command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
     command.add_argument(
         "--task", **repeatable("PARAM"), help="the parameter that names the task, or none; default: a guess"
@@ -207,7 +213,7 @@ def output_table(table: Table, arguments: Namespace, fit: bool = True) -> None:
     if file_format:
         text = formats.FORMATTERS[file_format](table)
     else:
-        cells, labels = formats.to_text_rows(table, marked=formats.star_if_best), len(table.labels)
+        cells, labels, _ = formats.to_text_rows(table, marked=formats.star_if_best)
         if fit and terminal.is_terminal():
             rows = terminal.format_split_table(cells, labels)
         else:

@@ -44,11 +44,36 @@ class Metric:
     """A regular expression with the group `value`, and optionally `step`. Each match in stdout is a point; stderr is
     searched if stdout has no match. If `file` is set, that file is searched instead."""
     place: str = field(default="", compare=False)  # its file and line, for errors
+    others: tuple[Metric, ...] = field(default=(), compare=False)  # the later entries, if it is the first of a list
+
+    @property
+    def listed(self) -> tuple[Metric, ...]:
+        """All entries of the setting. The first is the main metric."""
+        return self, *self.others
+
+    def entry_for_file(self, path: str) -> Metric:
+        """Return the entry whose `file` names a path of a run's results, or a copy of that path; else the first."""
+        from htsweep.worker.metrics.file_formats import matches_file_setting
+
+        folders = path.split("/")
+        ends = ["/".join(folders[start:]) for start in range(len(folders))]
+        return next((item for end in ends for item in self.listed if matches_file_setting(end, item.file)), self)
+
+
+def read_metrics(value: Any, path: str) -> Metric:
+    """Read one metric or a list. Return the main metric, which holds the others."""
+    if not isinstance(value, list):
+        return read_metric(value, path)
+    metrics = [read_metric(item, f"{path}[{index}]") for index, item in enumerate(value)]
+    for index, metric in enumerate(metrics):
+        if metrics[1:] and not metric.name:
+            raise setting_error(value[index], f"{path}[{index}]", "has no `name`", "name each metric of a list")
+    return replace(metrics[0], others=tuple(metrics[1:])) if metrics else Metric()
 
 
 def read_metric(value: Any, path: str) -> Metric:
     if isinstance(value, list):
-        raise setting_error(value, path, "must be one metric", "name the main metric here, and choose others with -m")
+        raise setting_error(value, path, "must be one metric", "only the setting `metric` itself can be a list")
     table = value if isinstance(value, dict) else {"name": value}
     metric = read_dataclass(Metric, table, path)
     if metric.pattern and not metric.name:

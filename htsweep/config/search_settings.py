@@ -55,7 +55,7 @@ class SearchSettings:
         metric = self.metric
         if metric is None or metric == Metric(default.name):
             metric = default
-        return replace(metric, goal=self.goal or metric.goal)
+        return replace(metric, goal=self.goal or metric.goal, others=default.others)
 
 
 @dataclass(frozen=True)

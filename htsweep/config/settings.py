@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from htsweep.config import backend_names, stored_settings, yaml_document
-from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS, Metric, read_metric
+from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS, Metric, read_metric, read_metrics
 from htsweep.config.schema import (
     boolean,
     count,
@@ -319,11 +319,12 @@ class Settings:
     nodes: int = key(positive, 1, scope="run")
     """[The number of machines for each run](experiments.md#several-nodes)."""
 
-    metric: Metric = key(read_metric, Metric(), scope="analysis")
-    """[The metric of tables, plots and comparisons](#metric); by default a guess."""
+    metric: Metric = key(read_metrics, Metric(), scope="analysis")
+    """[The metric of tables, plots and comparisons](#metric), or [a list](figures.md#several-metrics) whose first is
+    the main one; by default a guess."""
     select_by: Metric = key(read_metric, Metric(), scope="analysis")
     """[The metric used to choose](comparing.md#choose-on-validation-report-on-test) configurations and steps. It has
-    the same form as `metric`."""
+    the form of one `metric`."""
     repeats: tuple[str, ...] | None = key(word_list_of(text), scope="analysis")
     """[Parameters that count as repeats](comparing.md#what-counts-as-a-repeat) of one configuration; by default `fold`
     and names that end in `seed`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from htsweep.analysis import best_configuration, seed_roles
+from htsweep.analysis import best_configuration, notes, seed_roles
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import RunResult
 from htsweep.analysis.scores import Scale, Scoring
@@ -19,47 +20,58 @@ from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.datasets import baselines, combine, display_names, score_ranges, sweep_runs
 from htsweep.datasets.filters import apply_filters
 from htsweep.datasets.query import Query
+from htsweep.datasets.shown_metrics import choose_metrics, choose_one_metric, require_selector
 from htsweep.datasets.sources import RunSource
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
 from htsweep.staging import output_provenance
 from htsweep.util.console import log
-from htsweep.worker.metrics import paths
 
 
 def build_plain_dataset(sources: Sequence[RunSource], query: Query) -> Dataset:
-    """Return the runs that pass the filters, without labels, baselines or normalisation."""
+    """Return the runs that pass the filters, with the sweeps' own metrics and without labels or baselines."""
     return apply_filters(_load_unfiltered(sources, query), query)
 
 
 def build_dataset(
-    sources: Sequence[RunSource], query: Query, by: Sequence[str] = (), each_run: bool = False
+    sources: Sequence[RunSource], query: Query, by: Sequence[str] = (), each_run: bool = False, one_metric: str = ""
 ) -> Dataset:
     """Return the dataset for a table or figure, with baselines, labels and normalisation.
 
+    It is that of the first metric, which selects configurations for all; `by_metric` returns one for each.
     `by` has the method parameters, if the user gave any. `each_run` is true if runs are listed instead of averaged.
+    `one_metric` names the command, if it cannot show several metrics.
     """
     if query.normalize or query.best_over:
         query = query.without_unfinished("--normalize" if query.normalize else "--best-over")
-    project, data = _find_project(sources, query), _load_unfiltered(sources, query)
-    labels = display_names.load_display_names(project)
-    data = replace(data, display_names=labels, task_option=data.resolve_params(query.task) if query.task else None)
-    for file in query.baseline:
-        data = combine.add_baselines(data, file, baselines.read_baselines(file, data))
-    data = apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query)
-    display_names.check_labels(data, project)
+    ranges = "" if str(query.normalize).lower() in ("minmax", "min-max") else str(query.normalize or "")
+    one_metric = one_metric or ("--baseline" if query.baseline else "--normalize FILE" if ranges else "")
+    data = _load_labelled(sources, query)
+    data = choose_one_metric(data, query.metric, one_metric) if one_metric else choose_metrics(data, query.metric)
     if not each_run:
         samples.check_switches(data)
     if query.best_over:
+        require_selector(data)
         data = best_configuration.keep_best_values(seed_roles.keep_role(data, ROLE_CHOOSING), query.best_over)
     elif by and not each_run and not any(run.role == ROLE_CONFIRMING for run in data.runs):
         data = best_configuration.select_per_method(data, by)
     if query.normalize:
-        typed = str(query.normalize)
-        scale = Scale() if typed.lower() in ("minmax", "min-max") else score_ranges.read_score_ranges(typed, data)
-        data = data.normalize(scale)
+        data = data.normalize(score_ranges.read_score_ranges(ranges, data) if ranges else Scale())
     _check_score_step(data)
+    return data
+
+
+def _load_labelled(sources: Sequence[RunSource], query: Query) -> Dataset:
+    """Return the runs and baselines that pass the filters, with their labels."""
+    project, data = _find_project(sources, query), _load_unfiltered(sources, query)
+    labels = display_names.load_display_names(project)
+    data = replace(data, display_names=labels, task_option=data.resolve_params(query.task) if query.task else None)
+    for file in query.baseline:
+        published = baselines.read_baselines(file, choose_one_metric(data, query.metric, "--baseline"))
+        data = combine.add_baselines(data, file, published)
+    data = apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query)
+    display_names.check_labels(data, project)
     return data
 
 
@@ -78,48 +90,39 @@ def _find_project(sources: Sequence[RunSource], query: Query) -> Project:
 def _load_unfiltered(sources: Sequence[RunSource], query: Query) -> Dataset:
     """Combine the runs of all sources in one dataset. The default score is the one that their search used."""
     loaded = [source.load_runs(query) for source in sources]
-    per_source = [apply_metric_options(source.name, part.runs, query) for source, part in zip(sources, loaded)]
+    per_source = [apply_metric_options(part.runs, query) for part in loaded]
     with_status = [(run, part.status) for part, runs in zip(loaded, per_source) for run in runs if part.status]
     sweep_runs.add_version_param(with_status)
     runs = _combine_runs(sources, per_source) if sources[1:] else per_source[0]
+    if query.metric:  # a sweep then does not need another sweep's setting
+        for run, original in zip(runs, itertools.chain(*per_source)):
+            run.metric_setting = original.metric_setting
     searched = {run.search_score for run in runs}
     score = query.score or (min(searched) if len(searched) == 1 else "")
     data = Dataset(_make_title(runs, sources), runs, Scoring.parse(score or "final"), query.goal, unfiltered=runs)
+    data.lookup.step = query.step or ""
     return replace(data, score_given=bool(score), stale_notes=[part.stale_note for part in loaded if part.stale_note])
 
 
-def apply_metric_options(sweep: str, runs: list[RunResult], query: Query) -> list[RunResult]:
-    """Return the runs with the query's metrics and step in place of those in the settings."""
+def apply_metric_options(runs: list[RunResult], query: Query) -> list[RunResult]:
+    """Return the runs with the query's step and selecting metric in place of those in the settings."""
     if not (runs and (query.metric or query.step or query.select_by or query.score)):
         return runs
     first = runs[0]
-    wanted, select_by, tuned_by = first.metric_setting, first.select_by, first.tuned_by
-    if query.metric and not _matches_setting(query.metric, wanted, Dataset(sweep, runs)):
-        wanted = _find_metric(query.metric, select_by, tuned_by)
+    listed, select_by, tuned_by = list(first.metric_setting.listed), first.select_by, first.tuned_by
+    if query.metric:  # then the list is not shown, and only says how the metrics of -m are read
+        listed += [metric for metric in (select_by, tuned_by) if metric.name]
     if query.metric and (query.score or first.search_score.lower() != "best"):  # then the metric of -m selects
         tuned_by = Metric()
     if query.select_by:
-        select_by = _find_metric(query.select_by, select_by, first.tuned_by, first.metric_setting)
+        folder, name = naming.split_segment_folder(query.select_by)
+        named = (metric for metric in (select_by, first.tuned_by, *listed) if metric.name == query.select_by)
+        select_by = next(named, Metric(name, file=folder))
     if query.step:
-        metrics = wanted, select_by, tuned_by
-        wanted, select_by, tuned_by = (replace(metric, step=query.step, place="") for metric in metrics)
+        metrics = select_by, tuned_by, *listed
+        select_by, tuned_by, *listed = (replace(metric, step=query.step, place="") for metric in metrics)
+    wanted = replace(listed[0], others=tuple(listed[1:]))
     return [replace(run, metric_setting=wanted, select_by=select_by, tuned_by=tuned_by) for run in runs]
-
-
-def _find_metric(typed: str, *settings: Metric) -> Metric:
-    """Return the setting that names this metric, or else a new one with only the name."""
-    folder_name, name = paths.split_segment_folder(typed)
-    return next((setting for setting in settings if setting.name == typed), Metric(name, file=folder_name))
-
-
-def _matches_setting(name: str, setting: Metric, data: Dataset) -> bool:
-    """Return whether the name refers to the metric that the setting chooses, so that the setting applies."""
-    if name == setting.name:
-        return True
-    if setting == Metric() or not data.is_scored:
-        return False
-    (catalogue,) = data.catalogues
-    return catalogue.match_name(name, catalogue.metrics) == [catalogue.chosen]
 
 
 def _combine_runs(sources: Sequence[RunSource], per_source: list[list[RunResult]]) -> list[RunResult]:
@@ -138,11 +141,16 @@ def _make_title(runs: list[RunResult], sources: Sequence[RunSource]) -> str:
 
 
 def _check_score_step(data: Dataset) -> None:
-    if data.scoring.kind == "at" and data.curves and not any(map(data.scoring.applies_to, data.curves.values())):
-        first = min(steps[0] for steps, _ in data.curves.values())
-        last = max(steps[-1] for steps, _ in data.curves.values())
-        problem = f"no run of {data.title} has a {data.score_name}"
-        raise HtsweepError(problem, f"their steps go from {first:,.12g} to {last:,.12g}")
+    """Raise an error if no curve of any metric has the step of `--score at:STEP`."""
+    if data.scoring.kind != "at":
+        return
+    logged = [part for part in data.by_metric().values() if not part.usage]
+    curves = [curve for part in logged for curve in part.curves.values()]
+    if curves and not any(map(data.scoring.applies_to, curves)):
+        first, last = min(steps[0] for steps, _ in curves), max(steps[-1] for steps, _ in curves)
+        hint = f"their {logged[0].step_word}s go from {first:,.12g} to {last:,.12g}"
+        hint += f"; {notes.ROWS_HINT}" if logged[0].step_word != "step" else ""
+        raise HtsweepError(f"no run of {data.title} has a {logged[0].score_name}", hint)
 
 
 def format_provenance(command: str, names: Sequence[str], options: Mapping[str, Any], data: Dataset) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.metric_lookup import USAGE_NAMES
 from htsweep.analysis.run_result import SWEEP
 from htsweep.config import host_settings, yaml_document
 from htsweep.config.analysis_settings import DISPLAY_KEYS, DisplayNames, matches_value, read_display_names
@@ -78,7 +79,8 @@ def check_labels(data: Dataset, project: Project) -> None:
         log.warning(warning)
     if (stores := _list_sweeps(project)) is None:
         return
-    for catalogue in data.catalogues if display_names.names else ():
+    known.metrics.update(USAGE_NAMES)
+    for catalogue in data.listed_catalogues if display_names.names else ():
         known.metrics.update(catalogue.metrics, (catalogue.source(name).axis for name in catalogue.metrics))
     if not known.values[SWEEP].issuperset(store.name for store in stores):
         choices = [*known.metrics, *known.values]

@@ -26,7 +26,7 @@ class QueryOptions(TypedDict, total=False):
     """The fields of `Query`, for typing `**options`."""
 
     where: Names
-    metric: str | None
+    metric: Names | None
     score: str
     goal: Goal | None
     commands: Names | None
@@ -48,7 +48,7 @@ class Query:
     """The shared analysis options. Each field is a command-line flag."""
 
     where: Any = ()
-    metric: str | None = None
+    metric: Any = ()
     score: str | None = None  # the default is `final`
     goal: Goal | None = None
     commands: Any = ()  # with `seeds`, for folders of plain results_*.tar.gz: one for all, or one for each
@@ -75,6 +75,7 @@ class Query:
     def __post_init__(self) -> None:
         self.where, self.task = as_string_list(self.where), as_string_list(self.task)
         self.baseline, self.best_over = as_string_list(self.baseline), as_string_list(self.best_over)
+        self.metric = [name for name in as_string_list(self.metric or ()) if name]
         self.commands = as_string_list(self.commands or ())
         self.seeds = [int(count) for count in np.ravel(self.seeds or ())]
         states = [state for word in as_string_list(self.include) for state in word.split(",") if state]

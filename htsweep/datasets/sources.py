@@ -24,6 +24,7 @@ from htsweep.engine.files import read_bundle
 from htsweep.engine.read_status import read_stored_status
 from htsweep.engine.resolve_sweep import resolve
 from htsweep.engine.state.status import Status
+from htsweep.metrics.cache import MetricCache
 from htsweep.metrics.load import READ_ERRORS
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
@@ -123,8 +124,9 @@ class TarballFolder:
         check_run_count(len(lines) * self.seeds, f"{self.commands} with {self.seeds:,} seeds")
         tarballs, title = self._find_tarballs(len(lines)), folder.resolve().name
         params, runs = parameters.parse_configurations(lines, settings.defaults), []
+        cache = MetricCache(folder / FOLDER_CACHE)
         for number, (command, seed) in enumerate(itertools.product(lines, range(self.seeds))):
-            state, cache = "done" if number in tarballs else "missing", folder / FOLDER_CACHE / f"{number}.json"
+            state = "done" if number in tarballs else "missing"
             run = RunResult(title, number, seed, state, params[command], tarballs.get(number), cache, command=command)
             sweep_runs.apply_settings(settings, run)
             runs.append(run)

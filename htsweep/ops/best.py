@@ -18,6 +18,7 @@ from htsweep.config.project import Project
 from htsweep.config.search_settings import SearchSettings
 from htsweep.datasets import build
 from htsweep.datasets.query import Goal, Name, Names, Query
+from htsweep.datasets.shown_metrics import choose_one_metric
 from htsweep.datasets.sources import RunSource, open_sweep
 from htsweep.engine.files import export_commands
 from htsweep.engine.resolve_sweep import ProjectLike
@@ -49,7 +50,7 @@ def best(
     *,
     for_each: Names | None = None,
     where: Names = (),
-    metric: str | None = None,
+    metric: Names | None = None,
     score: str | None = None,
     goal: Goal | None = None,
     select_by: str | None = None,
@@ -112,7 +113,7 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
 
 
 def _load_scored_runs(source: RunSource, query: Query) -> Dataset:
-    data = build.build_plain_dataset([source], query)
+    data = choose_one_metric(build.build_plain_dataset([source], query), query.metric, "best")
     samples.check_switches(data)
     return data if ROLE_CHOOSING in data.param_values(SEED_ROLE) else seed_roles.keep_role(data, ROLE_CHOOSING)
 

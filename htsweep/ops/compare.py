@@ -62,7 +62,7 @@ def build_comparison(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     filters = [name for name in names[1:] if "=" in name]
     query = Query.from_options(options).without_unfinished("compare")
     sources = open_sources(sweeps, query)
-    data = build_dataset(sources, query)
+    data = build_dataset(sources, query, one_metric="compare")
     result = _group_and_compare(data, sources, filters, query)
     return replace(result, provenance=format_provenance("compare", names, options, data))
 
@@ -132,7 +132,7 @@ def _matches_sequential_test(data: Dataset, query: Query, test: SearchStatus) ->
     if not (query.metric or query.goal or query.score):
         return True
     last = sequential_test_table.latest_decision(test)
-    return bool(last and (last.score, last.lower) == (data.score_name, data.lower_is_better))
+    return bool(last and last.score in data.stored_score_names and last.lower == data.lower_is_better)
 
 
 def _share_a_task(data: Dataset) -> bool:

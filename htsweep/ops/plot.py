@@ -104,8 +104,9 @@ def draw_figure(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = Non
     warn_of_unused_select_by(data, query)
     data = seed_roles.keep_role(data, ROLE_CHOOSING if style.kind == "sensitivity" else ROLE_CONFIRMING)
     contents = kinds.build_plot(data, style)
-    only_finished_curves = style.kind == "curves" and not data.unfinished_curves
-    if only_finished_curves and all(len(steps) < 2 for steps, _ in data.curves.values()):
+    parts = data.by_metric().values()
+    only_finished_curves = style.kind == "curves" and not any(part.unfinished_curves for part in parts)
+    if only_finished_curves and all(len(steps) < 2 for part in parts for steps, _ in part.curves.values()):
         hint = "compare the values with `plot -x PARAM` or `table`"
         log.warning(f"each run has only one value, so there is no curve; {hint}")
     if ax is None:
@@ -113,7 +114,8 @@ def draw_figure(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = Non
     else:
         figure = render.draw_into_axes(contents, ax)
     path = default_output_path(sweeps, query, data, f"{style.kind}.png")
-    warnings, metric_note = notes.author_notes(data), notes.format_read_line(data)
+    warnings = notes.join_notes({part.metric: notes.author_notes(part) for part in parts})
+    metric_note = notes.format_read_line(*parts)
     return DrawnFigure(figure, contents, warnings, metric_note, path, format_provenance("plot", sweeps, options, data))
 
 

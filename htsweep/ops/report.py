@@ -91,9 +91,8 @@ def _template_context(data: Dataset, style: FigureOptions, statuses: list[Status
 
 
 def _table_context(table: Table) -> dict[str, Any]:
-    header, *rows = formats.to_text_rows(table)
-    best = [list(map(formats.is_best, row)) for row in table.rows]
-    shape = {"labels": len(table.labels), "header": header, "rows": rows, "best": best}
+    (header, *rows), labels, (_, *best) = formats.to_text_rows(table)
+    shape = {"labels": labels, "header": header, "rows": rows, "best": best}
     return {"caption": table.caption, "notes": table.footer, **shape}
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep.analysis import seed_roles
 from htsweep.analysis.tables import paper, summary
+from htsweep.analysis.tables.several_metrics import tabulate
 from htsweep.analysis.tables.table import Table
 from htsweep.datasets.build import build_dataset, format_provenance, warn_of_unused_select_by
 from htsweep.datasets.dataframe import to_dataframe
@@ -15,6 +16,7 @@ from htsweep.datasets.query import Name, Names, QueryOptions, split_options
 from htsweep.datasets.sources import open_sources
 from htsweep.model.constants import ROLE_CONFIRMING
 from htsweep.model.errors import HtsweepError
+from htsweep.model.parameters import resolve_name
 from htsweep.model.values import as_string_list
 
 if TYPE_CHECKING:
@@ -58,7 +60,8 @@ def table(
             `metrics`, `aggregate`, `pivot`, `group` and `sort` choose the kind of table. The others choose runs and
             scores:
             - where: KEY=VALUE filters on the runs' parameters.
-            - metric, step: The metric, and the column that is its step axis.
+            - metric: A metric, or several: a list, "a,b" or a glob. Each then has a column under its own name.
+            - step: The column that is the metric's step axis.
             - score: "final" (the default), "best", "auc", "last:K", "last:10%" or "at:STEP".
             - goal: "max" or "min", whichever is better.
             - select_by: The metric that chooses configurations and, with the score "best", the step.
@@ -92,17 +95,19 @@ def build_table(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     shown_params = group_by and [*group_by, *as_string_list(shape.pivot)]
     data = build_dataset(open_sources(sweeps, query), query, shown_params, each_run=shape.runs or shape.metrics)
     warn_of_unused_select_by(data, query)
+    pivot = as_string_list(shape.pivot)
+    shown = seed_roles.keep_role(data, ROLE_CONFIRMING) if shape.aggregate or pivot else data
     if shape.metrics:
         result = summary.metric_table(data)
+        if shape.sort:
+            result.sort(resolve_name(shape.sort, [*result.labels, *result.columns]), lower=False)
     elif shape.runs:
-        result = summary.run_table(data)
+        result = tabulate(shown, summary.run_table, shape.sort)
     elif shape.aggregate:
-        result = paper.aggregate_table(seed_roles.keep_role(data, ROLE_CONFIRMING), group_by)
-    elif shape.pivot:
-        result = paper.pivot_table(seed_roles.keep_role(data, ROLE_CONFIRMING), as_string_list(shape.pivot), group_by)
+        result = tabulate(shown, lambda part: paper.aggregate_table(part, group_by), shape.sort)
+    elif pivot:
+        result = tabulate(shown, lambda part: paper.pivot_table(part, pivot, group_by), shape.sort)
     else:
-        result = summary.configuration_table(data, group_by)
-    if shape.sort:
-        result.sort(shape.sort, data.lower_is_better)
+        result = tabulate(shown, lambda part: summary.configuration_table(part, group_by), shape.sort)
     result.provenance = format_provenance("table", sweeps, options, data)
     return result

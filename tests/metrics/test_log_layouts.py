@@ -511,8 +511,6 @@ def test_lists_of_predictions_are_no_default(tmp_path):
     assert ResultsFolder(tmp_path, log("epoch,loss 1,2") | others).runs()["metric"][0] == "loss"
 
 
-
-
 def test_validation_in_one_run_and_test_in_another_are_named(tmp_path):
     sweep = ResultsFolder(tmp_path, log("step,acc 1,1", name="val.csv"), log("step,acc 1,1", name="test.csv"))
     assert sweep.notes() == ["some runs' acc is from test.csv, and others' from val.csv"]
@@ -521,8 +519,6 @@ def test_validation_in_one_run_and_test_in_another_are_named(tmp_path):
 def test_one_segment_of_a_joined_curve_can_be_asked_for_by_its_folder(tmp_path):
     files = {f"version_{n}/m.csv": f"step,loss\n{n},{n + 5}\n" for n in (0, 1)}
     assert ResultsFolder(tmp_path, files).curves(metric="version_0/loss") == {"version_0/loss": ([0], [5])}
-
-
 
 
 def test_a_step_changes_the_axis_and_never_the_metric(tmp_path):
@@ -549,8 +545,6 @@ def test_metrics_that_agree_in_one_run_are_no_copies(tmp_path):
     runs = (log(f"step,val/success,test/success 1,0,0 2,{ends}") for ends in ("0,0", "9,1"))
     assert "several metrics" in ResultsFolder(tmp_path, *runs).table("-m", "success", status=2)
     assert len(ResultsFolder(tmp_path / "other", trainer(4), trainer(3)).finals()) == 2
-
-
 
 
 def test_a_single_number_that_sacred_wraps_keeps_its_name(tmp_path):

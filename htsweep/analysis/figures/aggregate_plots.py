@@ -33,8 +33,8 @@ def plot_aggregates(data: Dataset, options: FigureOptions) -> Plot:
     for name in suite.aggregates:
         estimates = [suite.estimate(key, name) for key in suite.runs]
         panels.append(Panel(AGGREGATE_TITLES[name], [IntervalBars(pens, estimates)]))
-    x = Axis(data.score_label, limits=options.xlim)
-    method = [f"{data.score_label} over {suite.size_text}, with {suite.interval_kind}"]
+    x = Axis(data.score_label, limits=options.xlim, shows_metric=True)
+    method = [f"{data.score_label} over {suite.method_text}"]
     plot_notes = [*notes.collect_notes(data, penalized=True), *suite.collect_notes()]
     return Plot(panels, x, rows, method, plot_notes, rows=len(pens))
 
@@ -88,7 +88,7 @@ def plot_profile(data: Dataset, options: FigureOptions) -> Plot:
         return BandedLine(pen, thresholds, estimate, np.full(len(thresholds), len(runs)))
 
     layout = LineLayout.from_options(data, options, data.task_params)
-    x = Axis(data.score_label, options.logx, options.xlim)
+    x = Axis(data.score_label, options.logx, options.xlim, shows_metric=True)
     traced = layout.build_plot(trace, scores, x, Axis("share of runs at or above", options.logy, options.ylim))
     plot_notes = layout.collect_notes()
     lines = group_by(scores, layout.line_params).values()

@@ -170,11 +170,14 @@ class Axis:
     log: bool = False
     limits: tuple[float | None, ...] = ()
     ticks: dict[float, str] | None = None  # position -> text, if the axis shows parameter values or names
+    shows_metric: bool = False
 
 
 class Panel(NamedTuple):
     title: str
     marks: list[Mark]
+    x: Axis | None = None  # the panel's own axes, in a plot of several metrics
+    y: Axis | None = None
 
 
 class LegendEntry(NamedTuple):
@@ -195,6 +198,10 @@ class Plot:
     legend: list[LegendEntry] = field(default_factory=list)
     legend_title: str = ""
     rows: int = 0  # the number of names, if the y axis is a list of names
+    panels_per_metric: int = 0  # set if it shows several metrics
+
+    def axes_of(self, panel: Panel) -> tuple[Axis, Axis]:
+        return panel.x or self.x, panel.y or self.y
 
     @property
     def caption(self) -> str:

@@ -119,7 +119,9 @@ def plot_efficiency(data: Dataset, options: FigureOptions) -> Plot:
     layout = LineLayout(data, [], suite.method_params, data.task_params)
     traced = layout.build_plot(builder, drawn, *_make_axes(data, options, y_label))
     if not traced.lines:
-        raise HtsweepError("there is no step at which every task has a run", "choose tasks of similar length with -w")
+        raise HtsweepError(
+            f"there is no {data.step_word} at which every task has a run", "choose tasks of similar length with -w"
+        )
     words = "median of the tasks' means" if center == "median" else CENTER_NAMES[center]
     interval = "stratified bootstrap" if suite.task_count > 1 else summary.interval_kind(suite.pooled_params)
     first, *others = traced.describe(options, words, "run", interval)
@@ -134,7 +136,8 @@ def _make_axes(data: Dataset, options: FigureOptions, y_label: str) -> tuple[Axi
     axes = sorted({source.axis for catalogue in data.catalogues for source in catalogue.chosen_sources})
     step = data.display_names.name_label("step" if all(map(name_heuristics.counts_steps, axes)) else " or ".join(axes))
     axis_labels = [label for axis in axes if (label := data.display_names.name_label(axis)) != axis]
-    return Axis(next(iter(axis_labels), step), options.logx, options.xlim), Axis(y_label, options.logy, options.ylim)
+    x = Axis(next(iter(axis_labels), step), options.logx, options.xlim)
+    return x, Axis(y_label, options.logy, options.ylim, shows_metric=True)
 
 
 @dataclass
@@ -224,7 +227,7 @@ class _CurveBuilder:
         if self.options.smooth > 1:
             parts.append(f"each run is smoothed by a moving average of its last {self.options.smooth} points")
         if self.is_binned:
-            parts.append("each run's points are averaged in even bins of steps")
+            parts.append(f"each run's points are averaged in even bins of {self.data.step_word}s")
         if any(len(set(mark.seeds) - {0}) > 1 for mark in traced.marks):
             parts.append("dotted where some runs have no value")
         return parts

@@ -33,9 +33,12 @@ Lines = Mapping[GroupKey, Sequence[RunResult]]
 
 def choose_pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[GroupKey, Pen]:
     """Return a pen for each line. `names` tell the lines apart. If the palette runs out, the worst lines are grey."""
+    drawn = lines
+    if data.shown:  # a line has the same pen for all metrics, even if it lacks one
+        lines = data.group_for_display(data.runs, names)
     stated = _configured_colours(data, names, lines)
     rest = [key for key in lines if key not in stated]
-    coloured = {*stated, *_best_lines(data, lines, rest, max(len(COLOURS) - len(stated), 0))}
+    coloured = {*stated, *_best_lines(data, names, lines, rest, max(len(COLOURS) - len(stated), 0))}
     labels, order = _palette_order(data, names, lines)
     unstated = [label for label in order if label not in data.display_names.colours]
     configured = data.display_names.colours.values()
@@ -47,7 +50,7 @@ def choose_pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Group
         colour = stated.get(key) or _first_free([*_rotate(free, place), *COLOURS], taken)
         markers = _rotate(MARKERS, order.index(labels[key]))
         chosen[key] = Pen(colour, _first_free(markers, [pen.marker for pen in chosen.values()]))
-    return {key: chosen.get(key, GREY) for key in lines}
+    return {key: chosen.get(key, GREY) for key in drawn}
 
 
 def _rotate(items: Sequence[str], place: int) -> list[str]:
@@ -92,18 +95,24 @@ def _unique_values(name: str, lines: Lines) -> dict[GroupKey, Any]:
     return {key: value for key, (value, *more) in values.items() if not more and counts[value] == 1}
 
 
-def _best_lines(data: Dataset, lines: Lines, keys: list[GroupKey], count: int) -> list[GroupKey]:
-    """Return the `count` lines with the best normalised scores."""
+def _best_lines(data: Dataset, names: Sequence[str], lines: Lines, keys: list[GroupKey], count: int) -> list[GroupKey]:
+    """Return the `count` lines with the best normalised scores: in the main metric, or on a tie in all."""
     if len(keys) <= count:
         return keys
-    tester = SignificanceTester(data.normalize(), data.task_params)
+    merits = data.shown.line_merits.setdefault((*names, None, *keys), {}) if data.shown else {}
+    if not merits:
+        wanted = data.shown.wanted[: None if data.shown.tie else 1] if data.shown else []
+        judges = [data.for_metric(metric) for metric in wanted] or [data]
+        testers = [SignificanceTester(judge.normalize(), data.task_params) for judge in judges]
+        for key in keys:
+            merits[key] = tuple(np.mean([_rank_line(tester, lines[key]) for tester in testers], axis=0))
+    return sorted(keys, key=merits.__getitem__, reverse=True)[:count]
 
-    def merit(key: GroupKey) -> RankKey:
-        if not (runs := tester.scored(lines[key])):
-            return RankKey(False, 0, 0)
-        return tester.rank_key(runs, float(np.mean([tester.scores[run] for run in runs])))
 
-    return sorted(keys, key=merit, reverse=True)[:count]
+def _rank_line(tester: SignificanceTester, line: Sequence[RunResult]) -> RankKey:
+    if not (runs := tester.scored(line)):
+        return RankKey(False, 0, 0)
+    return tester.rank_key(runs, float(np.mean([tester.scores[run] for run in runs])))
 
 
 def _palette_order(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[GroupKey, str], list[str]]:

@@ -54,19 +54,20 @@ def _draw_panel(axes: Any, plot: Plot, panel: Panel) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(True, color="#e8e8e8", linewidth=0.5)
     axes.set_axisbelow(True)
-    for axis, set_scale in ((plot.x, axes.set_xscale), (plot.y, axes.set_yscale)):
+    x, y = plot.axes_of(panel)
+    for axis, set_scale in ((x, axes.set_xscale), (y, axes.set_yscale)):
         if axis.log and panel.marks:
             set_scale("log")
     for mark in panel.marks:
         mark.draw(axes)
     if not panel.marks:
         axes.text(0.5, 0.5, "no results", ha="center", transform=axes.transAxes)
-    if plot.x.limits:
-        axes.set_xlim(_resolve_limits(plot.x, *axes.get_xlim()))
-    if plot.y.limits:
-        axes.set_ylim(_resolve_limits(plot.y, *axes.get_ylim()))
-    _set_ticks(axes.xaxis, plot.x, short_from=10_000 if plot.rows else 1000)
-    _set_ticks(axes.yaxis, plot.y, short_from=10_000)
+    if x.limits:
+        axes.set_xlim(_resolve_limits(x, *axes.get_xlim()))
+    if y.limits:
+        axes.set_ylim(_resolve_limits(y, *axes.get_ylim()))
+    _set_ticks(axes.xaxis, x, short_from=10_000 if plot.rows else 1000)
+    _set_ticks(axes.yaxis, y, short_from=10_000)
 
 
 def _resolve_limits(axis: Axis, data_low: float, data_high: float) -> tuple[float, float]:
@@ -120,7 +121,8 @@ def draw_figure(plot: Plot, size: Sequence[float] = (), columns: int = 0, captio
     small = page.font_size - 1
     text = _wrap(plot.caption, page.width - 0.1, small - 0.5) if caption else ""
     below = (text.count("\n") + 1) * (small - 0.5) * _LINE_HEIGHT + 0.05 if text else 0
-    is_shared = bool(plot.rows and plot.panels[1:])  # then all panels share one x label
+    x_label = plot.axes_of(plot.panels[0])[0].label
+    is_shared = bool(plot.rows and plot.panels[1:] and x_label)  # then all panels share one x label
     line = page.font_size * _LINE_HEIGHT if is_shared else 0
     legend_columns = _legend_columns(plot, page.width, page.font_size)
     above = (math.ceil(len(plot.legend) / legend_columns) + bool(plot.legend_title)) * page.font_size * 1.5 / 72
@@ -136,9 +138,9 @@ def draw_figure(plot: Plot, size: Sequence[float] = (), columns: int = 0, captio
             axes = figure.add_subplot(page.rows, page.columns, number + 1)
             axes.tick_params(labelsize=small, length=2, pad=1.5)
             _draw_panel(axes, plot, panel)
-            _label_panel(axes, plot, page, number, "" if is_shared else plot.x.label)
+            _label_panel(axes, plot, page, number, "" if is_shared else plot.axes_of(panel)[0].label)
         if is_shared:
-            figure.text(0.55, (below + 0.02) / height, plot.x.label, ha="center", va="bottom")
+            figure.text(0.55, (below + 0.02) / height, x_label, ha="center", va="bottom")
         if plot.legend:
             _draw_legend(figure, plot, page.width, loc="outside upper center", ncols=legend_columns, borderaxespad=0)
         if text:
@@ -155,7 +157,8 @@ def draw_into_axes(plot: Plot, user_axes: Any) -> Figure:
         raise HtsweepError(f"the plot has {len(plot.panels)} panels, and `ax` has {len(all_axes)}", hint)
     for axes, panel in zip(all_axes, plot.panels):
         _draw_panel(axes, plot, panel)
-        axes.set(title=panel.title, xlabel=plot.x.label, ylabel=plot.y.label)
+        x, y = plot.axes_of(panel)
+        axes.set(title=panel.title, xlabel=x.label, ylabel=y.label)
         for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.get_xticklabels(), *axes.get_yticklabels()):
             text.set_parse_math(False)  # these were created outside our rc_context
     if plot.legend:
@@ -180,7 +183,7 @@ def _plan_page(plot: Plot, size: Sequence[float], columns: int) -> _Page:
     usual = 4.5 if columns == 1 else max(_PAGE_WIDTH, 1.4 * columns)
     width = size[0] if size else usual
     if plot.rows:
-        return _Page(rows, columns, width, rows * (0.2 * plot.rows + 0.45) + 0.15)
+        return _Page(rows, columns, width, rows * (0.2 * plot.rows + (0.6 if plot.panels_per_metric else 0.45)) + 0.15)
     return _Page(rows, columns, width, rows * min(0.75 * width / columns + 0.1, 2.9) + 0.15)
 
 
@@ -188,6 +191,10 @@ def _choose_columns(plot: Plot, size: Sequence[float]) -> int:
     """Return the number of columns that leaves few gaps and makes panels slightly wider than high."""
     count = len(plot.panels)
     width, height = size or (_PAGE_WIDTH, 0)
+    if 1 < plot.panels_per_metric <= width / 1.3:  # a row for each metric
+        return plot.panels_per_metric
+    if plot.rows and plot.panels_per_metric:
+        return min(count, 3 if width >= 5 else 2)
     if plot.rows:
         return count if width >= 5 else min(count, 2)
 
@@ -203,10 +210,13 @@ def _choose_columns(plot: Plot, size: Sequence[float]) -> int:
 
 
 def _label_panel(axes: Any, plot: Plot, page: _Page, number: int, x_label: str) -> None:
-    """Set a panel's title. Only the panels at the left and at the bottom get axis labels."""
+    """Set a panel's title. Of panels with equal axes, only those at the left and at the bottom get axis labels."""
     width, height, size = page.width / page.columns, page.height / page.rows, page.font_size
-    is_leftmost, is_lowest = number % page.columns == 0, number + page.columns >= len(plot.panels)
-    words = list((plot.x.ticks or {}).values())
+    x, y = plot.axes_of(plot.panels[number])
+    all_x, all_y = zip(*map(plot.axes_of, plot.panels))
+    is_leftmost = number % page.columns == 0 or y != all_y[number - 1]
+    is_lowest = number + page.columns >= len(plot.panels) or any(other != x for other in all_x)
+    words = list((x.ticks or {}).values())
     is_crowded = (max(map(len, words), default=0) + 0.5) * len(words) * (size - 1) * _LETTER_WIDTH > width - 0.4
     axes.set_title(_wrap(plot.panels[number].title, width - 0.15, size), size=size, pad=3)
     if plot.rows:
@@ -214,7 +224,7 @@ def _label_panel(axes: Any, plot: Plot, page: _Page, number: int, x_label: str) 
     if is_lowest:
         axes.set_xlabel(_wrap(x_label, width - (0.2 if page.columns > 1 else 0.8), size), labelpad=2)
     if is_leftmost:
-        axes.set_ylabel(_wrap(plot.y.label, height - (0.55 if is_crowded else 0.05), size), labelpad=2)
+        axes.set_ylabel(_wrap(y.label, height - (0.55 if is_crowded else 0.05), size), labelpad=2)
     if is_crowded:
         axes.tick_params(axis="x", labelbottom=is_lowest)
         for text in axes.get_xticklabels():

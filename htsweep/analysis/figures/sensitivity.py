@@ -72,7 +72,7 @@ def _plot_one_param(data: Dataset, options: FigureOptions, name: str) -> Plot:
         survivors = list(map(data.format_survivors, points.values()))
         return ErrorBars(pen, positions, estimate, np.array(list(map(len, values))), each, is_numeric, survivors)
 
-    traced = layout.build_plot(trace, scores, x, Axis(data.score_label, options.logy, options.ylim))
+    traced = layout.build_plot(trace, scores, x, Axis(data.score_label, options.logy, options.ylim, shows_metric=True))
     if not (is_numeric or is_the_method):
         _spread_points([[mark for mark in marks if isinstance(mark, BandedLine)] for marks in traced.lines.values()])
     center = CENTER_NAMES[options.center or "mean"]

@@ -162,7 +162,7 @@ def _why_no_verdict(data: Dataset, pairs: list[GroupPair]) -> ComparisonVerdict 
         why = ": the seed had no effect in either group, so each counts as one run; check `seed_args`"
         return ComparisonVerdict("no verdict", why)
     if ends := next((pair.ends for pair in pairs if pair.ends), None):
-        why = f": A ends at step {ends[0]:,.12g} and B at {ends[1]:,.12g}"
+        why = f": A ends at {data.step_word} {ends[0]:,.12g} and B at {ends[1]:,.12g}"
         return ComparisonVerdict("no verdict", f"{why}; choose a score: --score at:{min(ends):.12g} or --score final")
     if (fewest := min(_sample_sizes(pairs))) < ENOUGH_SEEDS:
         why = f": a group has {fewest} per configuration, and at least {ENOUGH_SEEDS} are needed"

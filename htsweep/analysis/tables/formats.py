@@ -11,13 +11,16 @@ import json
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from htsweep.analysis.stats.estimates import Estimate
 from htsweep.analysis.tables.table import ScoreCell, Table
 from htsweep.model import parameters
 
+_MAX_METRIC_COLUMNS = 8
 _LATEX_COMMANDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
 _LATEX_COMMANDS |= {"<": "textless", ">": "textgreater", "|": "textbar"}
 _LATEX_SYMBOLS = {"\u2212": "-", "≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "∞": r"\infty"}
@@ -60,17 +63,34 @@ def _format_estimate(estimate: Estimate, scale: float | None = None) -> str:
     return f"{value} [{low}, {high}]"
 
 
+class TextRows(NamedTuple):
+    """A table as people read it."""
+
+    rows: list[list[str]]  # the header comes first
+    labels: int  # the number of leading columns that identify a row
+    best: list[list[bool]]  # for each cell, whether it is marked as the best
+
+
 def to_text_rows(
     table: Table, as_text: Callable[[str], str] = str, marked: Callable[[Any, str], str] | None = None
-) -> list[list[str]]:
-    """Return the header and the rows as text. `marked` decorates a cell, given its value and its text."""
-    count = len(table.labels)
-    lines = [list(map(as_text, table.headings))]
+) -> TextRows:
+    """Return the header and the rows as text. `marked` decorates a cell, given its value and its text.
+
+    A table with many metrics and fewer rows is turned, so that each metric is a row.
+    """
+    table, count = table.without(table.hidden), len(table.labels)
+    lines, best = [list(map(as_text, table.headings))], [[False] * len(table.headings)]
     for row in table.labelled_rows():
         labels = [as_text(parameters.format_value(value)) for value in row[:count]]
         cells = [as_text(format_cell(value)) for value in row[count:]]
         lines.append([*labels, *(map(marked, row[count:], cells) if marked else cells)])
-    return lines
+        best.append(list(map(is_best, row)))
+    metrics = {source.metric for source in table.metric_columns.values()}
+    if len(metrics) <= _MAX_METRIC_COLUMNS or len(table.columns) <= len(table.rows):
+        return TextRows(lines, count, best)
+    header = [] if count else [["metric", *["value"] * len(table.rows)]]
+    unmarked = [[False] * len(lines) for _ in header]
+    return TextRows([*header, *map(list, zip(*lines))], 1, [*unmarked, *map(list, zip(*best))])
 
 
 def is_best(value: Any) -> bool:
@@ -84,15 +104,46 @@ def star_if_best(value: Any, text: str) -> str:
 
 def to_value_rows(table: Table) -> tuple[list[str], list[list[Any]]]:
     """Return the header and the rows at full precision, with a separate column for each part of a cell."""
+    if table.metric_columns:
+        table = table.without(table.details)
     rows = [list(map(_split_cell, row)) for row in table.labelled_rows()]
+    if table.metric_columns and table.is_plain:
+        rows = [[{end: cell[end] for end in cell if end not in ("_low", "_high")} for cell in row] for row in rows]
     names = [*table.labels, *table.columns]
     column_suffixes = [list(max((row[index] for row in rows), key=len, default=[""])) for index in range(len(names))]
     header = [name + suffix for name, suffixes in zip(names, column_suffixes) for suffix in suffixes]
     for index in range(len(table.labels)):
         if header[index] in header[index + 1 :]:  # a parameter that is named like one of our columns
             header[index] = f"--{header[index]}"
+    for index, name in enumerate(header):
+        if (
+            name in table.metric_columns
+            and header.count(name) > 1
+            and index != _own_place(names, column_suffixes, name)
+        ):
+            header[index] += "_"  # the interval of `price`, beside a metric called `price_low`
     values = [[parts.get(end) for parts, ends in zip(row, column_suffixes) for end in ends] for row in rows]
     return header, values
+
+
+def _own_place(names: list[str], suffixes: list[list[str]], name: str) -> int:
+    return sum(map(len, suffixes[: names.index(name)]))
+
+
+def _to_objects(table: Table) -> list[dict[str, Any]]:
+    """Return the rows for JSON. With several metrics, the columns of each are under its name in `metrics`."""
+    header, rows = to_value_rows(replace(table.without(table.metric_columns), metric_columns={}))
+    if table.metric_columns:
+        header = ["--metrics" if name == "metrics" else name for name in header]
+    objects = [dict(zip(header, row)) for row in rows]
+    places: dict[str, dict[str, int]] = defaultdict(dict)
+    for name, (metric, column) in table.metric_columns.items():
+        places[metric][column] = len(table.labels) + table.columns.index(name)
+    for metric, own in places.items():
+        cells = [[row[index] for index in own.values()] for row in table.rows]
+        for item, values in zip(objects, _to_objects(Table("", [], list(own), cells))):
+            item.setdefault("metrics", {})[metric] = values
+    return objects
 
 
 def _split_cell(value: Any) -> dict[str, Any]:
@@ -122,9 +173,7 @@ def _to_csv(table: Table) -> str:
 
 
 def _to_json(table: Table) -> str:
-    header, rows = to_value_rows(table)
-    objects = [dict(zip(header, row)) for row in rows]
-    document = {"caption": table.caption, "read": table.read_line, "notes": table.notes, "rows": objects}
+    document = {"caption": table.caption, "read": table.read_line, "notes": table.notes, "rows": _to_objects(table)}
     return json.dumps(document | ({"provenance": table.provenance} if table.provenance else {})) + "\n"
 
 
@@ -137,16 +186,18 @@ def _to_markdown(table: Table) -> str:
     def bold(value: Any, text: str) -> str:
         return f"**{text}**" if is_best(value) else text
 
-    header, *rows = (["", *row, ""] for row in to_text_rows(table, escape, bold))
-    rule = ["", *["---"] * len(table.labels), *["---:"] * len(table.columns), ""]
+    cells, labels, _ = to_text_rows(table, escape, bold)
+    header, *rows = (["", *row, ""] for row in cells)
+    rule = ["", *["---"] * labels, *["---:"] * (len(cells[0]) - labels), ""]
     body = "\n".join(" | ".join(row).strip() for row in (header, rule, *rows))
     comment = [f"<!-- {table.provenance} -->"] if table.provenance else []
     return "\n\n".join([escape(table.caption), body, *map(escape, table.footer), *comment]) + "\n"
 
 
 def _to_latex(table: Table) -> str:
-    header, *body = (" & ".join(row) + r" \\" for row in to_text_rows(table, _escape_latex, _format_latex_cell))
-    alignment = "l" * len(table.labels) + "r" * len(table.columns)
+    cells, labels, _ = to_text_rows(table, _escape_latex, _format_latex_cell)
+    header, *body = (" & ".join(row) + r" \\" for row in cells)
+    alignment = "l" * labels + "r" * (len(cells[0]) - labels)
     lines = [f"% {table.provenance}"] if table.provenance else []
     lines += [f"% {_escape_latex(line)}" for line in (table.caption, *table.footer, "Needs the booktabs package.")]
     lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body]

@@ -41,14 +41,15 @@ def aggregate_table(data: Dataset, by: Sequence[str] = ()) -> Table:
     contests = [{(name, key): score(name, key) for key in suite.runs} for name in lower]
     cells, mark_notes = _mark_best(data, contests, test, "column")
     rows = [[*key, len(runs), *(cells[name, key] for name in lower)] for key, runs in suite.runs.items()]
-    caption = f"{data.title}: {data.score_label} over {suite.size_text}, with {suite.interval_kind}"
+    caption = f"{data.title}: {data.score_label} over {suite.method_text}"
     table_notes = [*notes.collect_notes(data, penalized=True), *suite.collect_notes(), *mark_notes]
     without_interval = {key for key, cell in cells.items() if np.isnan(cell.estimate.low)}
     if any(name == "optimality_gap" and ("mean", key) not in without_interval for name, key in without_interval):
         table_notes.append("an optimality gap has no interval where only a few runs fall short of 1")
     labels, columns = suite.method_params, ["runs", *suite.aggregates]
     read_line = notes.format_read_line(data)
-    return Table(caption, labels, columns, rows, table_notes, read_line, data.display_names, AGGREGATE_TITLES)
+    table = Table(caption, labels, columns, rows, table_notes, read_line, data.display_names, AGGREGATE_TITLES)
+    return replace(table, has_counts=True, is_plain=suite.has_single_runs)
 
 
 def pivot_table(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Table:
@@ -83,11 +84,14 @@ def pivot_table(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> 
     pooled = varying_within(measured, data.varying)
     unit = "run" if pooled or varying_within(measured, data.repeats) else "seed"
     seeds = notes.format_seed_range(map(len, measured), unit)
-    caption = f"{data.title}: {data.score_label}, mean of {seeds} with its 95% t interval"
-    seed_notes = notes.few_seeds_notes(stratum for sample in scores.values() for stratum in sample)
+    is_plain = all(len(cell_runs) == 1 for cell_runs in measured)
+    method = "from one run each" if is_plain else f"mean of {seeds} with its 95% t interval"
+    caption = f"{data.title}: {data.score_label}, {method}"
+    seed_notes = () if is_plain else notes.few_seeds_notes(stratum for item in scores.values() for stratum in item)
     table_notes = [*notes.collect_notes(data), *_pivot_notes(data, pooled), *seed_notes, *mark_notes]
     columns = _column_headings(data, column_params, column_keys)
-    return Table(caption, row_params, columns, rows, table_notes, notes.format_read_line(data), data.display_names)
+    read_line = notes.format_read_line(data)
+    return Table(caption, row_params, columns, rows, table_notes, read_line, data.display_names, is_plain=is_plain)
 
 
 def _column_params(data: Dataset, typed: Sequence[str]) -> list[str]:
@@ -150,8 +154,8 @@ def _mark_best(
         mark_notes.append("nothing is marked as the best without --goal")
     elif any(len(contest) > 1 and best.isdisjoint(contest) for contest in contests):
         if _has_uneven_ends(data):
-            mark_notes.append("no best is marked where runs end at different steps; choose a --score")
-        else:
+            mark_notes.append(f"no best is marked where runs end at different {data.step_word}s; choose a --score")
+        elif len(group_by(data.scores, data.varying)) < len(data.scores):  # single runs are plain values
             mark_notes.append("no best is marked where there is one seed, or the seed has no effect")
     return cells, mark_notes
 

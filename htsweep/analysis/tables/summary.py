@@ -13,7 +13,7 @@ from htsweep.analysis.run_result import RunResult, varying_within
 from htsweep.analysis.stats import estimates, samples
 from htsweep.analysis.stats.estimates import Estimate, Sample, Statistic
 from htsweep.analysis.tables.table import ScoreCell, Table
-from htsweep.metrics.curve import Curve
+from htsweep.metrics.curve import ROW, Curve
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 
@@ -38,14 +38,27 @@ def configuration_table(data: Dataset, by: Sequence[str] = ()) -> Table:
         for row, runs in zip(rows, groups.values()):
             row += _unfinished_cells([data.unfinished_curves[run] for run in runs if run in data.unfinished_curves])
 
-    method = "t and bootstrap" if pooled else "t"
-    caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% {method} intervals"
     table_notes = notes.collect_notes(data, unfinished=data.unfinished_curves)
     if pooled:
         table_notes.append(f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run")
-    table_notes += notes.few_seeds_notes(stratum for sample in scores.values() for stratum in sample)
     display_names = data.display_names if by else data.display_names.as_configured
-    return Table(caption, list(names), columns, rows, table_notes, notes.format_read_line(data), display_names)
+    caption, read_line = f"{data.title}: {data.score_label}", notes.format_read_line(data)
+    table = Table(caption, list(names), columns, rows, table_notes, read_line, display_names, _step_titles(data))
+    table.score_column, table.details, table.has_counts = "mean", {"iqm", "at_step"}, True
+    counts = {sum(run in data.scores for run in runs) for runs in groups.values()}
+    if max(counts, default=0) == 1:
+        table.caption += ", from one run each"
+        table.is_plain, table.hidden = True, {"iqm"} | ({columns[0]} if counts == {1} else set())
+        table.titles["mean"] = data.metric_label
+    else:
+        table.caption += f", mean and interquartile mean with 95% {'t and bootstrap' if pooled else 't'} intervals"
+        table.short_method = ", mean with its 95% t interval"
+        table.notes += notes.few_seeds_notes(stratum for sample in scores.values() for stratum in sample)
+    return table
+
+
+def _step_titles(data: Dataset) -> dict[str, str]:
+    return {"at_step": "at_row", "last_step": "last_row"} if data.step_word == ROW else {}
 
 
 def _score_cells(
@@ -87,7 +100,9 @@ def _common_baseline(data: Dataset, runs: Sequence[RunResult]) -> Any:
     values = set()
     for run in runs:
         known = run.facts.get("baseline", {})
-        values.add(known.get(data.score_name, known.get("")))
+        is_main = not data.usage and not (data.shown and (data.shown.tie or data.wanted != data.shown.wanted[0]))
+        names = [*data.stored_score_names, *([""] if is_main else [])]  # the setting `baseline` names no metric
+        values.add(next((known[name] for name in names if name in known), None))
     return values.pop() if len(values) == 1 else None
 
 
@@ -110,7 +125,10 @@ def run_table(data: Dataset) -> Table:
     columns = ["last_step", "score", *(["latest"] if data.unfinished_curves else [])]
     table_notes = notes.collect_notes(data, unfinished=data.unfinished_curves)
     read_line = notes.format_read_line(data)
-    return Table(caption, labels, columns, rows, table_notes, read_line, data.display_names.as_configured)
+    display_names, titles = data.display_names.as_configured, _step_titles(data)
+    table = Table(caption, labels, columns, rows, table_notes, read_line, display_names, titles)
+    table.score_column, table.details, table.hidden = "score", {"last_step"}, {"last_step"} if data.usage else set()
+    return table
 
 
 def _version_ids(data: Dataset) -> dict[RunResult, str]:
@@ -124,23 +142,31 @@ def _version_ids(data: Dataset) -> dict[RunResult, str]:
 
 def metric_table(data: Dataset) -> Table:
     """Return a table of every metric, with its source and its range of values."""
-    default = None if data.has_metrics and data.metric_error else data.metric
-    if data.catalogues[1:]:
+    marked = _marked_metrics(data)
+    catalogues = data.listed_catalogues if data.shown or data.usage else data.catalogues
+    if len({run.metric_setting for run in data.runs if run.done and not run.is_baseline}) > 1 and catalogues[1:]:
         raise HtsweepError(f"{data.title} each have their own `metric` setting", "list their metrics one at a time")
-    (catalogue,) = data.catalogues
-    ranges = dict.fromkeys(catalogue.metrics, (np.nan, np.nan))
-    for _, curves in data.iter_curves():
+    owners = {name: catalogue for catalogue in reversed(catalogues) for name in catalogue.metrics}
+    ranges = dict.fromkeys(owners, (np.nan, np.nan))
+    for _, curves in data.iter_curves(catalogues):
         for name, (_, values) in curves.items():
             low, high = ranges[name]
             ranges[name] = float(np.fmin.reduce(values, initial=low)), float(np.fmax.reduce(values, initial=high))
-    rows = []
-    for name, locations in sorted(catalogue.metrics.items(), key=lambda item: item[0] != default):
+    rows, mark = [], "tied" if data.shown and data.shown.is_guessed else "default"
+    for name in sorted(owners, key=lambda name: name not in marked):
+        locations = owners[name].metrics[name]
         file, column, axis = notes.describe_sources(location.source for location in locations.values())
-        better = notes.format_direction(data.direction if name == default else catalogue.direction(name))
-        shown = f"{name} (default)" if name == default else name
+        better = notes.format_direction(marked[name].direction if name in marked else owners[name].direction(name))
+        shown = f"{name} ({mark})" if name in marked else name
         rows.append([shown, file, column or None, axis, better, len(locations), *ranges[name]])
     labels = ["metric", "file", "column", "step", "better"]
     table_notes = [f"skipped in {reason}" for reason in data.skipped]
     if data.metric_error:
         table_notes.append(str(data.metric_error))
     return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, table_notes)
+
+
+def _marked_metrics(data: Dataset) -> dict[str, Dataset]:
+    """Return the metrics that a table would show. A wrong name is no error here, since the list helps to fix it."""
+    parts = map(data.for_metric, data.shown.wanted) if data.shown else [data]
+    return {part.metric: part for part in parts if not (part.has_metrics and part.metric_error)}

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 from htsweep.analysis.ranking import ConfigScores, RankKey
 from htsweep.analysis.run_result import value_sort_key
 from htsweep.analysis.stats.estimates import Estimate
 from htsweep.config.analysis_settings import DisplayNames
-from htsweep.model import parameters
 
 
 class ScoreCell(NamedTuple):
@@ -28,6 +29,13 @@ def mean_cell(results: ConfigScores) -> float | ScoreCell:
     return ScoreCell(Estimate(results.mean, math.nan, math.nan), results.survivors) if results.failed else results.mean
 
 
+class MetricColumn(NamedTuple):
+    """What one column of a table of several metrics holds."""
+
+    metric: str
+    column: str  # its name in that metric's own table, such as `mean`
+
+
 @dataclass
 class Table:
     caption: str
@@ -39,6 +47,19 @@ class Table:
     display_names: DisplayNames = field(default_factory=DisplayNames)
     titles: dict[str, str] = field(default_factory=dict)  # headings for columns whose names are not for display
     provenance: str = ""  # one line, for formats that can hold it as a comment or key
+    hidden: set[str] = field(default_factory=set)  # columns that only CSV, JSON and DataFrames have
+    is_plain: bool = False  # whether each cell is from one run, and so has no interval
+    # How the table is joined with those of other metrics:
+    score_column: str = ""  # the column that takes the metric's name
+    details: set[str] = field(default_factory=set)  # columns that only JSON then has
+    has_counts: bool = False  # whether `seeds`, `runs` and `unfinished` count runs; in a pivot they could be values
+    short_method: str = ""  # the end of the caption, if it changes without the details
+    metric_columns: dict[str, MetricColumn] = field(default_factory=dict)  # set once it is joined
+
+    def without(self, columns: Container[str]) -> Table:
+        kept = [True] * len(self.labels) + [name not in columns for name in self.columns]
+        rows = [list(compress(row, kept)) for row in self.rows]
+        return replace(self, columns=[name for name in self.columns if name not in columns], rows=rows)
 
     @property
     def footer(self) -> list[str]:
@@ -53,10 +74,9 @@ class Table:
         count = len(self.labels)
         return [[*map(self.display_names.value_label, self.labels, row), *row[count:]] for row in self.rows]
 
-    def sort(self, typed: str, lower: bool) -> None:
+    def sort(self, name: str, lower: bool) -> None:
         """Sort by a column: scores best first, and other values in the order of their labels or ascending."""
-        names = [*self.labels, *self.columns]
-        index = names.index(name := parameters.resolve_name(typed, names))
+        index = [*self.labels, *self.columns].index(name)
         filled = [row for row in self.rows if row[index] is not None]
         empty = [row for row in self.rows if row[index] is None]
         is_ranked = all(isinstance(row[index], ScoreCell) and row[index].rank_key for row in filled)

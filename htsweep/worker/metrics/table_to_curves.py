@@ -54,7 +54,9 @@ class _TableCurves:
             self._classify_text(name, errors)
         self.numbers.pop(INDEX_COLUMN, None)
         labels = {**{name: column for name, column in self.numbers.items() if _are_labels(name, column)}, **self.labels}
-        self.labels = {name: labels[name] for name in sorted(labels, key=guess_label_kind, reverse=True)}  # groups first
+        self.labels = {
+            name: labels[name] for name in sorted(labels, key=guess_label_kind, reverse=True)
+        }  # groups first
         named = [name for name in self.numbers if step and name_heuristics.name_matches(table.prefix + name, step)]
         named = named if len(self.numbers) > 2 or not table.step or table.step in named else []  # it is the only metric
         self.user_step = step if step in named else next(iter(named), "")
