@@ -21,7 +21,7 @@ from htsweep.analysis.run_result import (
     still_varying,
     value_sort_key,
 )
-from htsweep.analysis.scores import Scale, Scoring, value_at_best_step
+from htsweep.analysis.scores import POINTWISE_SCORES, Scale, Scoring, running_mean, value_at_best_step
 from htsweep.config.analysis_settings import DisplayNames, Metric
 from htsweep.metrics.cache import RunMetrics
 from htsweep.metrics.curve import ROW, Curve, has_trend
@@ -501,11 +501,23 @@ class Dataset:
     def compute_scores(self, scoring: Scoring) -> dict[RunResult, float]:
         """Return each curve's score, or NaN. `best` is read at the step where the selection metric is best."""
         scoring = Scoring() if self.usage else scoring
-        scores = {run: scoring.score_curve(curve, self.direction.lower) for run, curve in self.curves.items()}
+        curves = self._pointwise_curves if scoring.kind in POINTWISE_SCORES else self.curves
+        scores = {run: scoring.score_curve(curve, self.direction.lower) for run, curve in curves.items()}
         with_several_steps = [run for run, (steps, _) in self.curves.items() if len(steps) > 1 and not run.is_baseline]
         if scoring.kind == "best" and with_several_steps and self.selection_dataset is not self:
             scores |= {run: self._score_at_selected_step(run) for run in with_several_steps}
         return scores
+
+    @cached_property
+    def windows(self) -> dict[RunResult, int]:
+        """For each run whose points are episodes of training, how many of them make the score of one step."""
+        locations = {} if self.usage else self.metric_locations
+        return {run: at.source.window for run, at in locations.items() if at.source.window}
+
+    @cached_property
+    def _pointwise_curves(self) -> dict[RunResult, Curve]:
+        """The curves from which the score of one step is read. One episode says too little."""
+        return self.curves | {run: running_mean(self.curves[run], window) for run, window in self.windows.items()}
 
     def _score_at_selected_step(self, run: RunResult) -> float:
         selector = self.selection_dataset
@@ -515,7 +527,9 @@ class Dataset:
         if not name_heuristics.either_matches(shown.axis, selecting.axis):
             problem = f"{self.metric} runs over {shown.axis} and {selector.metric} over {selecting.axis}"
             raise HtsweepError(f"{problem}, so the best step of one is not known in the other", "name one with --step")
-        return value_at_best_step(self.curves[run], selector.curves[run], selector.direction.lower)
+        return value_at_best_step(
+            self._pointwise_curves[run], selector._pointwise_curves[run], selector.direction.lower
+        )
 
     @cached_property
     def failed(self) -> set[RunResult]:

@@ -48,6 +48,8 @@ class MetricCatalogue:
 
     def __init__(self, title: str, runs: Sequence[RunResult], setting: Metric) -> None:
         self.title, self.setting = title, setting
+        searches = {run.decided_by for run in runs}
+        self.decided_by = searches.pop() if len(searches) == 1 else Metric()
         sources: dict[RunResult, list[CurveSource]] = {}
         interned: dict[Any, Any] = {}  # keeps one copy of values that many runs share
         skipped: dict[str, list[RunResult]] = defaultdict(list)
@@ -68,6 +70,8 @@ class MetricCatalogue:
     def direction(self, name: str) -> name_heuristics.Direction:
         if self.setting.goal and self.setting.name and not self.error and name == self.chosen:
             return name_heuristics.Direction(self.setting.goal == "min", sure=True)
+        if name in self._decided(self.metrics):
+            return name_heuristics.Direction(self.decided_by.goal == "min", sure=True)
         return name_heuristics.guess_direction(name_heuristics.descriptive_name(*self.source(name)[:2]))
 
     @property
@@ -133,7 +137,8 @@ class MetricCatalogue:
     @cached_property
     def selection_metric(self) -> Metric | None:
         """The metric for selecting configurations and steps. It is a test metric only if the user named it."""
-        if self.setting.name or self.setting.file or self.source(self.chosen).role != TEST:
+        is_named = self.setting.name or self.setting.file or self._decided([self.chosen])
+        if is_named or self.source(self.chosen).role != TEST:
             return self.setting
         held_out = [name for name in self._usual_metrics(list(self.metrics)) if self.source(name).role == VALIDATION]
         names = self._drop_copies(self._find_defaults(held_out)) if held_out else []
@@ -179,6 +184,11 @@ class MetricCatalogue:
         by_ending = [name for name in names if name_matches(name, typed)]
         return by_column if len(by_column) == 1 else by_ending or by_column or list(filter(by_path, names))
 
+    def _decided(self, names: Collection[str]) -> list[str]:
+        """Return, in a list, the metric by which the runs' search has decided, if it is among these names."""
+        matches = self.match_name(self.decided_by.name, self.metrics) if self.decided_by.name else []
+        return [name for name in matches if name in names and len(matches) == 1]
+
     def _meaning(self, name: str) -> Meaning:
         return name_heuristics.guess_meaning(name_heuristics.descriptive_name(*self.source(name)[:2]))
 
@@ -207,7 +217,7 @@ class MetricCatalogue:
                 source.file, source.column, source.role, source.is_minor
             ), is_unknown_number
 
-        names = self._usual_metrics(names)
+        decided, names = self._decided(names), self._usual_metrics(names)
         best = _keep_best([name for name in names if self._meaning(name).is_plain] or names, rank)
         keywords, are_single = {self._meaning(name).keyword for name in best}, self.source(best[0]).single
 
@@ -217,7 +227,9 @@ class MetricCatalogue:
             is_part = self._meaning(name).keyword in keywords
             return rank(name) < rank(best[0]) or (rank(name) == rank(best[0]) and not is_part)
 
-        return [name for name in names if name in best or is_rival(name)]
+        defaults = [name for name in names if name in best or is_rival(name)]
+        is_test = len(defaults) == 1 and self.source(defaults[0]).role == TEST  # then the search used another metric
+        return decided if decided and not (is_test and self.source(decided[0]).role == VALIDATION) else defaults
 
     def _is_outside_results(self, name: str) -> bool:
         run, curve = next(iter(self.metrics[name].items()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import SWEEP, RunResult, describe_runs, group_by
+from htsweep.analysis.scores import POINTWISE_SCORES
 from htsweep.analysis.stats import samples
 from htsweep.analysis.stats.estimates import ENOUGH_SEEDS, Stratum
 from htsweep.metrics.curve import ROW, CurveSource, has_trend
@@ -214,6 +215,8 @@ def _repeat_notes(data: Dataset) -> Iterator[str]:
 
 def _selected_step_notes(data: Dataset) -> Iterator[str]:
     step = data.step_word
+    if data.windows and data.scoring.kind in POINTWISE_SCORES:
+        yield f"the score is the mean of the last {max(data.windows.values())} episodes up to that {step}"
     diverged = [run for run, (_, values) in data.curves.items() if not np.isfinite(values[-1])]
     if late := [run for run in diverged if run in data.scores]:
         yield f"{plural(len(late), 'run')} diverged after the {step} that is scored, such as {late[0].name}"

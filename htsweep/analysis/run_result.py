@@ -56,6 +56,7 @@ class RunResult:
     search_score: str = ""  # the kind of score that its sweep's search used, if the user set one
     select_by: Metric = Metric()  # the sweep's `select_by` setting
     tuned_by: Metric = Metric()  # the metric that tuning used; it selects if `select_by` is not set
+    decided_by: Metric = Metric()  # the metric of its search's decisions so far, which stays the default
     repeats: Sequence[str] | None = None  # the sweep's `repeats` setting
     off_by_default: Sequence[str] = ()  # switches for which the user confirmed that no flag means false
     command: Command | None = None

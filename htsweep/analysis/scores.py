@@ -14,6 +14,7 @@ from htsweep.model import units
 from htsweep.model.errors import HtsweepError
 
 SIMPLE_SCORES = {"final": "final", "best": "best", "auc": "average"}  # the kinds without an amount, and their labels
+POINTWISE_SCORES = ("final", "best", "at")  # the kinds that are read at one step
 
 
 class Scoring(NamedTuple):
@@ -74,6 +75,13 @@ class Scoring(NamedTuple):
             return True
         steps = curve[0]
         return bool(steps[0] <= self.amount <= steps[-1] or steps[-1] < self.amount < estimate_last_step(steps))
+
+
+def running_mean(curve: Curve, window: int) -> Curve:
+    """Return, at each step, the mean of the last `window` values."""
+    steps, values = curve
+    sums = np.convolve(values, np.ones(window))[: len(values)]
+    return steps, sums / np.minimum(np.arange(1, len(values) + 1), window)
 
 
 def value_at_best_step(shown: Curve, selecting: Curve, lower: bool) -> float:

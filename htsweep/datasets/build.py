@@ -27,6 +27,7 @@ from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
 from htsweep.staging import output_provenance
 from htsweep.util.console import log
+from htsweep.worker.metrics import paths
 
 
 def build_plain_dataset(sources: Sequence[RunSource], query: Query) -> Dataset:
@@ -115,7 +116,7 @@ def apply_metric_options(runs: list[RunResult], query: Query) -> list[RunResult]
     if query.metric and (query.score or first.search_score.lower() != "best"):  # then the metric of -m selects
         tuned_by = Metric()
     if query.select_by:
-        folder, name = naming.split_segment_folder(query.select_by)
+        folder, name = paths.split_segment_folder(query.select_by)
         named = (metric for metric in (select_by, first.tuned_by, *listed) if metric.name == query.select_by)
         select_by = next(named, Metric(name, file=folder))
     if query.step:

@@ -29,7 +29,12 @@ def choose_metrics(data: Dataset, typed: Sequence[str]) -> Dataset:
     tie = MetricTie(data.title, list(map(str, groups[0]))) if groups[0][1:] else None
     is_guessed = not typed and bool(data.tied_metrics)
     first = replace(first, shown=ShownMetrics(wanted, tie, is_guessed))
-    if is_guessed and tie and data.scoring.kind == "best" and any(map(name_heuristics.is_test_set, tie.names)):
+    if (
+        is_guessed
+        and tie
+        and data.scoring.kind == "best"
+        and name_heuristics.TEST in map(name_heuristics.guess_role, tie.names)
+    ):
         require_selector(first)  # a test metric chooses its own step only if the user names it
     return first
 

@@ -170,7 +170,9 @@ def _runs_from_status(status: Status, include: Container[str] = ()) -> list[RunR
         runs.append(run)
     store.require_present()
     if search:
+        decided_by = search_state.read_decided_metric(store, search)
         for run in runs:
+            run.decided_by = decided_by
             run.is_sequential, run.search_score = bool(search.until_decided), search.rules.explicit_score
             run.tuned_by = search.metric if search.tune and search.metric.name != settings.metric.name else Metric()
     seed_roles.assign_roles(runs, _mark_tuning_winners(status, runs, settings))

@@ -7,10 +7,12 @@ import io
 import itertools
 import json
 import os
+import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import IO, Any
 
 import msgspec
@@ -129,19 +131,25 @@ def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> Run
 
 
 def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
-    """Return whether analysis needs a file. JSON, arrays and text often hold other data, so they are read."""
+    """Return whether a file is a metric file. JSON, arrays and text often hold other data, so they are read."""
     file_format = choose_reader(name, wanted)
-    if _is_named_by_user(name, wanted) or file_format not in ("json", "npz", "npy", "text"):
+    if _is_named_by_user(name, wanted) or file_format not in ("json", "npz", "npy", "text", "csv"):
         return bool(file_format)
-    if file_format in ("npz", "npy") and any(
-        word in name.rpartition("/")[2] for word in ("checkpoint", "ckpt", "weights")
-    ):
+    if file_format == "csv":
+        with suppress(*READ_ERRORS):
+            return open_reader(file_format, name, content.read(BLOCK_BYTES), ReadOptions()) is not None
+        return True
+    if file_format in ("npz", "npy") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
         return False
-    run, start = _RunLoader(wanted), content.read(BLOCK_BYTES)
-    run.read(name, size, content, file_format, start)
-    if run.unread_texts:
-        run.read(name, size, content, "printed", start)
+    run = _RunLoader(wanted)
+    run.read(name, size, content, file_format)
     return bool(run.build() or (run.skipped and file_format == "json"))
+
+
+def holds_printed_metrics(name: str, size: int, content: IO[bytes]) -> bool:
+    """Return whether a log has lines with metrics. They are read only if its run has no metric file."""
+    is_log = name in STREAMS or guess_format(name) == "text"
+    return is_log and bool(_RunLoader(Metric()).read_printed([(name, size, content)]))
 
 
 def _is_named_by_user(name: str, wanted: Metric) -> bool:
@@ -169,13 +177,12 @@ class _RunLoader:
         self.unread_texts: set[str] = set()  # the text files that are no tables
         self.skipped: list[str] = []
 
-    def read(self, name: str, size: int, content: IO[bytes], file_format: str, start: bytes = b"") -> None:
-        """Read a file, of which `start` may have been read already."""
+    def read(self, name: str, size: int, content: IO[bytes], file_format: str) -> None:
         try:
             if name in self.segment_lists:
                 self.segment_lists[name] = msgspec.json.decode(content.read(), type=list[list[str]])
                 return
-            start = start or (content.read(BLOCK_BYTES) if file_format else b"")
+            start = content.read(BLOCK_BYTES) if file_format else b""
             reader = open_reader(file_format, name, start, self.options) if start else None
             if reader and size <= reader.max_bytes:
                 self._feed(reader, file_format, start, content)

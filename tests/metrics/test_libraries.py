@@ -38,16 +38,18 @@ def test_a_resumed_wandb_run_is_one_curve_and_two_runs_are_two(tmp_path):
     assert ResultsFolder(tmp_path / "folds", folds, folds).finals() == {"run-1/acc": 2, "run-2/acc": 4}
 
 
-def test_mlflow_without_steps_with_data_sets_and_with_a_logged_model(tmp_path):
+def test_mlflow_without_steps_out_of_order_with_data_sets_and_with_a_logged_model(tmp_path):
     run = f"mlruns/1/{RUN_IDS[0]}"
     files = {
         f"{run}/metrics/train/loss": "1600000000100 3.0 0\n1600000000200 2.0 0\n1600000000300 1.0 0\n",
         f"{run}/metrics/acc": "1600000000100 0.75 1 train d1\n1600000000200 0.5 1 test d2\n",
+        f"{run}/metrics/late": "1600000000100 1.0 0\n1600000000200 2.0 5\n1600000000300 3.0 3\n",
         f"{run}/params/results.json": '{"val_acc": 9}',
         f"mlruns/1/models/m-{RUN_IDS[1]}/metrics/acc": f"1600000000100 0.75 1 {RUN_IDS[0]}\n",
     }
     assert ResultsFolder(tmp_path, files).curves() == {
         "train/loss": ([0, 1, 2], [3, 2, 1]), "train/acc": ([1], [0.75]), "test/acc": ([1], [0.5]),
+        "late": ([0, 3, 5], [1, 3, 2]),
     }  # fmt: skip
 
 
@@ -108,12 +110,12 @@ def test_a_monitor_is_scored_by_its_last_hundred_episodes(tmp_path):
     assert sweep.runs(score="last:1")["score"][0] == 12 and "last 100 episodes" in sweep.table()
 
 
-BOX = "------\n| rollout/ |  |\n|  ep_rew_mean | {} |\n| time/ | |\n|  iterations | 1 |\n|  total_timesteps | {} |\n------\n"
+BOX = "---\n| rollout/ | |\n| ep_rew_mean | {} |\n| time/ | |\n| iterations | 1 |\n| total_timesteps | {} |\n---\n"
 PRINTED = {
     "pairs": ("step 10 loss: 0.3 val_acc=0.5\nstep 20 loss: 0.2 val_acc=0.9\n", "val_acc", [10, 20], [0.5, 0.9]),
     "words": ("step 0: train loss 4.2, val loss 4.5\niter 1: loss 4.1, time 20ms\n", "val/loss", [0], [4.5]),
     "the epoch on a line of its own": (
-        "Epoch 1/2\n9/9 - 2s 20ms/step - loss: 0.9 - val_loss: 0.8\nEpoch 2/2\n9/9 - 1s - loss: 0.7 - val_loss: 6e-01\n",
+        "Epoch 1/2\n9/9 - 2s 20ms/step - loss: 0.9 - val_loss: 0.8\nEpoch 2/2\n9/9 - loss: 0.7 - val_loss: 6e-01\n",
         "val_loss", [1, 2], [0.8, 0.6]),
     "a fraction, and a role for the whole line": (
         "Train Epoch: 1 [640/60000 (1%)]\tLoss: 1.5\n\nTest set: Average loss: 0.1, Accuracy: 9800/10000 (98%)\n",
@@ -128,7 +130,8 @@ PRINTED = {
         "acc", [1, 2], [0.5, 0.25]),
     "a progress bar": ("epoch 1 loss=9\repoch 1 loss=2\nepoch 2 loss=1\n", "loss", [1, 2], [2, 1]),
     "one result": ("done\naccuracy: 91.5%\n", "accuracy", [0], [91.5]),
-    "Stable-Baselines3's box": (BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),
+    "Stable-Baselines3's box": (
+        BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),
 }  # fmt: skip
 
 

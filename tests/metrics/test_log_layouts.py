@@ -130,7 +130,7 @@ AXES = {
     "a history for each fold": (
         {"a.json": json.dumps([{"fold": n, "val_acc": [n, 5 + n]} for n in (0, 2)])}, [0, 1], [1, 6], "the mean over"),
     "an evaluation with neither steps nor a trend": (
-        {"eval.json": '{"returns": [10, 30, 20, 25, 15]}'}, range(5), [10, 30, 20, 25, 15], "episodes of one evaluation"),
+        {"eval.json": '{"returns": [10, 30, 20, 25, 15]}'}, range(5), [10, 30, 20, 25, 15], "one evaluation"),
     "a row of totals": (log("epoch,acc 1,5 2,7 mean,6"), [1, 2], [5, 7], "without a step"),
     "steps under another name": (
         log("training_iteration,timesteps_total,episode_reward_max,episode_reward_mean 1,40,9,2 2,80,9,3"),
@@ -250,7 +250,8 @@ LISTS = {
     "an image for each step": (log("step,image,acc 1,a,1 2,b,5"), [1, 2], [1, 5], ""),
     "numbered rows": (log("id,acc 1,1 2,5"), [0], [3], "examples"),
     "episodes with their lengths": (
-        log("id,steps,success", *(f"{n},{30 + n * 7 % 20},{int(n % 5 == 4)}" for n in range(20))), [0], [0.2], "examples"),
+        log("id,steps,success", *(f"{n},{30 + n * 7 % 20},{int(n % 5 == 4)}" for n in range(20))),
+        [0], [0.2], "examples"),
     "folds and only their spread": (log("fold,accuracy 0,8 1,9 2,10 std,1"), [0], [9], "mean over fold"),
     "a prediction in a log": (log("pred,img,loss 0.2,0.5,9 0.5,0.25,4"), [0, 1], [9, 4], ""),
     "a count of samples": (log("samples,acc 32,1 64,5"), [0, 1], [1, 5], ""),
@@ -278,7 +279,8 @@ LISTS = {
     "examples with a title and no rows": (log("seed,3 epoch,image,psnr", name="a.csv") | log("acc 5"), [0], [5], ""),
     "classes by name": (log("class_name,acc cat,9 dog,5 cow,1"), [0], [5], "mean over class_name"),
     "folds whose epochs happen to rise": (log("fold,epochs,acc 0,12,9 1,17,8 2,30,1"), [0], [6], "mean over fold"),
-    "folds and their best epoch": (log("fold,epoch,acc 0,12,9 1,30,8 2,17,1 3,9,2"), [9, 12, 17, 30], [2, 5.5, 4, 5], "mean over fold"),
+    "folds and their best epoch": (
+        log("fold,epoch,acc 0,12,9 1,30,8 2,17,1 3,9,2"), [9, 12, 17, 30], [2, 5.5, 4, 5], "mean over fold"),
     "images whose iterations happen to rise": (log("image,iters,psnr a,120,30 b,170,20"), [0], [25], "examples"),
     "tasks and their episodes": (log("task,n_episodes,success a,50,9 b,50,8 c,50,1"), [0], [6], "mean over task"),
     "datasets at one epoch": (log("epoch,dataset,acc 10,Set5,9 10,Set14,1"), [10], [5], "mean over dataset"),
@@ -289,7 +291,7 @@ TIES = {
     "two validation scores": (log("epoch,loss,val_acc,val_f1 1,9,3,4"), {"val_acc": 3, "val_f1": 4}),
     "two losses and nothing else": (log("step,g_loss,d_loss,lr 1,3,4,5"), {"g_loss": 3, "d_loss": 4}),
     "names that say nothing": (log("step,zeta,psi,seconds 1,1,2,3 2,3,4,5"), {"zeta": 3, "psi": 4}),
-    "an unknown validation metric beside the loss": (log("step,val_loss,val_zeta 1,3,4"), {"val_loss": 3, "val_zeta": 4}),
+    "an unknown validation metric": (log("step,val_loss,val_zeta 1,3,4"), {"val_loss": 3, "val_zeta": 4}),
     "a score with an unknown word": (log("step,acc,coco/bbox_mAP 1,3,4"), {"acc": 3, "coco/bbox_mAP": 4}),
     "the epoch of the best value so far": (log("step,acc,acc_epoch 100,3,1 200,4,2"), {"acc": 4, "acc_epoch": 2}),
     "a list of statistics in each row": (
@@ -323,7 +325,7 @@ def test_on_a_tie_every_candidate_is_shown_and_none_is_chosen(tmp_path, case):
     files, finals = case
     sweep = ResultsFolder(tmp_path, files)
     assert sweep.finals() == finals
-    assert "metric: " in sweep.cli("best", status=2)
+    assert "metric: " in sweep.cli("compare", status=2)
 
 
 CASES = AXES | GAPS | FILES | LISTS
@@ -334,7 +336,7 @@ def test_a_layout_gives_its_curve_and_says_what_was_decided(tmp_path, case):
     files, steps, values, note = case
     sweep = ResultsFolder(tmp_path, files)
     np.testing.assert_array_equal(sweep.default(), [steps, values])
-    notes = sweep.notes()
+    notes = [note for note in sweep.notes() if "last 100 episodes" not in note]
     assert (len(notes) == 1 and note in notes[0]) if note else notes == [], notes
 
 

@@ -78,7 +78,7 @@ def test_a_tag_is_the_step_only_if_the_user_says_so(tmp_path):
         ),
         ("{name: return, gaol: max}", "metric.gaol is not a known key hint: did you mean 'goal'"),
         ("{name: return, goal: up}", "metric.goal cannot be 'up'"),
-        ("[a, b]", "metric must be one metric"),
+        ("[a, b]", "there is no metric 'a'"),
         ("{name: a, pattern: '('}", "metric.pattern is not a regular expression"),
         ("{name: a, pattern: 'a=(.*)'}", "must have the group (?P<value>...)"),
         ("{pattern: '(?P<value>.*)'}", "has a `pattern` but no `name`"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from htsweep.config.analysis_settings import Metric
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, ROLE_OTHER
@@ -66,6 +68,16 @@ def has_ranking_decision(store: Store) -> bool:
     """Return whether any recorded decision rests on the scores of runs."""
     decisions = (records.read(path, Decision) for path in store.decision_paths())
     return any(decision and decision.rulings for decision in decisions)
+
+
+def read_decided_metric(store: Store, search: Search) -> Metric:
+    """Return the metric by which a search that names none has decided, so that it never changes midway."""
+    paths = [] if search.metric.name else store.decision_paths()
+    decision = next((item for path in paths if (item := records.read(path, Decision)) and item.score), None)
+    if not decision:
+        return Metric()
+    name = re.sub(r"^(final|best|average) | \((last|at) [^()]*\)$", "", decision.score, count=1)
+    return Metric(name, goal="min" if decision.lower else "max")
 
 
 def planner_input(store: Store, runs: Mapping[Key, RunStatus], batches: Sequence[Batch]) -> PlannerInput:

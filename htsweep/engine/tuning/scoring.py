@@ -35,13 +35,13 @@ class SearchScorer:
         """Load the done runs, and spend about `seconds` on those that are not cached yet."""
         self.title, ledger, cache = state.store.name, MergeLedger(state.store), sweep_cache(state.store)
         self.state = state
-        results = []
+        results, decided_by = [], search_state.read_decided_metric(state.store, search)
         off_by_default = state.search.settings.off_by_default if state.search else []
         rows = parameters.parse_configurations(unique_commands(status.run.command for status in state.runs.values()))
         for status in (status for status in state.runs.values() if status.state == "done"):
             result = RunResult(self.title, status.run.number, status.run.seed, "done", rows[status.run.command])
             result.metric_setting, result.select_by, result.repeats = search.metric, search.select_by, search.repeats
-            result.command, result.off_by_default = status.run.command, off_by_default
+            result.command, result.off_by_default, result.decided_by = status.run.command, off_by_default, decided_by
             result.locate_files(ledger, status.only_merged, cache)
             results.append(result)
         deadline = time.monotonic() + seconds

@@ -70,9 +70,11 @@ def is_out_of_order(steps: Sequence[float]) -> bool:
     return is_round and (len(distinct) == len(steps) or steps[0] > distinct[0])
 
 
-def make_curve(axis: str, steps: Sequence[float], values: Sequence[float], episodes: Sequence[float] = ()) -> Series:
+def make_curve(
+    axis: str, steps: Sequence[float], values: Sequence[float], episodes: Sequence[float] = (), any_order: bool = False
+) -> Series:
     """Return the curve of values whose steps may repeat, go back or be out of order. `episodes` may number them."""
-    if is_out_of_order(steps):
+    if is_out_of_order(steps) or (any_order and len(set(steps)) == len(steps)):
         order = sorted(range(len(steps)), key=steps.__getitem__)
         steps, values, episodes = (cells and [cells[index] for index in order] for cells in (steps, values, episodes))
     bounds = [0, *find_falls(steps), len(steps)]
@@ -85,7 +87,7 @@ def _merge_repeats(axis: str, steps: Sequence[float], values: Sequence[float], e
     starts = [0, *itertools.compress(itertools.count(1), map(operator.ne, steps, steps[1:]))]
     ends = [*starts[1:], len(steps)]
     repeated = sum(end - start > 1 for start, end in zip(starts, ends))
-    keeps_last = not episodes and repeated <= _FEW_STEPS and 2 * repeated < len(starts)
+    keeps_last = not episodes and repeated <= _FEW_STEPS and 2 * repeated <= len(starts)
     merged, note = array("d"), ""
     for start, end in zip(starts, ends):
         logged = values[start:end]

@@ -206,10 +206,10 @@ def is_episode_list(name: str) -> bool:
 
 def rank_metric(file: str, name: str, role: str, is_minor: bool) -> tuple[int, bool, bool]:
     """Return a key that sorts the most likely main metric first. Metrics with equal keys are equally likely."""
-    kind = guess_meaning(descriptive_name(file, name)).kind
+    kind, _, is_plain = guess_meaning(descriptive_name(file, name))
     role = role if kind else guess_role(name)  # a file called test.csv may hold anything
     place = next(place for place, entry in enumerate(_PREFERENCE) if entry in ((kind, role), (kind, None)))
-    return place, is_minor, kind == "return" and not is_about_episodes(name)
+    return place, is_minor, kind == "return" and not is_about_episodes(name if is_plain else name.rpartition("/")[2])
 
 
 class Direction(NamedTuple):

@@ -133,29 +133,31 @@ def _change_axis(series: Series, name: str, axis: Series) -> Series:
     points = [point for point in points if math.isfinite(point[0])]
     if not points or 2 * len(curves.find_falls([step for step, _ in points])) >= len(points):
         return series
-    return Series._make([*curves.make_curve(name, *zip(*points))[:4], *series[4:]])
+    curve = curves.make_curve(name, [step for step, _ in points], [value for _, value in points])
+    return series._replace(axis=name, steps=curve.steps, values=curve.values).with_notes(*curve.notes)
 
 
 def _merge_monitors(monitors: list[Table]) -> tuple[list[Table], list[str]]:
     """Merge monitors into one table, with the episodes in the order of their ends, over the sum of their lengths."""
-    episodes: list[tuple[float, float, dict[str, float]]] = []
-    ends = []
-    for table in (table for table in monitors if {"timesteps", "t"} <= table.numbers.keys()):
+    started = [table for table in monitors if {"timesteps", "t"} <= table.numbers.keys()]
+    names = [name for table in started[:1] for name in table.numbers if all(name in t.numbers for t in started)]
+    cells: dict[str, list[float]] = {name: [] for name in ("timesteps", "t", *names)}
+    first_end = math.inf
+    for table in started:
         steps = table.numbers["timesteps"]
-        names = [name for name in table.numbers if name not in ("timesteps", "t")]
-        times = [table.start_time + time for time in itertools.accumulate(table.numbers["t"].at(steps.rows, 0), max)]
-        columns = [table.numbers[name].at(steps.rows) for name in names]
-        lengths = map(operator.sub, steps.values, [0, *steps.values])
-        episodes += zip(times, lengths, (dict(zip(names, cells)) for cells in zip(*columns)))
-        ends.append(times[-1])
-    episodes.sort(key=operator.itemgetter(0))
-    merged = Table({"timesteps": itertools.accumulate(length for _, length, _ in episodes)}, "timesteps")
-    merged.length = 0
-    merged.add_rows(cells for _, _, cells in episodes)
+        for name in set(names) - {"timesteps", "t"}:
+            cells[name] += table.numbers[name].at(steps.rows)
+        cells["timesteps"] += map(operator.sub, steps.values, [0, *steps.values])
+        cells["t"] += (
+            table.start_time + end for end in itertools.accumulate(table.numbers["t"].at(steps.rows, 0), max)
+        )
+        first_end = min(first_end, cells["t"][-1])
+    order = sorted(range(len(cells["t"])), key=cells.pop("t").__getitem__)
+    columns: dict[str, Iterable[float]] = {name: map(values.__getitem__, order) for name, values in cells.items()}
+    merged = Table({**columns, "timesteps": itertools.accumulate(columns["timesteps"])} if order else {}, "timesteps")
     merged.prefix, merged.is_minor = "monitor/", True
     merged.window = 100  # as in Stable-Baselines3's own rollout/ep_rew_mean
-    is_sequential = min(ends, default=math.inf) < max(table.start_time for table in monitors)
-    return [merged], [_SEQUENTIAL_NOTE] if is_sequential else []
+    return [merged], [_SEQUENTIAL_NOTE] if first_end < max(table.start_time for table in monitors) else []
 
 
 def _join_logs(logs: list[MetricLog], successive: Sequence[list[str]], resumed: Sequence[list[str]]) -> list[MetricLog]:

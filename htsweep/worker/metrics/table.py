@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
+import operator
+import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,7 +24,10 @@ class Column:
         self.rows: Any = range(len(values)) if rows is None else rows
 
     def extend(self, rows: Sequence[int], values: Any) -> None:
-        self.values += array("d", values) if isinstance(self.values, array) else values
+        if isinstance(self.values, array):
+            self.values.frombytes(struct.pack(f"{len(values)}d", *values))  # three times faster than `extend`
+        else:
+            self.values += values
         start = self.rows[0] if self.rows else rows[0]
         if rows[-1] - start + 1 == len(self.values):  # a range takes no memory
             self.rows = range(start, rows[-1] + 1)
@@ -33,17 +39,22 @@ class Column:
         """Return the value in each of these rows, or `missing`."""
         if rows == self.rows:
             return self.values
-        values = (missing if index is None else self.values[index] for index in map(self._find, rows))
+        if self._has_all(rows):
+            indexes = map(operator.sub, rows, itertools.repeat(self.rows.start)) if self.rows.start else rows
+            values: Iterable[Any] = map(self.values.__getitem__, indexes)
+        else:
+            values = (missing if index is None else self.values[index] for index in map(self._find, rows))
         return array("d", values) if isinstance(self.values, array) else list(values)
 
     def select(self, rows: Sequence[int]) -> Column:
         """Return the column with only those of its cells that are in these rows."""
-        present = array("q", (row for row in rows if self._find(row) is not None))
+        present = array("q", rows if self._has_all(rows) else (row for row in rows if self._find(row) is not None))
         return Column(self.at(present), present)
 
+    def _has_all(self, rows: Sequence[int]) -> bool:
+        return isinstance(self.rows, range) and bool(rows) and rows[0] in self.rows and rows[-1] in self.rows
+
     def _find(self, row: int) -> int | None:
-        if isinstance(self.rows, range):
-            return row - self.rows.start if row in self.rows else None
         index = bisect.bisect_left(self.rows, row)
         return index if index < len(self.rows) and self.rows[index] == row else None
 
@@ -59,6 +70,7 @@ class Table:
         # What the reader of a known format can tell:
         self.step = step  # the column that holds the steps
         self.own_steps: dict[str, str] = {}  # for a name or glob, a column that the program chose as its step
+        self.any_order = False  # whether distinct steps that fall are only out of order, and no restart
         self.prefix = ""  # for the names of its metrics
         self.locations: dict[str, str] = {}  # what the file calls a metric, if that is not its name
         self.role = ""  # of all its metrics

@@ -158,7 +158,7 @@ class _TableCurves:
         """Yield a metric's curve, or else its parts for a column such as `fold`, with their total or their mean."""
         labels = [label for label in labels if label != name and self.step != ROW]
         axis, steps, _ = self._choose_axis(name, column.rows)
-        has_steps = axis != ROW and len(steps) > 1 and steps[0] != steps[-1]
+        has_steps = axis != ROW and any(step != steps[0] for step in steps)
         for label in labels:
             kind = guess_label_kind(label) or ("group" if label == INDEX_COLUMN else "")
             groups = self._find_parts(label, kind, column.rows, axis if has_steps else "")
@@ -210,8 +210,10 @@ class _TableCurves:
         if episodes is None:
             return Series(axis, steps, column.values)
         has_step = list(map(math.isfinite, steps))
-        kept = (array("d", itertools.compress(cells, has_step)) for cells in (steps, column.values, episodes))
-        series = curves.make_curve(axis, *kept)
+        steps, values, episodes = (
+            array("d", itertools.compress(x, has_step)) for x in (steps, column.values, episodes)
+        )
+        series = curves.make_curve(axis, steps, values, episodes, any_order=self.table.any_order)
         return series if all(has_step) else series.with_notes("values in rows without a step are left out")
 
     def _choose_axis(self, name: str, rows: Sequence[int]) -> tuple[str, Sequence[float], Sequence[float] | None]:
@@ -251,7 +253,7 @@ class _TableCurves:
         another_rises = not is_named and any(map(rises, others.values()))
         if falls:
             goes_back = 2 * falls < moves or curves.is_out_of_order(steps) or 3 * len(set(steps)) <= 2 * len(steps)
-            return goes_back and not another_rises
+            return (goes_back or self.table.any_order) and not another_rises
         if is_named or moves == len(steps) - 1:
             return True
         if another_rises and (name_heuristics.is_amount(name) or not (has_episodes or 2 * moves >= len(steps))):

@@ -6,7 +6,6 @@ import csv
 import io
 import itertools
 import re
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -99,9 +98,12 @@ def _starts_like_table(lines: list[CsvLine]) -> bool:
 
 def open_table(path: str, start: bytes, options: ReadOptions, is_sure: bool = True) -> Reader | None:
     """Return a reader for a table that begins with `start`, or None if it has no numbers or may be other text."""
-    text = decode(b"\n".join(start.split(b"\n", MAX_TITLE_LINES)[:MAX_TITLE_LINES]))
-    separator = detect_separator(text)
-    lines = split_csv(text, separator)
+    for count in (3, MAX_TITLE_LINES):  # most files begin with their header
+        text = decode(b"\n".join(start.split(b"\n", count)[:count]))
+        separator = detect_separator(text)
+        lines = split_csv(text, separator)
+        if is_sure and lines[1:] and lines[0].cells[1:] and _is_header_with_step(lines[0]) and _has_number(lines[1]):
+            break
     if not (any(map(_has_number, lines)) if is_sure else _starts_like_table(lines)):
         return None
     header = _find_header(lines)
@@ -137,20 +139,43 @@ class CsvReader(LineReader):
         self.blank_may_be_nan = not (is_lightning or "time/total_timesteps" in self.known_names)
 
     def read_lines(self, lines: bytes) -> None:
-        text = decode(lines)
-        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines
         above = max(self.header_line - self.line_count, 0)
-        text = "".join(text.split("\n", above)[above:])
-        columns = self._split_regular(text)
+        lines = b"".join(lines.split(b"\n", above)[above:])
+        has_empty_row = f"\n{self.separator * (len(self.names) - 1)}\n".encode() in b"\n" + lines
+        if not has_empty_row and self._read_numbers(lines):
+            return
+        text = decode(lines)
+        columns = None if has_empty_row else self._split_regular(text)
         if columns:
             self._add_columns(columns)
         else:
             self._read_irregular(text, self.line_count + above)
 
+    def _read_numbers(self, lines: bytes) -> bool:
+        """Read full rows of plain numbers as one JSON list, which is the fastest way. Return False for other lines."""
+        width, separator = len(self.names), self.separator.encode()
+        marks = lines.translate(None, b"0123456789.eE+-")
+        rows = range(self.table.length, self.table.length + len(marks) // width)
+        if (
+            marks != (separator * (width - 1) + b"\n") * len(rows)
+            or lines[-1:] != b"\n"
+            or "." not in self.decimal_marks
+        ):
+            return False
+        try:
+            cells = self.options.parse_json(b"[%b]" % lines[:-1].translate(bytes.maketrans(separator + b"\n", b",,")))
+        except ValueError:
+            return False
+        for index, name in enumerate(self.names):
+            self.table.add_column(name, rows if name else (), cells[index::width])
+        self.table.length = rows.stop
+        return True
+
     def _split_regular(self, text: str) -> list[list[str]] | None:
         """Return the columns if every line is a plain row as wide as the header, which is much faster."""
         width, separator = len(self.names), self.separator
-        if not text or '"' in text or "#" in text or f"\n{separator * (width - 1)}\n" in f"\n{text}":
+        if not text or '"' in text or "#" in text:
             return None
         cells = text.replace("\n", f"{separator}\n{separator}").split(separator)
         count = text.count("\n")
@@ -206,7 +231,8 @@ class CsvReader(LineReader):
             return filled_rows, self.options.to_floats(filled)
         sample = [*filled[:: len(filled) // _SAMPLE + 1], filled[-1]]
         if all(isinstance(cell_parser.parse_cell(cell), str) and not looks_like_number(cell) for cell in sample):
-            return filled_rows, [sys.intern(cell.strip()[:100]) for cell in filled], True
+            texts = {cell: cell.strip()[:100] for cell in set(filled)}  # equal texts share their memory
+            return filled_rows, list(map(texts.__getitem__, filled)), True
         return ()
 
     def _add_parsed(self, name: str, rows: range, cells: list[float | str | None]) -> None:

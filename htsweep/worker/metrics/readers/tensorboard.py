@@ -43,7 +43,7 @@ def _record_size(header: bytes) -> int:
 def _find_scalar(value: bytes) -> tuple[str, bytes, str] | None:
     """Return the tag, bytes and `struct` format of a scalar. PyTorch writes a float, and TensorFlow 2 a 0-D tensor."""
     fields = dict(read_fields(value))
-    tag = fields.get(_VALUE_TAG, b"").decode("utf-8", "replace")
+    tag = str(fields.get(_VALUE_TAG, b""), "utf-8", "replace")
     if _VALUE_SIMPLE in fields:
         return tag, fields[_VALUE_SIMPLE], "<f"
     tensor = dict(read_fields(fields.get(_VALUE_TENSOR, b"")))
@@ -116,16 +116,15 @@ class TensorBoardReader(Reader):
                 else:
                     self._read_event(data[offset + _HEADER : offset + size - _FOOTER], key)
             else:
-                self._read_event(data[offset + _HEADER : offset + size - _FOOTER])
+                self._read_event(memoryview(data)[offset + _HEADER : offset + size - _FOOTER])  # images are not copied
             offset += size
         return offset
 
-    def _read_event(self, event: bytes, key: bytes = b"") -> None:
+    def _read_event(self, event: Any, key: bytes = b"") -> None:
         fields = dict(read_fields(event))
         summary = fields.get(_EVENT_SUMMARY, b"")
         values = [value for number, value in read_fields(summary) if number == _SUMMARY_VALUE]
         for tag, number, layout in filter(None, map(_find_scalar, values)):
             self.points[tag] += fields.get(_EVENT_STEP, 0), struct.unpack(layout, number)[0]
-            at = summary.find(number)
-            if key and len(values) == 1 and at == summary.rfind(number):
-                self.layouts[key] = self.points[tag], struct.Struct(layout).unpack_from, at + 2
+            if key and len(values) == 1 and summary.find(number) == summary.rfind(number):
+                self.layouts[key] = self.points[tag], struct.Struct(layout).unpack_from, summary.find(number) + 2

@@ -64,6 +64,7 @@ class MlflowReader(LineReader):
     def __init__(self, path: str, options: ReadOptions) -> None:
         run, self.name = re.split(r"(?<=[0-9a-f]{32}/metrics)/", path, maxsplit=1)
         super().__init__(run, options)
+        self.table.any_order = True
         self.table.step = "step" if self.name != "step" else "global_step"
 
     def read_lines(self, lines: bytes) -> None:
