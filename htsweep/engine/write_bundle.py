@@ -19,7 +19,7 @@ from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.schema import key_readers
 from htsweep.config.settings import Settings
 from htsweep.engine.diagnose import failures
-from htsweep.engine.files import read_bundle, redact_secrets, run_files
+from htsweep.engine.files import read_bundle, redact_secrets, run_files, strip_wandb
 from htsweep.engine.read_status import load_analysis_settings
 from htsweep.engine.state import unsaved_outputs
 from htsweep.engine.state.snapshot import take_snapshot
@@ -163,9 +163,11 @@ def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, ta
 
 def _add_if_metrics(archive: tarfile.TarFile, file: run_files.RunFile, metric: Metric, masker: Masker) -> None:
     with tempfile.SpooledTemporaryFile(1024**2) as original:
-        shutil.copyfileobj(file.content, original)
+        copy = strip_wandb.copy_numbers if file.name.endswith(".wandb") else shutil.copyfileobj
+        copy(file.content, original)
+        size = original.tell()
         original.seek(0)
-        if not holds_metrics(file.name, file.size, original, metric):
+        if not holds_metrics(file.name, size, original, metric):
             return
         original.seek(0)
         with tempfile.SpooledTemporaryFile(1024**2) as masked:

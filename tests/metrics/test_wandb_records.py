@@ -1,11 +1,13 @@
 """W&B's run files are parsed into plain records, whole or in pieces."""
 
+import io
 import math
 
 import pytest
 from helpers import wandb_files as wb
 from helpers.wandb_files import field, wandb_file
 
+from htsweep.engine.files.strip_wandb import copy_numbers
 from htsweep.worker.metrics.readers.protobuf import read_fields
 from htsweep.worker.metrics.readers.wandb_records import RecordParser
 
@@ -119,3 +121,16 @@ def test_protobuf_fields():
     for damaged in (data[:-1], b"\x08", b"\x08\x80", b"\x0b", b"\x0a" + wb.varint(-1)):
         with pytest.raises(ValueError, match="damaged"):
             list(read_fields(damaged))
+
+
+def test_a_copy_for_a_bundle_has_the_numbers_and_no_text():
+    secret, wide = "hunter2hunter2", {f"metric{number}": number for number in range(3500)}
+    curves = [wb.history({"acc": step / 7}, step) for step in range(600)]
+    kept = [wb.define_metric("val/*", "epoch"), wb.history(wide, 0), *curves, wb.exit_(-9)]
+    original = wandb_file(
+        wb.run("abc", {"key": secret}), wb.console(secret), wb.summary({"a": {"b": 1}, "text": secret}), *kept
+    )
+    copy = io.BytesIO()
+    copy_numbers(io.BytesIO(original), copy)
+    assert parse(copy.getvalue()) == parse(wandb_file(wb.run("abc"), wb.summary({"a.b": 1}), *kept))
+    assert secret.encode() not in copy.getvalue()

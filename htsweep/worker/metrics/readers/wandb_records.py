@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from .protobuf import read_fields, read_varint
 
-_SIGNATURES = (b":W&B\xe1\xbe\x00", b":W&B\xe1\xbe\x01")  # the last byte is 1 if history has only typed values
-_BLOCK_SIZE = 32768
+SIGNATURES = (b":W&B\xe1\xbe\x00", b":W&B\xe1\xbe\x01")  # the last byte is 1 if history has only typed values
+BLOCK_SIZE = 32768
 _CHUNK_HEADER = struct.Struct("<IHB")
 _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4  # the types of chunk
 _CHECKSUM_SEEDS = {kind: zlib.crc32(bytes([kind])) for kind in (_WHOLE, _FIRST, _MIDDLE, _LAST)}
@@ -72,19 +72,19 @@ class RecordParser:
 
     def _split(self, data: bytes) -> Iterator[bytes]:
         """Yield the complete messages in `data`, and keep the rest."""
-        offset = 0 if self._position else len(_SIGNATURES[0])
-        if not any(signature.startswith(data[:offset]) for signature in _SIGNATURES):
+        offset = 0 if self._position else len(SIGNATURES[0])
+        if not any(signature.startswith(data[:offset]) for signature in SIGNATURES):
             raise ValueError("this is not a W&B run file, or its format is newer than htsweep")
         used = 0
         while True:
-            room = -(self._position + offset) % _BLOCK_SIZE
+            room = -(self._position + offset) % BLOCK_SIZE
             start = offset + _CHUNK_HEADER.size + (room if room < _CHUNK_HEADER.size else 0)
             if start > len(data):
                 break
             checksum, size, kind = _CHUNK_HEADER.unpack_from(data, start - _CHUNK_HEADER.size)
             if not kind and data.count(0, offset) == len(data) - offset:  # a machine that crashed may leave zeros
                 break
-            if kind not in ((_MIDDLE, _LAST) if self._chunks else (_WHOLE, _FIRST)) or size > _BLOCK_SIZE:
+            if kind not in ((_MIDDLE, _LAST) if self._chunks else (_WHOLE, _FIRST)) or size > BLOCK_SIZE:
                 raise ValueError(f"the record at byte {self._position + offset} is damaged")
             if start + size > len(data):
                 break
