@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import signal
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     from .spec import RunSpec, StepSpec
 
 MAX_IDLE_CHECKPOINTS = 5
+
+_WANDB_VARIABLES = ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL", "WANDB_IDENTITY_TOKEN_FILE")
 
 
 class RunAttempt:
@@ -102,6 +107,8 @@ class RunAttempt:
         self.progress.packages = self.progress.packages or installed_packages.packages_for_run(
             self.launch.variables(), argv[0], self.launch.cwd, context.sandbox.root, self.header["python"]
         )
+        if not _may_reach_wandb(self.launch.variables(), context.sandbox.secrets):
+            self.launch = self.launch.with_variables({"WANDB_MODE": "offline"})  # or `wandb.init` fails at the login
         argv, variables = shell_failures.install_traps(argv, self.launch.cwd, self.launch.variables())
         tree = context.start(argv, self.launch.with_variables(variables), context.outbox.logs)
         self.command_started = True
@@ -227,3 +234,15 @@ def _interpret_status(status: int) -> AttemptEnding:
         return ending._replace(failure="infrastructure") if name in MACHINE_SIGNALS else ending
     detail = f"exit code {status} ({name})" if name else f"exit code {status}"
     return AttemptEnding(1 if status in RESERVED_EXITS else status, "crash", detail, status, name)
+
+
+def _may_reach_wandb(env: dict[str, str], secrets: Iterable[str]) -> bool:
+    """Return whether the user has given W&B a key, or said where it logs to."""
+    if any(map(env.get, _WANDB_VARIABLES)) or any("WANDB" in name.upper() for name in secrets):
+        return True
+    home = env.get("HOME", "")
+    for path in (env.get("NETRC", f"{home}/.netrc"), f"{home}/.config/wandb/settings"):
+        with suppress(OSError), open(path, "rb") as file:
+            if re.search(b"wandb|base_url", file.read(65536)):
+                return True
+    return False

@@ -14,7 +14,9 @@ CACHES = frozenset(
     }
 )  # fmt: skip
 _ID = r"(?<![a-z])(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{6,}(?![a-z])"
-_VARYING = _ID + r"|\d+([-_.:]\d+(?![0-9a-f]*[a-f]))*"
+# The time and the random ID in wandb/run-TIME-ID/run-ID.wandb
+_WANDB_RUN = r"((?<=wandb/run-)|(?<=wandb/offline-run-))\d{8}_\d{6}-[^/]+|(?<=run-)[^/]+(?=\.wandb$)"
+_VARYING = _WANDB_RUN + "|" + _ID + r"|\d+([-_.:]\d+(?![0-9a-f]*[a-f]))*"
 ENVIRONMENT_PARTS = ("pyvenv.cfg", "bin/", "lib/", "lib64", "include/", "share/", "conda-meta/")
 TEXT_SUFFIXES, ARRAY_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".log"), (".npz", ".npy")
 MAX_ARRAY_BYTES = 1024**2
@@ -26,7 +28,12 @@ def is_cache(name: str) -> bool:
 
 
 def may_be_metrics(name: str) -> bool:
-    return (name.lower().endswith(TEXT_SUFFIXES + ARRAY_SUFFIXES) or "tfevents" in name) and not is_cache(name)
+    return (name.lower().endswith(TEXT_SUFFIXES + ARRAY_SUFFIXES) or is_event_log(name)) and not is_cache(name)
+
+
+def is_event_log(name: str) -> bool:
+    """Return whether a file is TensorBoard's or W&B's. Both start a new file each time that a program starts."""
+    return "tfevents" in name or name.endswith(".wandb")
 
 
 def is_small_metrics(name: str, size: int) -> bool:
@@ -66,8 +73,8 @@ def generalize(name: str) -> str:
 
 
 def mask_timestamps(name: str) -> str:
-    """Replace with * any timestamp in the name, and the host and process that TensorBoard appends."""
-    return re.sub(r"(?<=tfevents).*|\d[\d_:.T-]{6,}\d", "*", name)
+    """Replace with * any timestamp in the name, the host and process that TensorBoard appends, and W&B's run ID."""
+    return re.sub(_WANDB_RUN + r"|(?<=tfevents).*|\d[\d_:.T-]{6,}\d", "*", name)
 
 
 def is_named_literally(patterns: Sequence[str], name: str) -> bool:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .. import filesystem
-from ..file_patterns import generalize, is_small_metrics, mask_timestamps
+from ..file_patterns import generalize, is_event_log, is_small_metrics, mask_timestamps
 from .select_files import SEGMENT
 
 if TYPE_CHECKING:
@@ -57,8 +57,8 @@ def save_segment(changed: filesystem.FileStamps, progress: AttemptProgress) -> N
         else:
             space -= os.path.getsize(copy)
     sizes = {path: stamp[0] for path, stamp in changed.items() if is_small_metrics(path, stamp[0])}
-    # TensorBoard's files go last: it never writes to one twice, so they are lost only if the program removes them.
-    for _, size, path in sorted(("tfevents" in path, size, path) for path, size in sizes.items()):
+    # Event logs go last: none is written twice, so they are lost only if the program removes them.
+    for _, size, path in sorted((is_event_log(path), size, path) for path, size in sizes.items()):
         progress.begun.setdefault(path, number)
         if size <= space and _try_copy(path, f"{filesystem.SEGMENTS_DIR}/{number}/{path}"):
             space -= size

@@ -17,6 +17,7 @@ from .process_table import Process
 
 PR_SET_CHILD_SUBREAPER = 36
 KILL_TIMEOUT = 10  # seconds; a process that waits on a dead file server cannot be killed
+WANDB_SERVICES = ("wandb-core", "wandb-service")  # how their names begin; each has its own session
 STOP_SIGNAL_DELAY = 2  # seconds from the first sign of a stop until the worker gets its own signal, at most
 
 
@@ -222,7 +223,22 @@ class ProcessTree:
 
     def stop(self, grace: float) -> None:
         """Stop the program, or the processes that are still running after it exited."""
-        self.processes.stop_groups(self._groups, grace)
+        deadline = time.monotonic() + grace
+        services = self._needed_services()
+        if services:
+            self.processes.stop_groups(lambda: self._groups() - services, grace)
+        self.processes.stop_groups(self._groups, max(0, deadline - time.monotonic()))
+
+    def _needed_services(self) -> set[int]:
+        """Return the process groups of W&B's services whose programs handle SIGTERM. They are stopped last.
+
+        Without its service, a program fails if it logs while it saves. Any other service gets the signal at once:
+        then wandb-core writes its buffer, which it does not when it finds that its program has died.
+        """
+        members = self.members()
+        services = (process for process in members.values() if process.name.startswith(WANDB_SERVICES))
+        needed = (process for process in services if process.parent in members)
+        return {process.group for process in needed if process_table.handles_sigterm(process.parent)} - {self.child.pid}
 
 
 def _encode(text: Any) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Iterable
@@ -64,6 +65,12 @@ def read_environment(pid: int, process: Process) -> bytes:
 def read_io_counters(pid: int) -> bytes:
     """Return text that changes whenever a process reads or writes a file. Without /proc it is empty."""
     return _read_proc(pid, "io")
+
+
+def handles_sigterm(pid: int) -> bool:
+    """Return whether a process has a handler for SIGTERM. Without /proc, the answer is no."""
+    caught = _read_proc(pid, "status").partition(b"\nSigCgt:")[2].split()
+    return bool(caught and int(caught[0], 16) >> (signal.SIGTERM - 1) & 1)
 
 
 def exists(pid: int) -> bool:
