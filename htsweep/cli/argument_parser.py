@@ -170,7 +170,12 @@ def _complete_backends(**_: Any) -> list[str]:
 
 
 def add_where(command: Any) -> None:
-    command.add_argument("-w", "--where", **repeatable("KEY=VALUE"), help="only runs with this parameter value")
+    command.add_argument(
+        "-w",
+        "--where",
+        **repeatable("FILTER"),
+        help="only runs that pass, as in algo=ppo, 'algo!=sac', 'env=Hopper*', 'lr<0.01' or 'return>100'",
+    )
 
 
 def add_selection(command: Any) -> None:

@@ -341,21 +341,3 @@ def resolve_name(name: str, known: Iterable[str]) -> str:
         return spellings[normalize_name(name)]
     except KeyError:
         raise HtsweepError(f"there is no parameter {name!r}", suggest(name, spellings.values())) from None
-
-
-def parse_filters(filters: Iterable[str], known: Iterable[str]) -> dict[str, set[Any]]:
-    """Parse KEY=VALUE filters. Several values for one key, repeated or with commas, are alternatives."""
-    wanted: dict[str, set[Any]] = {}
-    known = list(known)
-    for condition in filters:
-        name, equals, text = condition.partition("=")
-        if not equals:
-            raise HtsweepError(f"the filter {condition!r} has no '='", "write it as KEY=VALUE, such as env-id=Ant-v4")
-        parts = text.split(",")
-        wanted.setdefault(resolve_name(name, known), set()).update({text, *parts, *map(parse_value, parts)})
-    return wanted
-
-
-def matches_filters(params: Mapping[str, Any], wanted: Mapping[str, set[Any]]) -> bool:
-    pairs = ((params.get(name), values) for name, values in wanted.items())
-    return all(value in values or format_value(value) in values for value, values in pairs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from htsweep.datasets.select_runs import select_matching
 from htsweep.engine.advance import catch_up
 from htsweep.engine.cancel import cancel_runs, cancel_search, refuse_foreign_jobs, runs_in_queue
 from htsweep.engine.resolve_sweep import ProjectLike, SweepTarget, resolve_with_runs
@@ -31,7 +32,7 @@ def cancel(
     Args:
         sweep: The sweep's name, its file, its results folder, or LATEST. It may be None if `manifest` is given.
         runs: Run numbers to select. An empty list selects nothing, and None selects all.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters on parameters or scores, such as "env=Hopper*", "lr<0.01" or "return>100".
         dry_run: Only return the runs that would be cancelled.
         manifest: Select one batch, as SWEEP/N or as the path of its manifest.json.
         project: The project's folder. By default it is found from the current folder.
@@ -52,7 +53,7 @@ def cancel(
         refuse_foreign_jobs([state.search] if state.searching else [])
         state = cancel_search(tracker, state)
     status = submitted_status(state)
-    selected = runs_in_queue(status.select(_run_numbers(target, runs), where))
+    selected = runs_in_queue(select_matching(status, _run_numbers(target, runs), where))
     refuse_foreign_jobs(item.batch for item in selected)
     if dry_run:
         return status, selected

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 
+from htsweep.datasets.select_runs import select_matching
 from htsweep.engine.files import redact_secrets
 from htsweep.engine.read_status import read_stored_status
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
@@ -37,7 +38,7 @@ def diff(
         sweep: The sweep's name, its file, its results folder, or LATEST.
         old: A version ID or SWEEP/N. By default, the versions of the stale runs.
         new: A version ID or SWEEP/N to compare `old` with. By default, the current files.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters on parameters or scores, such as "env=Hopper*", "lr<0.01" or "return>100".
         project: The project's folder. By default it is found from the current folder.
 
     Returns:
@@ -47,7 +48,7 @@ def diff(
         HtsweepError: The sweep or a version is not found, or the project has a host.
     """
     status = read_stored_status(resolve(project, sweep).require_submitted())
-    status = status.only(item.run for item in status.select(None, where))
+    status = status.only(item.run for item in select_matching(status, None, where))
     pairs = _changes_between(status, old, new) if old else _changes_since_stale_runs(status)
     lines = (line for (before, after), changes in pairs.items() for line in _diff_lines(before, after, changes))
     return redact_secrets.make_masker([status.store]).mask_text("".join(lines))

@@ -11,6 +11,7 @@ from htsweep import backends
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend
 from htsweep.backends.capabilities import TAIL_BYTES, TailsLogs
+from htsweep.datasets.select_runs import select_matching
 from htsweep.engine import poll_progress
 from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
@@ -36,8 +37,8 @@ def select_runs(
     tracker = Tracker([resolve(project, sweep).store])
     status = load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, catch_up(tracker)[0]))
     if run is not None:
-        return status, status.select([run], where)
-    return status, [item for item in status.select(where=where) if item.state == "failed"]
+        return status, select_matching(status, [run], where)
+    return status, [item for item in select_matching(status, None, where) if item.state == "failed"]
 
 
 def logs(status: Status, run_status: RunStatus) -> Iterator[tuple[str, Path | str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from htsweep.datasets.select_runs import select_matching
 from htsweep.engine.advance import catch_up
 from htsweep.engine.files.prune import PrunePlan, execute_plan, make_plan
 from htsweep.engine.read_status import load_analysis_settings
@@ -36,7 +37,7 @@ def prune(
         sweep: The sweep's name, its file, its results folder, or LATEST.
         files: Patterns of further files to delete, such as "*.zip". Files that hold metrics are kept.
         runs: Run numbers to select. An empty list selects nothing, and None selects all.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters on parameters or scores, such as "env=Hopper*", "lr<0.01" or "return>100".
         yes: Delete the files. Without it, nothing is deleted.
         project: The project's folder. By default it is found from the current folder.
 
@@ -50,7 +51,7 @@ def prune(
     store = resolve(project, sweep).require_submitted()
     store.refuse_if_shared()
     with MergeLedger.locked(store) as ledger:
-        selected = submitted_status(catch_up(Tracker([store]), query_queue=False)[0]).select(runs, where)
+        selected = select_matching(submitted_status(catch_up(Tracker([store]), query_queue=False)[0]), runs, where)
         needed = dependent_sweeps.find_needed_runs(store)
         prunable = [item for item in selected if item.state not in ACTIVE_STATES and item.run.number not in needed]
         if len(prunable) < len(selected):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from htsweep.config.project import Project
+from htsweep.datasets.select_runs import select_matching
 from htsweep.engine import cancel
 from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
@@ -41,7 +42,7 @@ def remove(
         sweep: The sweep's name, its file, its results folder, or LATEST.
         runs: Run numbers to delete. An empty list selects nothing. With no `runs` and no `where`, the whole sweep is
             deleted.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters on parameters or scores, such as "env=Hopper*", "lr<0.01" or "return>100".
         project: The project's folder. By default it is found from the current folder.
 
     Returns:
@@ -68,7 +69,7 @@ def select_runs(sweep: str, runs: list[int] | None, where: list[str]) -> tuple[s
     if not (runs or where):
         return store.name, None
     status = submitted_status(catch_up(Tracker([store]), query_queue=False)[0])
-    return store.name, [item.run.number for item in status.select(runs, where)]
+    return store.name, [item.run.number for item in select_matching(status, runs, where)]
 
 
 def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> int:
@@ -79,7 +80,7 @@ def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> 
     store.refuse_if_shared()
     tracker = Tracker([store])
     (state,) = catch_up(tracker)
-    targets = submitted_status(state).select(runs, where)
+    targets = select_matching(submitted_status(state), runs, where)
     numbers = {item.run.number for item in targets}
     if state.searching:
         hint = f"end it first: htsweep cancel {store.name}"

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from htsweep.config.setting_scopes import require_scopes
 from htsweep.config.settings import KEY_ALIASES
+from htsweep.datasets.select_runs import select_matching
 from htsweep.engine.advance import advance, submit_batches
 from htsweep.engine.files import redact_secrets, resume_files
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
@@ -45,7 +46,7 @@ def retry(
     Args:
         sweep: The sweep's name, its file, its results folder, or LATEST.
         runs: Run numbers to select. An empty list selects nothing, and None selects all.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters on parameters or scores, such as "env=Hopper*", "lr<0.01" or "return>100".
         kinds: The kinds of failure to retry, such as "out_of_memory". An empty list selects nothing.
         memory_gb, disk_gb: New resource requests for the runs.
         backend: The backend to use. By default, the one that each run used.
@@ -71,7 +72,7 @@ def retry(
     if "merge_as" in changes and load_sweep.full_status(state).settings.merge_as:
         message = "retry cannot change merge_as: the sweep sets it for all its runs"
         raise HtsweepError(message, "change the sweep's merge_as; the next collect moves the merged files")
-    candidates = submitted_status(state).select(runs, where)
+    candidates = select_matching(submitted_status(state), runs, where)
     selected = [item for item in candidates if _should_retry(item, failure_kinds, resume and kinds is None)]
     by_batch: dict[Batch, list[RunRequest]] = {}
     for run_status in selected:

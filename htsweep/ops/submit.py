@@ -9,6 +9,7 @@ from dataclasses import replace
 from htsweep.config.project import Project
 from htsweep.config.setting_scopes import require_scopes
 from htsweep.config.settings import Settings
+from htsweep.datasets.select_runs import select_matching
 from htsweep.engine import cancel, prepare_batches
 from htsweep.engine.advance import advance, submit_batches
 from htsweep.engine.diagnose import large_outputs
@@ -63,7 +64,7 @@ def submit(
         dry_run: Only return what would be submitted.
         limit: Submit at most this many runs, spread over the sweep. 0 submits nothing.
         runs: Run numbers, as `htsweep show` lists them. An empty list selects nothing, and None selects all.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters on parameters or scores, such as "env=Hopper*", "lr<0.01" or "return>100".
         rerun: Also repeat runs that are done, queued or running. Earlier results move to attempts/.
         rerun_stale: Also repeat the stale runs.
         accept_changes: Record that the changes since the earlier runs affect no result.
@@ -250,7 +251,7 @@ def _select_runs(plan: Plan, state: SweepState, numbers: Iterable[int] | None, w
     if numbers and (missing := numbers & unlisted):
         message = f"run {min(missing)} is not among those that {listing.sweep} describes now"
         raise HtsweepError(message, "give the seed count and the options that it was submitted with")
-    return [item.run for item in listing.select(numbers, where)]
+    return [item.run for item in select_matching(listing, numbers, where)]
 
 
 def _count_unsubmitted(due: list[RunRequest], state: SweepState) -> int:

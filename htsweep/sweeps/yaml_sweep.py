@@ -28,6 +28,7 @@ from htsweep.config.schema import (
 from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings, read_command_line, read_settings
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError, closest_match, suggest
+from htsweep.model.filters import parse_filters
 from htsweep.model.values import Command, check_run_count
 from htsweep.sweeps import yaml_grid
 from htsweep.sweeps.command_file import RESOURCE_COLUMNS
@@ -41,6 +42,22 @@ from htsweep.util.console import log
 MeasuredSizes = Callable[[Command], Mapping[str, Any]]
 
 
+def _read_filter(value: Any, path: str) -> str:
+    condition: str = text(value, path)
+    try:
+        parse_filters([condition])
+    except HtsweepError as error:
+        hint = "write it as in `where: {env: Hopper*}` or `where: [lr<0.01, algo!=sac]`"
+        raise setting_error(value, path, f"is not valid: {error}", hint) from None
+    return condition
+
+
+def _read_where(value: Any, path: str) -> tuple[str, ...]:
+    if not isinstance(value, dict):
+        return tuple(list_of(_read_filter)(value, path))
+    return tuple(f"{name}={item}" for name, items in dict_of(list_of(text))(value, path).items() for item in items)
+
+
 @dataclass(frozen=True)
 class _SourceEntry:
     """One entry of `sources`, as it is written."""
@@ -49,8 +66,9 @@ class _SourceEntry:
     """The sweep whose done runs are used."""
     manifest: str = key(text, "")
     """One batch to use instead of a whole sweep, such as `train/2`."""
-    where: dict[str, tuple[str, ...]] = key(dict_of(list_of(text)), {})
-    """Uses only the runs with these parameter values."""
+    where: tuple[str, ...] = key(_read_where, ())
+    """Uses only the runs with these parameter values, as in `{env: Hopper*}`. Or a list of
+    [filters](comparing.md#filters) on parameters, as in `[lr<0.01, algo!=sac]`."""
     resume: bool = key(boolean, False)
     """Whether a run [continues from its source's files](experiments.md#fine-tuning-and-training-longer)."""
 
@@ -59,8 +77,7 @@ def _read_source(value: Any, path: str) -> SourceRuns:
     source = read_dataclass(_SourceEntry, {"sweep": value} if isinstance(value, str) else value, path)
     if bool(source.sweep) == bool(source.manifest):
         raise setting_error(value, path, "must name either a `sweep` or a `manifest`")
-    where = tuple(f"{name}={value}" for name, values in source.where.items() for value in values)
-    return SourceRuns(source.sweep, source.manifest, where, source.resume)
+    return SourceRuns(source.sweep, source.manifest, source.where, source.resume)
 
 
 @dataclass(frozen=True)

@@ -4,52 +4,32 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from htsweep.analysis.ranking import COUNTED_FAILURES
 from htsweep.config.settings import Settings
-from htsweep.engine.state import unsaved_outputs
+from htsweep.engine.state import run_filter, unsaved_outputs
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.versions import external_packages
 from htsweep.engine.versions.stale_runs import RunDependencies, SweepVersions, label_versions
 from htsweep.model import parameters
 from htsweep.model.constants import SEED_ROLE, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
+from htsweep.model.filters import Filter, parse_filters
+from htsweep.model.units import plural
 from htsweep.model.values import ACTIVE_STATES, Command, Input, Run, TuningInfo, as_string_list, unique_commands
 from htsweep.run_status import RunStatus
-from htsweep.store.batch import Batch, SubmitRequest, last_request
+from htsweep.store.batch import SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import seed_arguments
+from htsweep.util.console import log
 
 if TYPE_CHECKING:
     from htsweep.engine.state.eta import RunProgress
     from htsweep.engine.state.search_state import SearchStatus
-
-
-def make_run_filter(
-    where: list[str], rows: Iterable[parameters.Params]
-) -> Callable[[parameters.Params, int, Batch | None], bool]:
-    """Return a function that tests a run's parameters, seed and batch against KEY=VALUE filters.
-
-    `rows` has the parameters of all runs. A filter on `code` matches a prefix of the run's version ID, of its commit,
-    or of the ID under which tables show it.
-    """
-    conditions = parameters.parse_filters(where, {"seed", VERSION_PARAMETER, *(name for row in rows for name in row)})
-    prefixes = [prefix for prefix in conditions.get(VERSION_PARAMETER, ()) if isinstance(prefix, str)]
-
-    def passes(row: parameters.Params, seed: int, batch: Batch | None) -> bool:
-        shown = str(row.get(VERSION_PARAMETER, ""))
-        values = {**row, "seed": seed}
-        for prefix in prefixes:
-            if batch and (batch.matches_version(prefix) or (len(prefix) >= 4 and shown.startswith(prefix))):
-                values[VERSION_PARAMETER] = prefix
-                break
-        return parameters.matches_filters(values, conditions)
-
-    return passes
 
 
 class Lineage(NamedTuple):
@@ -192,8 +172,12 @@ class Status:
         return seed_arguments.run_arguments(run_status.run, settings.seed_args)
 
     def select(self, numbers: Iterable[int] | None = None, where: Iterable[str] = ()) -> list[RunStatus]:
-        """Return the runs that have one of the numbers and pass every KEY=VALUE filter. None means any number."""
-        chosen = self._filter_runs(as_string_list(where))
+        """Return the runs that have one of the numbers and pass every filter on parameters. None means any number."""
+        conditions = parse_filters(as_string_list(where))
+        names = self.filter_names(conditions)
+        chosen = self.filter_runs(
+            [item._replace(name=parameters.resolve_name(item.name, names)) for item in conditions]
+        )
         if numbers is None:
             return chosen
         numbers = set(numbers)
@@ -201,20 +185,32 @@ class Status:
             raise HtsweepError(f"{self.sweep} has no run {min(missing)}", f"`htsweep show {self.sweep}` lists them")
         return [item for item in chosen if item.run.number in numbers]
 
-    def _filter_runs(self, where: list[str]) -> list[RunStatus]:
-        if not where:
+    def filter_names(self, conditions: Sequence[Filter]) -> list[str]:
+        """Return the names that are parameters in these filters."""
+        if not conditions:
+            return []
+        has_roles = any(parameters.is_same_name(item.name, SEED_ROLE) for item in conditions) and self.tuning.roles
+        return [*run_filter.filter_names(self.params.values()), *([SEED_ROLE] if has_roles else [])]
+
+    def filter_runs(self, conditions: Sequence[Filter]) -> list[RunStatus]:
+        """Return the runs that surely pass all the filters, whose names are from `filter_names`."""
+        if not conditions:
             return list(self.runs)
-        names = [condition.partition("=")[0] for condition in where]
+        names = {condition.name for condition in conditions}
         rows = [self.params[item.run.command] for item in self.runs]
-        if any(parameters.is_same_name(name, SEED_ROLE) for name in names) and self.tuning.roles:
+        if SEED_ROLE in names and self.tuning.roles:
             rows = [row | {SEED_ROLE: self.tuning.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
-        if any(parameters.is_same_name(name, VERSION_PARAMETER) for name in names) and self.version_ids:
+        if VERSION_PARAMETER in names and self.version_ids:
             ids = self.version_ids
             rows = [{VERSION_PARAMETER: ids.get(item.run.number, "")} | row for item, row in zip(self.runs, rows)]
-        passes = make_run_filter(where, rows)
-        chosen = [item for item, row in zip(self.runs, rows) if passes(row, item.run.seed, item.batch)]
+        facts = [run_filter.RunFacts(row, item.run.seed, item.batch) for item, row in zip(self.runs, rows)]
+        answers = list(zip(*(run_filter.match_runs(condition, facts) for condition in conditions)))
+        if unsure := [own for own in answers if None in own and False not in own]:
+            name = conditions[unsure[0].index(None)].name
+            log.warning(f"left out: {plural(len(unsure), 'run')} without {name}; -w {name}=- selects those")
+        chosen = [item for item, own in zip(self.runs, answers) if all(own)]
         if not chosen:
-            raise HtsweepError(f"no run of {self.sweep} has {' and '.join(where)}", "`htsweep status` shows the values")
+            raise run_filter.no_match_error(f" of {self.sweep}", conditions, rows)
         return chosen
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,13 +14,14 @@ from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.engine import resolve_sweep
 from htsweep.engine.diagnose import large_outputs
-from htsweep.engine.state import unsaved_outputs
+from htsweep.engine.state import run_filter, unsaved_outputs
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import select_runs
 from htsweep.engine.versions.changes import AcceptedChanges
 from htsweep.engine.versions.stale_runs import StalenessChecker, SweepVersions, stale_note
-from htsweep.model.errors import HtsweepError
+from htsweep.model.errors import HtsweepError, closest_match, suggest
+from htsweep.model.filters import parse_filters
 from htsweep.model.units import plural
 from htsweep.model.values import unique_commands
 from htsweep.planners.base import Plan, PlannerInput
@@ -136,9 +138,22 @@ def _source_runs(project: Project, sweep: Sweep) -> list[tuple[str, RunStatus]]:
         if not status.runs:
             raise HtsweepError(f"{status.sweep} has not been submitted", f"submit it, and then {sweep.name}")
         numbers = None if target.selected_runs is None else [run.number for run in target.selected_runs]
+        _refuse_score_filters(sweep, status, source.where)
         for run_status in status.select(numbers, source.where):
             selected[status.sweep, run_status.run.number] = run_status
     return [(name, run_status) for (name, _), run_status in selected.items()]
+
+
+def _refuse_score_filters(sweep: Sweep, source: Status, where: Sequence[str]) -> None:
+    """Raise if `where` names no parameter. Scores change as seeds finish, and the runs of a sweep must not."""
+    conditions = parse_filters(where)
+    names = source.filter_names(conditions)
+    for condition in run_filter.split_by_kind(conditions, names)[1]:
+        problem = (
+            f"{source.sweep} has no parameter {condition.name!r}, and the `sources` of {sweep.name} cannot use a score"
+        )
+        scores = f"`htsweep table {source.sweep} -w {shlex.quote(condition.text)}` shows which values to list"
+        raise HtsweepError(problem, suggest(condition.name, names) if closest_match(condition.name, names) else scores)
 
 
 def planned_status(sweep_plan: Plan, state: SweepState) -> Status:
