@@ -72,10 +72,8 @@ class Spreadsheet:
 
 def read_spreadsheet(file: str, default_header: Sequence[str] = ()) -> Spreadsheet:
     """Read a CSV file. A file with no header gets `default_header`, if the widths match."""
-    if Path(file).stat().st_size > MAX_BYTES:
-        raise HtsweepError(f"{file} is over the limit of {MAX_BYTES >> 20} MB", "keep fewer steps or tasks in it")
     try:
-        lines = split_csv(read_text(Path(file)))
+        lines = split_csv(read_text(Path(file), MAX_BYTES, "keep fewer steps or tasks in it"))
     except csv.Error as error:
         raise HtsweepError(f"{file} is not a CSV file: {error}", "save it as CSV") from None
     header, rows = _split_header(file, lines, default_header)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import random
 from collections.abc import Iterator, Mapping
@@ -52,13 +51,6 @@ def sample_points(ranges: Mapping[str, ParameterRange], seed: int) -> Iterator[P
         yield {name: ranges[name].value_at(stream.random()) for name, stream in streams.items()}
 
 
-@functools.cache
-def _compile_template(text: str) -> Any:
-    import jinja2.sandbox
-
-    return jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined).from_string(text)
-
-
 @dataclass(frozen=True)
 class Formula:
     """A Jinja template that computes a value from a point. In it, env-id is env_id, and numbers are not strings."""
@@ -69,10 +61,12 @@ class Formula:
     def __call__(self, point: Point) -> Any:
         import jinja2
 
+        from htsweep.sweeps import bounded_templates
+
         variables = {name.replace("-", "_").replace(".", "_"): _parse_if_string(value) for name, value in point.items()}
         try:
-            result = _compile_template(str(self.text)).render(variables)
-        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as error:
+            result = bounded_templates.render(str(self.text), variables)
+        except (jinja2.TemplateError, ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
             hint = f"the template can use: {', '.join(variables)}"
             raise setting_error(self.text, self.path, f"cannot be computed: {error}", hint) from None
         return {"True": True, "False": False}.get(result, result)
