@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from conftest import Lab
+from helpers.laptop import laptop
 from helpers.metric_files import inside
 from helpers.synthetic_sweeps import Paper, around, rows
 
@@ -186,3 +187,15 @@ def test_a_winner_of_tuning_is_judged_by_its_fresh_seeds(local):
     assert set(htsweep.runs("s", where="x=2", project=local.root)["final"]) == {200, 10}
     assert list(htsweep.table("s", where="return>50", project=local.root)["mean"]) == [100]
     assert set(htsweep.table("s", where="return<50", project=local.root)["mean"]) == {200, 10}
+
+
+@pytest.mark.ssh
+@pytest.mark.slow
+def test_filters_reach_a_host_as_typed(tmp_path):
+    with laptop(tmp_path, "local") as near:
+        near.write("w.sh", 'echo "{\\"return\\": $2}" > results/score.json')
+        near.sweep(*(f"bash w.sh --x {x}" for x in (1, 2, 3, 4)))
+        near.cli("submit", "s", 1, "-w", "x<4")
+        assert near.scores("s", "-w", "return>1") == [2, 3]
+        near.cli("remove", "s", "-w", "return > 1", "-w", "x!=3*", "--yes")
+        assert near.scores("s") == [1, 3]
