@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from htsweep.analysis.computed_steps import base_setting, read_with_steps
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics.cache import MetricCache, RunFiles, RunMetrics, fill_caches
 from htsweep.metrics.curve import Curve
@@ -97,7 +98,9 @@ class RunResult:
 
     def read_metrics(self, setting: Metric | None = None) -> RunMetrics:
         """Read the run's metrics, from the cache if possible. For many runs, call `preload_metrics` first."""
-        setting = setting or self.metric_setting
+        return read_with_steps(self._read_logged, setting or self.metric_setting, self.params, self.name)
+
+    def _read_logged(self, setting: Metric) -> RunMetrics:
         if files := self._metric_files:
             return self.cache.read(files, setting) if self.cache else files.read(setting)
         if self.reported_curves is None:
@@ -109,7 +112,7 @@ class RunResult:
     @property
     def is_cached(self) -> bool:
         files = self._metric_files
-        return bool(files and self.cache and self.cache.has(files, self.metric_setting))
+        return bool(files and self.cache and self.cache.has(files, base_setting(self.metric_setting, self.params)))
 
     def key(self, names: Iterable[str]) -> GroupKey:
         return tuple([self.params.get(name) for name in names])
@@ -124,7 +127,7 @@ def preload_metrics(runs: Iterable[RunResult], setting: Metric | None = None, se
 
     Many runs are read on several cores, with a progress bar. With `seconds`, one core reads for about that long.
     """
-    located = ((run.cache, run._metric_files, setting or run.metric_setting) for run in runs)
+    located = ((run.cache, run._metric_files, base_setting(setting or run.metric_setting, run.params)) for run in runs)
     fill_caches([(cache, files, metric) for cache, files, metric in located if cache and files], seconds)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep.model import units
+from htsweep.model import parameters, step_formula, units
 from htsweep.model.values import Run
 from htsweep.store import progress_reports
 from htsweep.store.batch import Batch, StagedFile
@@ -79,6 +79,15 @@ def longest_job_timeout(batch: Batch) -> float:
     return max(map(sum, timeouts)) if all(map(all, timeouts)) else 0
 
 
+def _logged_step(batch: Batch) -> str:
+    """Return the step that jobs report their curves over. Of a formula, that is only its column or `row`."""
+    step = batch.settings.metric.step
+    if not step_formula.may_be_formula(step):
+        return step
+    names = {name for job in batch.jobs for run in job for name in parameters.parse_command(run.command)}
+    return step_formula.base_step(step, [*names, *batch.settings.defaults])
+
+
 def _progress_step(batch: Batch) -> spec.ProgressReportSpec:
     settings, metric = batch.settings, batch.settings.metric
     parallel_jobs = min(len(batch.jobs), settings.max_parallel or len(batch.jobs))
@@ -86,7 +95,7 @@ def _progress_step(batch: Batch) -> spec.ProgressReportSpec:
         "kind": "live",
         "interval": max(settings.live_interval, 1),
         "spacing": max(settings.live_interval, 1, parallel_jobs / progress_reports.MAX_REPORTS_PER_SECOND),
-        "metric": {"name": metric.name, "file": metric.file, "step": metric.step, "pattern": metric.pattern},
+        "metric": {"name": metric.name, "file": metric.file, "step": _logged_step(batch), "pattern": metric.pattern},
     }
 
 

@@ -133,7 +133,11 @@ def _add_data_arguments(
     add_sweeps(command, "+", sweeps_help)
     add_where(command)
     _add_scoring_flags(command, several)
-    command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
+    command.add_argument(
+        "--step",
+        metavar="COLUMN",
+        help="the step axis: a column, `row`, or a formula such as 'row * eval_freq'; default: a guess",
+    )
     command.add_argument(
         "--task", **repeatable("PARAM"), help="the parameter that names the task, or none; default: a guess"
     )

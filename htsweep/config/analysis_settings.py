@@ -37,7 +37,8 @@ class Metric:
     file: str = key(text, "")
     """A path in the run's results, or a pattern as in `.gitignore`. The file is read even if its name is unusual."""
     step: str = key(text, "")
-    """A column, or `row` to count the rows. In an event file, a tag that was logged at the same steps."""
+    """A column, or `row` to count the rows. In an event file, a tag that was logged at the same steps. Or a
+    formula over one of those and the run's parameters, such as `(row + 1) * eval_freq`."""
     goal: str = key(choice("max", "min"), "")
     """`max` or `min`."""
     pattern: str = key(scalar(_check_metric_pattern, str), "")
@@ -79,7 +80,7 @@ def read_metric(value: Any, path: str) -> Metric:
     if metric.pattern and not metric.name:
         hint = "name what the pattern finds, as in `name: return`"
         raise setting_error(value, path, "has a `pattern` but no `name`", hint)
-    if metric.pattern and metric.step not in ("", "step", "row"):
+    if metric.pattern and metric.step and not re.search(r"(?<![\w/.-])(step|row)\b", metric.step):
         hint = "mark the step in the pattern, with (?P<step>...)"
         raise setting_error(value, path, "has both `pattern` and `step`", hint)
     return replace(metric, place=yaml_document.location_prefix(value))

@@ -62,7 +62,8 @@ def _raw_host_settings(project: Project) -> dict[str, Any]:
     try:
         raw = project.raw_settings()
     except HtsweepError:
-        content = (project.root / SETTINGS_FILE).read_text("utf-8-sig", "replace")
+        with (project.root / SETTINGS_FILE).open(encoding="utf-8-sig", errors="replace") as stream:
+            content = stream.read(yaml_document.MAX_BYTES)
         lines = [row.strip() if row.partition(":")[0].strip() in HOST_KEYS else "" for row in content.splitlines()]
         raw = yaml_document.parse("\n".join(lines), SETTINGS_FILE) or {}
     return {name: raw[name] for name in HOST_KEYS if name in raw}

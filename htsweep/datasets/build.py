@@ -30,9 +30,9 @@ from htsweep.util.console import log
 from htsweep.worker.metrics import paths
 
 
-def build_plain_dataset(sources: Sequence[RunSource], query: Query) -> Dataset:
+def build_plain_dataset(sources: Sequence[RunSource], query: Query, each_run: bool = False) -> Dataset:
     """Return the runs that pass the filters, with the sweeps' own metrics and without labels or baselines."""
-    return apply_filters(_load_unfiltered(sources, query), query)
+    return apply_filters(_load_unfiltered(sources, query), query, each_run)
 
 
 def build_dataset(
@@ -48,7 +48,7 @@ def build_dataset(
         query = query.without_unfinished("--normalize" if query.normalize else "--best-over")
     ranges = "" if str(query.normalize).lower() in ("minmax", "min-max") else str(query.normalize or "")
     one_metric = one_metric or ("--baseline" if query.baseline else "--normalize FILE" if ranges else "")
-    data = _load_labelled(sources, query)
+    data = _load_labelled(sources, query, each_run)
     data = choose_one_metric(data, query.metric, one_metric) if one_metric else choose_metrics(data, query.metric)
     if not each_run:
         samples.check_switches(data)
@@ -63,7 +63,7 @@ def build_dataset(
     return data
 
 
-def _load_labelled(sources: Sequence[RunSource], query: Query) -> Dataset:
+def _load_labelled(sources: Sequence[RunSource], query: Query, each_run: bool) -> Dataset:
     """Return the runs and baselines that pass the filters, with their labels."""
     project, data = _find_project(sources, query), _load_unfiltered(sources, query)
     labels = display_names.load_display_names(project)
@@ -71,7 +71,7 @@ def _load_labelled(sources: Sequence[RunSource], query: Query) -> Dataset:
     for file in query.baseline:
         published = baselines.read_baselines(file, choose_one_metric(data, query.metric, "--baseline"))
         data = combine.add_baselines(data, file, published)
-    data = apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query)
+    data = apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query, each_run)
     display_names.check_labels(data, project)
     return data
 

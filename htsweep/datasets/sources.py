@@ -33,6 +33,7 @@ from htsweep.model.values import check_run_count
 from htsweep.sweeps import loader
 from htsweep.sweeps.command_file import read_numbered_commands
 from htsweep.util.console import log
+from htsweep.util.files import read_text
 
 FOLDER_CACHE = ".htsweep-cache"  # the metric cache of a folder that has no records
 
@@ -166,8 +167,8 @@ def find_eval_info_files(folder: Path) -> Iterator[EvalInfoFile]:
     """Yield each evaluation under a folder. A task or training run that a file does not name is taken from its path."""
     for index, file in enumerate(sorted(folder.rglob("eval_info.json"))):
         try:
-            info = dict(json.loads(file.read_bytes()))
-        except READ_ERRORS as error:
+            info = dict(json.loads(read_text(file)))
+        except (*READ_ERRORS, HtsweepError) as error:
             log.warning(f"skipped {file}: {error}")
             continue
         parts = file.parent.relative_to(folder).parts

@@ -63,7 +63,7 @@ def best(
     Args:
         sweep: The sweep's name, its file, its results folder, or LATEST.
         for_each: The parameters that define the groups. By default those that tuning used, or else the task.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters, as for `table`.
         metric, score, goal, select_by, all: As for `table`.
         output: A command file to write the winners to.
         project: The project's folder. By default it is found from the current folder.

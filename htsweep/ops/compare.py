@@ -20,7 +20,7 @@ from htsweep.datasets.build import (
     warn_of_unused_select_by,
 )
 from htsweep.datasets.dataframe import to_dataframe
-from htsweep.datasets.filters import filter_runs, no_match_error
+from htsweep.datasets.filters import no_match_error, select_group, split_by_kind
 from htsweep.datasets.query import Name, Names, Query, QueryOptions
 from htsweep.datasets.sources import RunSource, open_sources
 from htsweep.engine.state import search_state
@@ -30,6 +30,7 @@ from htsweep.engine.tuning import sequential_test_table
 from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
+from htsweep.model.filters import is_filter, parse_filters, split_filters
 from htsweep.model.values import as_string_list
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ def compare(
 
 def build_comparison(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     """Build the comparison table. `names` are sweeps, followed by any filters such as lr=0.1, one for each group."""
-    sweeps = [name for index, name in enumerate(names) if not index or "=" not in name]
-    filters = [name for name in names[1:] if "=" in name]
+    sweeps = [name for index, name in enumerate(names) if not index or not is_filter(name)]
+    filters = [name for name in names[1:] if is_filter(name)]
     query = Query.from_options(options).without_unfinished("compare")
     sources = open_sources(sweeps, query)
     data = build_dataset(sources, query, one_metric="compare")
@@ -103,7 +104,7 @@ def _seed_role(data: Dataset, filters: list[str]) -> str:
 
     In a tuned sweep, only the winning configurations have confirming seeds.
     """
-    groups = (filter_runs(data.runs, text.split()) for text in filters)
+    groups = (select_group(data, text) for text in filters)
     has_a_loser = any(all(run.role != ROLE_CONFIRMING for run in runs) for runs in groups)
     return ROLE_CHOOSING if has_a_loser else ROLE_CONFIRMING
 
@@ -114,15 +115,16 @@ def _sequential_test_table(data: Dataset, status: Status, query: Query, filters:
     if not (test and test.search.until_decided and _matches_sequential_test(data, query, test)):
         return None
     tested_params = map(parameters.normalize_name, test.search.until_decided.between)
-    if filters and set(map(parameters.normalize_name, _filter_keys(filters))).isdisjoint(tested_params):
+    if filters and set(map(parameters.normalize_name, _filter_keys(data, filters))).isdisjoint(tested_params):
         return None
-    selected = [run for text in filters for run in filter_runs(data.runs, text.split())] or data.runs
+    selected = [run for text in filters for run in select_group(data, text)] or data.runs
     table = sequential_test_table.verdict_table(test, status.select(run.number for run in selected), data.display_names)
     return table if table.rows else None
 
 
-def _filter_keys(filters: list[str]) -> list[str]:
-    return [condition.partition("=")[0] for text in filters for condition in text.split()]
+def _filter_keys(data: Dataset, filters: list[str]) -> list[str]:
+    """Return the parameters that the filters name."""
+    return [condition.name for text in filters for condition in split_by_kind(data, split_filters(text))[0]]
 
 
 def _matches_sequential_test(data: Dataset, query: Query, test: SearchStatus) -> bool:
@@ -154,10 +156,10 @@ def _contrasted_parameters(data: Dataset) -> list[str]:
 
 def _compare_filters(data: Dataset, filters: list[str], query: Query) -> Table:
     """Compare one group for each filter. Each baseline method that no filter matches is a group too."""
-    run_lists = [filter_runs(data.runs, text.split()) for text in filters]
+    run_lists = [select_group(data, text) for text in filters]
     for text, runs in zip(filters, run_lists):
         if not runs:
-            raise no_match_error(data.runs, text.split())
+            raise no_match_error(data, text)
     matched = [run for runs in run_lists for run in runs]
     if len(set(matched)) < len(matched):
         raise HtsweepError(f"some runs match two of {', '.join(filters)}", "give filters that do not overlap")
@@ -166,8 +168,7 @@ def _compare_filters(data: Dataset, filters: list[str], query: Query) -> Table:
     run_lists = combine.unify_param_names([*run_lists, *(group.runs for group in baseline_groups)])
     titles = [*(_filter_title(data, text) for text in filters), *(group.title for group in baseline_groups)]
     groups = list(map(MethodRuns, titles, run_lists))
-    known_names = ["seed", VERSION_PARAMETER, *data.param_names]
-    contrasted = [parameters.resolve_name(name, known_names) for name in _filter_keys(filters)]
+    contrasted = _filter_keys(data, filters)
     compared = [run for runs in run_lists for run in runs]
     subset = replace(data, runs=compared, parent=None, superset=data.superset or data)
     return _compare_groups(subset, groups, contrasted, query)
@@ -175,6 +176,8 @@ def _compare_filters(data: Dataset, filters: list[str], query: Query) -> Table:
 
 def _filter_title(data: Dataset, filter_text: str) -> str:
     """Return a filter's group title: the display name of its value, or else the filter itself."""
-    name, _, value = filter_text.partition("=")
-    shown = data.display_names.value_label(name, parameters.parse_value(value))
-    return shown if isinstance(shown, str) and shown != value else filter_text
+    first, *others = parse_filters(split_filters(filter_text))
+    if others or first.operator != "=" or first.values[1:]:
+        return filter_text
+    shown = data.display_names.value_label(first.name, parameters.parse_value(first.values[0]))
+    return shown if isinstance(shown, str) and shown != first.values[0] else filter_text

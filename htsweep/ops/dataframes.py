@@ -50,7 +50,7 @@ def runs(
 
     Args:
         sweep: A sweep's name, file or bundle, or a list of them.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters, as for `table`. One on a score, such as "return>100", tests each run's own score.
         metric, goal, step, select_by: As for `table`.
         score: A further score to compute, such as "last:5". It becomes the column `score`.
         commands, seeds: The command file and seed count of a folder of tarballs that htsweep did not write.
@@ -64,7 +64,8 @@ def runs(
         HtsweepError: A sweep, the metric or an option is not valid.
     """
     query = Query(where, metric, score, goal, commands, seeds, project, step, select_by=select_by, all=True)
-    data = choose_metrics(build_plain_dataset(open_sources(as_string_list(sweep), query), query), query.metric)
+    data = build_plain_dataset(open_sources(as_string_list(sweep), query), query, each_run=True)
+    data = choose_metrics(data, query.metric)
     scores = _score_columns(data) if data.has_metrics else {}
     rows = []
     for run in data.runs:
@@ -127,7 +128,7 @@ def curves(
 
     Args:
         sweep: A sweep's name, file or bundle, or a list of them.
-        where: KEY=VALUE filters on the runs' parameters.
+        where: Filters, as for `table`. One on a score keeps or drops whole configurations.
         metric: The metrics to return, as for `table`. By default, all metrics.
         score, goal, step: As for `table`.
         commands, seeds: The command file and seed count of a folder of tarballs that htsweep did not write.

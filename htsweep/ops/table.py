@@ -59,7 +59,7 @@ def table(
         **options: The command's flags, with `_` for `-`. A flag that can be repeated takes a string or a list. `runs`,
             `metrics`, `aggregate`, `pivot`, `group` and `sort` choose the kind of table. The others choose runs and
             scores:
-            - where: KEY=VALUE filters on the runs' parameters.
+            - where: Filters on parameters or scores, such as "env=Hopper*", "lr<0.01" or "return>100".
             - metric: A metric, or several: a list, "a,b" or a glob. Each then has a column under its own name.
             - step: The column that is the metric's step axis.
             - score: "final" (the default), "best", "auc", "last:K", "last:10%" or "at:STEP".

@@ -6,6 +6,7 @@ import errno
 import json
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,12 +19,23 @@ FORMAT = 4  # the version of the stored records
 MAX_TEXT = 512 * 1024**2
 
 
-def read_text(path: Path) -> str:
-    """Read a user's UTF-8 file. A file that is too large or in another encoding is an error."""
-    if path.stat().st_size > MAX_TEXT:
-        raise HtsweepError(f"{path} is over the limit of {MAX_TEXT >> 20} MB", "split it into several files")
+def read_text(path: Path, limit: int = MAX_TEXT, hint: str = "split it into several files") -> str:
+    """Read a user's UTF-8 file, or a pipe. A device, another encoding or more than `limit` bytes is an error."""
+    status = path.stat()
+    too_large = HtsweepError(f"{path} is over the limit of {limit >> 20} MB", hint)
+    if status.st_size > limit:
+        raise too_large
+    with path.open("rb") as stream:
+        is_device = stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)
+        if is_device and not stream.isatty() and stream.read(1):  # /dev/null is an empty file
+            raise HtsweepError(f"{path} is a device, and not a file", "name a text file")
+        data = bytearray()
+        while chunk := stream.read(64 * 1024):  # a pipe has no size, and may never end
+            data += chunk
+            if len(data) > limit:
+                raise too_large
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise HtsweepError(f"{path}:{line}: this is not UTF-8 text", "save the file as UTF-8") from None

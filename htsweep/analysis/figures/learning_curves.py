@@ -134,7 +134,8 @@ def plot_efficiency(data: Dataset, options: FigureOptions) -> Plot:
 
 def _make_axes(data: Dataset, options: FigureOptions, y_label: str) -> tuple[Axis, Axis]:
     axes = sorted({source.axis for catalogue in data.catalogues for source in catalogue.chosen_sources})
-    step = data.display_names.name_label("step" if all(map(name_heuristics.counts_steps, axes)) else " or ".join(axes))
+    are_steps = all(name_heuristics.counts_steps(axis) or "*" in axis for axis in axes)  # as `row * eval_freq` is
+    step = data.display_names.name_label("step" if are_steps else " or ".join(axes))
     axis_labels = [label for axis in axes if (label := data.display_names.name_label(axis)) != axis]
     x = Axis(next(iter(axis_labels), step), options.logx, options.xlim)
     return x, Axis(y_label, options.logy, options.ylim, shows_metric=True)

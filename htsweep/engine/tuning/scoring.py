@@ -37,7 +37,8 @@ class SearchScorer:
         self.state = state
         results, decided_by = [], search_state.read_decided_metric(state.store, search)
         off_by_default = state.search.settings.off_by_default if state.search else []
-        rows = parameters.parse_configurations(unique_commands(status.run.command for status in state.runs.values()))
+        commands = unique_commands(status.run.command for status in state.runs.values())
+        rows = parameters.parse_configurations(commands, state.search.settings.defaults if state.search else {})
         for status in (status for status in state.runs.values() if status.state == "done"):
             result = RunResult(self.title, status.run.number, status.run.seed, "done", rows[status.run.command])
             result.metric_setting, result.select_by, result.repeats = search.metric, search.select_by, search.repeats
