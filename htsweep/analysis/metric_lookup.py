@@ -61,7 +61,7 @@ class MetricLookup:
     def find_setting(self, wanted: str | Metric, sweep: Sequence[RunResult]) -> Metric:
         """Return the setting by which one sweep's runs have a metric. "" stands for the sweep's main metric.
 
-        A name gets the file, step and goal of the sweep's own setting only if that setting is for the same metric.
+        A name gets the goal and pattern of the sweep's own setting only if that setting is for the same metric.
         """
         first, runs = sweep[0], runs_with_metrics(sweep)
         own = first.metric_setting
@@ -74,16 +74,24 @@ class MetricLookup:
         known = [*own.listed, first.select_by, first.tuned_by]
         if named := [setting for setting in known if setting.name == wanted]:
             return named[0]
+        return self._find_by_reading(wanted, first, runs)
+
+    def _find_by_reading(self, wanted: str, first: RunResult, runs: Sequence[RunResult]) -> Metric:
+        """Return the setting for a name that no setting has literally, by looking at what each setting reads."""
         folder, name = paths.split_segment_folder(wanted)
         plain = Metric(name, file=folder, step=self.step)
-        stated = [item for item in own.listed if runs and replace(item, name="") != Metric(step=self.step)]
+        stated = [
+            item for item in first.metric_setting.listed if runs and replace(item, name="") != Metric(step=self.step)
+        ]
         for setting in stated:
             if matched := _match_setting(wanted, self.catalogue(first.sweep, runs, setting)):
                 return matched
-        for setting in (item for item in stated if item.file and not item.pattern):  # a file with an unusual name
-            in_file = replace(setting, name=wanted, goal="", place="")
-            if self.catalogue(first.sweep, runs, plain).error and not self.catalogue(first.sweep, runs, in_file).error:
-                return in_file
+        for setting in stated:  # a step without a name is for all metrics, and a file's name may be an unusual one
+            other = replace(setting, name=wanted, goal="", place="")
+            is_for_all = setting.step and not (setting.name or setting.file)
+            is_needed = setting.file and not setting.pattern and self.catalogue(first.sweep, runs, plain).error
+            if (is_for_all or is_needed) and not self.catalogue(first.sweep, runs, other).error:
+                return other
         return plain
 
 
@@ -163,6 +171,8 @@ def expand_glob(word: str, catalogues: Sequence[MetricCatalogue], title: str) ->
 def _match_word(word: str, catalogues: Sequence[MetricCatalogue]) -> list[str]:
     """Return the metrics that a word names, or else matches as a glob. Brackets are plain, as in `score[0]`."""
     named = [name for catalogue in catalogues for name in catalogue.match_name(word.strip(), catalogue.metrics)]
+    # A name also matches by the words of its file's path, which would ignore commas and stars.
+    named = [name for name in named if all(name.count(sign) >= word.count(sign) for sign in ",*?")]
     if named or not re.search(r"[*?]", word):
         return list(dict.fromkeys(named))
     known = dict.fromkeys(name for catalogue in catalogues for name in catalogue.metrics)

@@ -137,6 +137,9 @@ class TaskSuite:
             yield "the sweeps are treated as parts of one experiment, each with its own tasks"
         if self.exact_baselines:
             yield f"{self._list_methods(self.exact_baselines)}: one number for each task, counted as one run"
+        yield from self._sample_size_notes()
+
+    def _sample_size_notes(self) -> Iterator[str]:
         sizes = {
             key: [len(stratum.values) for task in tasks for stratum in task if not stratum.exact]
             for key, tasks in self.scores.items()

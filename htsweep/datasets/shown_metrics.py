@@ -62,11 +62,11 @@ def require_selector(data: Dataset) -> None:
 def _configured(data: Dataset) -> list[str | Metric]:
     """Return the entries of the sweeps' `metric` settings. "" stands for each sweep's own first entry."""
     settings = list({run.sweep: run.metric_setting for run in data.runs if not run.is_baseline}.values())
-    names = dict.fromkeys(setting.name for setting in settings if not setting.pattern)
-    special = [name for name in names if not metric_lookup.is_plain_name(name) or data.find_usage(name)]
-    others = [other for setting in settings for other in setting.others]
-    is_a_word = {other: not other.pattern and other.name != "" and not other.file for other in others}
-    return [*(special or [""]), *(other.name if is_a_word[other] else other for other in others)]
+    names = [setting.name for setting in settings if setting.name]
+    words = [setting.name for setting in settings if not setting.pattern]
+    is_special = any(not metric_lookup.is_plain_name(word) or data.find_usage(word) for word in words)
+    others = [other if other.file or other.pattern else other.name for setting in settings for other in setting.others]
+    return [*(names if is_special else [""]), *others]
 
 
 def _expand(data: Dataset, word: str | Metric) -> list[list[str | Metric]]:

@@ -102,8 +102,17 @@ def test_an_exact_name_wins_over_splitting_and_globbing(paper):
     write_sweep(paper, "s", {"--lr 1": {"acc,none": 1, "acc": 2, "none": 3, "q*": 4, "q1": 5, "v[0]": 6, "v0": 7}})
     assert [paper.table(metric=name)["mean"][0] for name in ("acc,none", "q*", "v[0]")] == pytest.approx([1, 4, 6])
     assert header(paper, "-m", "v[0],acc,none,q?") == ["seeds", "v[0]", "acc,none", "q*", "q1"]
+    assert header(paper, "-m", "*,log/acc") == ["seeds", "acc,none", "acc", "none", "q*", "q1", "v[0]", "v0"]
     assert "no metric of s matches 'x*'" in paper.cli("table", "-m", "x*", status=2)
     assert "did you mean 'none'" in paper.cli("table", "-m", "acc,nome", status=2)
+
+
+def test_no_metric_loses_its_column_to_a_name_of_ours(paper):
+    write_sweep(
+        paper, "s", {"--gap 1": {"gap": 1, "gap_low": 2, "seeds": 3}, "--gap 2": {"gap": 1, "gap_low": 2, "seeds": 3}}
+    )
+    table = paper.table(metric="gap,gap_low,seeds")
+    assert table.columns.is_unique and rows(table, "--gap", "gap", "gap_low", "seeds", "seeds_")[1] == [2, 1, 2, 5, 3]
 
 
 def test_entries_of_a_list_are_read_in_their_own_way(tmp_path):
@@ -113,6 +122,20 @@ def test_entries_of_a_list_are_read_in_their_own_way(tmp_path):
     assert folder.runs(metric="gap")["final"][0] == 7 and list(folder.curves()) == ["return", "gap"]
     assert "gap (default) odd.out" in folder.table("--metrics")
     assert "metric[1] has no `name`" in folder.configure("[return, {goal: min}]").table(status=2)
+
+
+def test_a_setting_without_a_name_serves_all_metrics(tmp_path):
+    folder = ResultsFolder(tmp_path, {"odd.dat": "step,epoch,return,loss\n10,1,2,9\n20,2,3,8\n"})
+    assert rows(folder.configure("{file: odd.dat}").runs(metric="return,loss"), "return", "loss") == [[3, 8]]
+    folder = ResultsFolder(tmp_path / "b", {"log.csv": "step,epoch,return,loss\n10,1,2,9\n20,2,3,8\n"})
+    curves = folder.configure("{step: epoch}").curves(metric=["return", "loss"])
+    assert curves == {"return": ([1, 2], [2, 3]), "loss": ([1, 2], [9, 8])}
+
+
+def test_a_tied_test_metric_does_not_choose_its_own_step(paper):
+    write_sweep(paper, "s", {"--lr 1": {"test_acc": 1, "test_f1": 2}})
+    assert "which is the main metric" in paper.cli("table", "--score", "best", status=2)
+    assert rows(paper.table(score="best", select_by="test_f1"), "test_acc", "test_f1") == [[1, 2]]
 
 
 def test_the_first_metric_selects_for_all(paper):
@@ -169,8 +192,7 @@ def test_many_metrics_become_rows_and_share_their_notes(paper):
 def test_sweeps_that_share_no_metric_are_not_mixed(paper):
     write_sweep(paper, "a", {"--lr 1": {"return": 5}})
     write_sweep(paper, "b", {"--lr 1": {"accuracy": 7}})
-    table = paper.table().fillna(-1)
-    assert rows(table, "sweep", "return", "accuracy") == [["a", 5, -1], ["b", -1, 7]]
+    assert paper.table()[["return", "accuracy"]].fillna(-1).values.tolist() == [[5, -1], [-1, 7]]
     assert "which is the main metric" in paper.cli("compare", status=2)
     assert len(legend(paper.plot())) == 2
 
@@ -216,7 +238,7 @@ def test_rows_are_never_called_steps(paper):
         paper.table(score="at:99")
 
 
-PROGRAM = """mkdir -p results; echo "gap $2" > results/odd.out
+PROGRAM = """mkdir -p results
 printf 'step,alpha,beta,time/seconds\\n1,0,0,1\\n2,%s,%s,77\\n' "$2" "$((9 - $2))" > results/log.csv
 """
 
@@ -236,6 +258,18 @@ def test_resource_use_is_a_column_and_a_logged_name_wins(launched):
     assert rows(table, "usage/seconds", "used_memory_gb") == rows(runs, "seconds", "used_memory_gb")
     assert "did you mean 'gpu_hours'" in launched.said("table", "s", "-m", "alpha,gpu_hour", status=2)
     assert "has no curve" in launched.said("plot", "s", "-m", "cpu_hours", status=2)
+
+
+def test_unfinished_runs_have_a_latest_value_of_each_metric(local):
+    local.write("p.sh", PROGRAM + "exit $(($2 - 1))")
+    local.sweep("bash p.sh --x 1", "bash p.sh --x 2")
+    local.cli("submit", "s", 1, status=1)
+    table = htsweep.table("s", include="failed", project=local.root)
+    assert table[["alpha", "unfinished", "alpha_latest", "beta_latest"]].fillna(-1).values.tolist() == [
+        [1, 0, -1, -1],
+        [-1, 1, 2, 7],
+    ]
+    assert [len(axes.lines) for axes in htsweep.plot("s", include="failed", project=local.root).axes] == [2, 2]
 
 
 def test_commands_of_a_launched_sweep_on_a_tie_and_with_a_list(launched):

@@ -32,10 +32,11 @@ def join_plots(parts: Mapping[str, Dataset], plots: Mapping[str, Plot]) -> Plot:
         for entry in plot.legend:  # the longest label is the one that counts failed runs
             known = legend.get((entry.pen, entry.line), entry)
             legend[entry.pen, entry.line] = max(known, entry, key=lambda item: len(item.label))
+    leading = {name: texts[:1] for name, texts in methods.items()}
     return replace(
         first,
         panels=panels,
-        method=notes.join_notes(methods),
+        method=[*notes.join_notes(leading), *notes.join_notes({name: texts[1:] for name, texts in methods.items()})],
         notes=notes.join_notes({name: plot.notes for name, plot in plots.items()}),
         legend=list(legend.values()),
         rows=max(plot.rows for plot in plots.values()),

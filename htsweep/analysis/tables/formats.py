@@ -104,30 +104,27 @@ def star_if_best(value: Any, text: str) -> str:
 
 def to_value_rows(table: Table) -> tuple[list[str], list[list[Any]]]:
     """Return the header and the rows at full precision, with a separate column for each part of a cell."""
-    if table.metric_columns:
-        table = table.without(table.details)
+    table = table.without(table.details) if table.metric_columns else table
     rows = [list(map(_split_cell, row)) for row in table.labelled_rows()]
-    if table.metric_columns and table.is_plain:
-        rows = [[{end: cell[end] for end in cell if end not in ("_low", "_high")} for cell in row] for row in rows]
-    names = [*table.labels, *table.columns]
-    column_suffixes = [list(max((row[index] for row in rows), key=len, default=[""])) for index in range(len(names))]
-    header = [name + suffix for name, suffixes in zip(names, column_suffixes) for suffix in suffixes]
+    names, dropped = (
+        [*table.labels, *table.columns],
+        ("_low", "_high") if table.metric_columns and table.is_plain else (),
+    )
+    widest = (max((row[index] for row in rows), key=len, default=[""]) for index in range(len(names)))
+    parts = [(index, end) for index, ends in enumerate(widest) for end in ends if end not in dropped]
+    return _name_parts(table, parts), [[row[index].get(end) for index, end in parts] for row in rows]
+
+
+def _name_parts(table: Table, parts: list[tuple[int, str]]) -> list[str]:
+    """Return the header, given the column and the suffix of each part."""
+    names, header = [*table.labels, *table.columns], []
+    for index, end in parts:
+        is_taken = end and names[index] + end in table.metric_columns  # as by a metric `price_low` beside `price`
+        header.append(names[index] + end + ("_" if is_taken else ""))
     for index in range(len(table.labels)):
         if header[index] in header[index + 1 :]:  # a parameter that is named like one of our columns
             header[index] = f"--{header[index]}"
-    for index, name in enumerate(header):
-        if (
-            name in table.metric_columns
-            and header.count(name) > 1
-            and index != _own_place(names, column_suffixes, name)
-        ):
-            header[index] += "_"  # the interval of `price`, beside a metric called `price_low`
-    values = [[parts.get(end) for parts, ends in zip(row, column_suffixes) for end in ends] for row in rows]
-    return header, values
-
-
-def _own_place(names: list[str], suffixes: list[list[str]], name: str) -> int:
-    return sum(map(len, suffixes[: names.index(name)]))
+    return header
 
 
 def _to_objects(table: Table) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from statistics import median_high
 from typing import TypeVar
 
@@ -84,10 +85,10 @@ def pivot_table(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> 
     pooled = varying_within(measured, data.varying)
     unit = "run" if pooled or varying_within(measured, data.repeats) else "seed"
     seeds = notes.format_seed_range(map(len, measured), unit)
-    is_plain = all(len(cell_runs) == 1 for cell_runs in measured)
+    is_plain = set(map(len, measured)) == {1}
     method = "from one run each" if is_plain else f"mean of {seeds} with its 95% t interval"
     caption = f"{data.title}: {data.score_label}, {method}"
-    seed_notes = () if is_plain else notes.few_seeds_notes(stratum for item in scores.values() for stratum in item)
+    seed_notes = () if is_plain else notes.few_seeds_notes(chain(*scores.values()))
     table_notes = [*notes.collect_notes(data), *_pivot_notes(data, pooled), *seed_notes, *mark_notes]
     columns = _column_headings(data, column_params, column_keys)
     read_line = notes.format_read_line(data)

@@ -41,36 +41,51 @@ def _find_sort_column(data: Dataset, tables: Mapping[str, Table], typed: str) ->
         return data.metric, own
     if len(matches) == 1:
         return named[matches[0]]
-    scores = [name for name, (metric, column) in named.items() if column not in (*_COUNTS, *tables[metric].details)]
     if own or matches:
         choices = matches or [name for name in named if named[name][1] == own]
         raise HtsweepError(f"--sort {typed} could mean several columns", f"choose from: {notes.short_list(choices)}")
-    known = [*first.labels, *(scores if data.shown else [*first.columns, *tables])]
-    raise HtsweepError(f"there is no column {typed!r}", suggest(typed, known))
+    raise HtsweepError(f"there is no column {typed!r}", suggest(typed, _list_sort_columns(tables)))
 
 
-def _join_tables(parts: Mapping[str, Dataset], tables: Mapping[str, Table], leader: str) -> Table:
-    """Join tables of one kind by their labels. The rows keep the order of the leader's table."""
-    first, count = tables[leader], len(tables[leader].labels)
+def _list_sort_columns(tables: Mapping[str, Table]) -> list[str]:
+    first, *others = tables.values()
+    if not others:
+        return [*first.labels, *first.columns, *(tables if first.score_column else ())]
+    shown = {name: table.without({*_COUNTS, *table.details}) for name, table in tables.items()}
+    return [
+        *first.labels,
+        *(_column_name(name, table, item) for name, table in shown.items() for item in table.columns),
+    ]
+
+
+def _join_rows(
+    tables: Mapping[str, Table], leader: str, counts: list[str], sources: Mapping[str, MetricColumn]
+) -> list[list[Any]]:
+    """Join rows by their labels, in the order of the leader's table."""
+    count = len(tables[leader].labels)
     cells = {
         name: {tuple(row[:count]): dict(zip(table.columns, row[count:])) for row in table.rows}
         for name, table in tables.items()
     }
-    counts = [name for name in _COUNTS if any(name in table.columns and table.has_counts for table in tables.values())]
-    sources = _name_columns(tables, counts)
     rows = []
     for key in dict.fromkeys(key for name in (leader, *tables) for key in cells[name]):
-        row: dict[str, dict[str, Any]] = {name: cells[name].get(key, {}) for name in tables}
+        row = {name: cells[name].get(key, {}) for name in tables}
         largest = [max(own.get(name, 0) for own in row.values()) for name in counts]
         rows.append([*key, *largest, *(row[metric].get(column) for metric, column in sources.values())])
+    return rows
+
+
+def _join_tables(parts: Mapping[str, Dataset], tables: Mapping[str, Table], leader: str) -> Table:
+    counts = [name for name in _COUNTS if any(name in table.columns and table.has_counts for table in tables.values())]
+    sources = _name_columns(tables, counts)
     titles = {name: _make_title(parts[metric], tables[metric], column) for name, (metric, column) in sources.items()}
     details = {name for name, (metric, column) in sources.items() if column in (*counts, *tables[metric].details)}
     fullest = max(tables, key=lambda name: not tables[name].is_plain)
     return replace(
-        first,
+        tables[leader],
         caption=_make_caption(parts, parts[fullest], tables[fullest]),
         columns=[*counts, *sources],
-        rows=rows,
+        rows=_join_rows(tables, leader, counts, sources),
         notes=notes.join_notes({name: table.notes for name, table in tables.items()}),
         read_line=notes.format_read_line(*parts.values()),
         titles=titles,

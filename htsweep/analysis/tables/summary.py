@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from htsweep.analysis import methods_and_tasks, notes, ranking
 from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.metric_selection import MetricCatalogue
 from htsweep.analysis.run_result import RunResult, varying_within
 from htsweep.analysis.stats import estimates, samples
 from htsweep.analysis.stats.estimates import Estimate, Sample, Statistic
@@ -45,16 +48,19 @@ def configuration_table(data: Dataset, by: Sequence[str] = ()) -> Table:
     caption, read_line = f"{data.title}: {data.score_label}", notes.format_read_line(data)
     table = Table(caption, list(names), columns, rows, table_notes, read_line, display_names, _step_titles(data))
     table.score_column, table.details, table.has_counts = "mean", {"iqm", "at_step"}, True
-    counts = {sum(run in data.scores for run in runs) for runs in groups.values()}
-    if max(counts, default=0) == 1:
-        table.caption += ", from one run each"
-        table.is_plain, table.hidden = True, {"iqm"} | ({columns[0]} if counts == {1} else set())
-        table.titles["mean"] = data.metric_label
-    else:
-        table.caption += f", mean and interquartile mean with 95% {'t and bootstrap' if pooled else 't'} intervals"
-        table.short_method = ", mean with its 95% t interval"
-        table.notes += notes.few_seeds_notes(stratum for sample in scores.values() for stratum in sample)
+    if max(counts := {sum(run in data.scores for run in runs) for runs in groups.values()}, default=0) == 1:
+        return _show_plain_values(data, table, counts)
+    table.caption += f", mean and interquartile mean with 95% {'t and bootstrap' if pooled else 't'} intervals"
+    table.short_method = ", mean with its 95% t interval"
+    table.notes += notes.few_seeds_notes(chain(*scores.values()))
     return table
+
+
+def _show_plain_values(data: Dataset, table: Table, counts: set[int]) -> Table:
+    """Return the table without what says nothing of single runs. `counts` has the rows' numbers of runs."""
+    hidden = {"iqm", table.columns[0]} if counts == {1} else {"iqm"}
+    titles = table.titles | {"mean": data.metric_label}
+    return replace(table, caption=f"{table.caption}, from one run each", is_plain=True, hidden=hidden, titles=titles)
 
 
 def _step_titles(data: Dataset) -> dict[str, str]:
@@ -142,10 +148,7 @@ def _version_ids(data: Dataset) -> dict[RunResult, str]:
 
 def metric_table(data: Dataset) -> Table:
     """Return a table of every metric, with its source and its range of values."""
-    marked = _marked_metrics(data)
-    catalogues = data.listed_catalogues if data.shown or data.usage else data.catalogues
-    if len({run.metric_setting for run in data.runs if run.done and not run.is_baseline}) > 1 and catalogues[1:]:
-        raise HtsweepError(f"{data.title} each have their own `metric` setting", "list their metrics one at a time")
+    marked, catalogues = _marked_metrics(data), _catalogues_to_list(data)
     owners = {name: catalogue for catalogue in reversed(catalogues) for name in catalogue.metrics}
     ranges = dict.fromkeys(owners, (np.nan, np.nan))
     for _, curves in data.iter_curves(catalogues):
@@ -164,6 +167,13 @@ def metric_table(data: Dataset) -> Table:
     if data.metric_error:
         table_notes.append(str(data.metric_error))
     return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, table_notes)
+
+
+def _catalogues_to_list(data: Dataset) -> list[MetricCatalogue]:
+    catalogues = data.listed_catalogues if data.shown or data.usage else data.catalogues
+    if len({run.metric_setting for run in data.runs if run.done and not run.is_baseline}) > 1 and catalogues[1:]:
+        raise HtsweepError(f"{data.title} each have their own `metric` setting", "list their metrics one at a time")
+    return catalogues
 
 
 def _marked_metrics(data: Dataset) -> dict[str, Dataset]:
