@@ -69,8 +69,8 @@ def url_file_name(url: str) -> str:
 
 def max_log_bytes(batch: Batch) -> int:
     """Return the size limit of a log in bytes, or 0 for none. A log that holds the metric is never truncated."""
-    metric = batch.settings.metric
-    return 0 if metric.pattern and not metric.file else int(batch.settings.max_log * units.GB)
+    is_read = any(metric.pattern and not metric.file for metric in batch.settings.metric.listed)
+    return 0 if is_read else int(batch.settings.max_log * units.GB)
 
 
 def longest_job_timeout(batch: Batch) -> float:

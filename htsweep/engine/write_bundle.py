@@ -104,7 +104,7 @@ def write_records_and_results(root: Path, status: Status, masker: Masker, skippe
         if run_status.run.number not in skipped:
             _copy_metrics(ledger, run_status, metric, copy.tarball(run_status.run.number), masker)
         if run_status.run.number not in skipped or run_status.state != "done":
-            _copy_logs(status, run_status, copy, masker, whole_logs=bool(metric.pattern))
+            _copy_logs(status, run_status, copy, masker, whole_logs=any(item.pattern for item in metric.listed))
 
 
 def _copy_versions(status: Status, copy: Store) -> None:
@@ -130,7 +130,9 @@ def _write_settings(path: Path, project: Project, settings: Settings) -> None:
     """Write only the settings that say how results are read and shown, as JSON, which is valid YAML."""
     values = {name: value for name, value in project.raw_settings().items() if name in DISPLAY_KEYS}
     for setting, choice in (("metric", settings.metric), ("select_by", settings.select_by)):
-        values[setting] = {name: getattr(choice, name) for name in key_readers(Metric) if getattr(choice, name)}
+        keys = key_readers(Metric)
+        listed = [{name: getattr(item, name) for name in keys if getattr(item, name)} for item in choice.listed]
+        values[setting] = listed if listed[1:] else listed[0]
     values |= {"repeats": settings.repeats, "false_flag": settings.false_flag}
     values |= {"defaults": settings.defaults, "version_ignore": settings.version_ignore}
     write_text(path, json.dumps(values, indent=2, ensure_ascii=False) + "\n")
@@ -154,8 +156,9 @@ def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, ta
     try:
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:
             for file in files:
-                if choose_reader(file.name, metric) and not credentials.is_credential_file(file.name):
-                    _add_if_metrics(archive, file, metric, masker)
+                reading = metric.entry_for_file(file.name)
+                if choose_reader(file.name, reading) and not credentials.is_credential_file(file.name):
+                    _add_if_metrics(archive, file, reading, masker)
     except UnreadableTarball as error:
         log.warning(f"the metrics of run {number} are not in the bundle: {error}")
         os.unlink(target)

@@ -128,6 +128,7 @@ def _run_stamp(store: Store, run_status: RunStatus, metric: Metric) -> str:
     """Return a hash that changes whenever the bundled files of a finished run would change."""
     assert run_status.batch
     facts = [run_status.batch.token, run_status.state, metric.file, metric.pattern, run_status.only_merged]
+    facts += [text for other in metric.others for text in (other.file, other.pattern)]
     with suppress(FileNotFoundError):
         tarball = os.stat(store.tarball(run_status.run.number))
         facts += [tarball.st_size, tarball.st_mtime_ns]

@@ -154,10 +154,17 @@ def load_analysis_settings(project: Project, batches: Sequence[Batch] = ()) -> S
             warn_about_typos(table, name)
         value = next((table[name] for table in tables if table.get(name) is not None), None)
         if options := _last_overrides(batches, name):
-            is_a_name = name in ("metric", "select_by") and not isinstance(value, dict)
-            value = yaml_document.merge({name: {"name": value} if is_a_name else value}, options)[name]
+            value = _override_setting(name, value, options)
         raw[name] = value
     return read_settings(raw)
+
+
+def _override_setting(name: str, value: Any, options: dict[str, Any]) -> Any:
+    """Return a raw setting with `-s` options applied. One such as `metric.goal` changes the first metric of a list."""
+    if name == "metric" and value and isinstance(value, list) and isinstance(options[name], dict):
+        return [_override_setting(name, value[0], options), *value[1:]]
+    is_a_name = name in ("metric", "select_by") and not isinstance(value, (dict, list))
+    return yaml_document.merge({name: {"name": value} if is_a_name else value}, options)[name]
 
 
 def _raw_sweep_settings(project: Project, batches: Sequence[Batch]) -> dict[str, Any] | None:

@@ -73,7 +73,7 @@ def _find_matching_files(
         raise UnreadableTarball("its tarball in the staging area belongs to another copy of the project")
     for file in _read_run_files(ledger, run_status.run.number, is_collected):
         if match_patterns(files, file.name) or match_patterns(files, f"results/{file.name}"):
-            is_needed = holds_metrics(file.name, file.size, file.content, metric)
+            is_needed = holds_metrics(file.name, file.size, file.content, metric.entry_for_file(file.name))
             (metrics if is_needed else prunable).append(PruneTarget(run_status, file.name, file.size, file.written))
     if prunable and not is_collected:  # merged/ has a copy in place of each link
         names = {target.name for target in prunable}

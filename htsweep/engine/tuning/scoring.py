@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
+from htsweep.analysis.metric_selection import MetricTie
 from htsweep.analysis.run_result import RunResult, group_by, preload_metrics, sweep_cache
 from htsweep.analysis.scores import Scoring
 from htsweep.analysis.stats import samples, significance
@@ -83,9 +84,11 @@ def _goal_hint(search: Search) -> str:
 
 
 def require_goal(state: SweepState, search: Search) -> None:
-    """Ask for the goal before anything is submitted, if the done runs show that it will be needed."""
+    """Ask for the metric or the goal before anything is submitted, if the done runs show that it will be needed."""
     scorer = SearchScorer(state, search, _READ_SECONDS)
     data = Dataset(scorer.title, list(scorer.loaded.values()))
+    if data.tied_metrics:
+        raise MetricTie(data.title, data.tied_metrics)
     if data.is_scored:
         (data.selection_dataset if search.tune else data).require_direction(_goal_hint(search))
 
@@ -108,6 +111,6 @@ def _refuse_uneven_ends(data: Dataset) -> None:
     for a, b in itertools.combinations(group_by(data.runs, data.varying).values(), 2):
         if ends := significance.find_uneven_ends(data, a, b):
             raise HtsweepError(
-                f"one method ends at step {min(ends):,.12g} and another at {max(ends):,.12g}",
+                f"one method ends at {data.step_word} {min(ends):,.12g} and another at {max(ends):,.12g}",
                 f"submit again with -s until_decided.score=at:{min(ends):.12g} or -s until_decided.score=final",
             )
