@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,16 +16,41 @@ from htsweep.datasets.baselines import BaselineRun
 from htsweep.model import parameters
 from htsweep.worker.metrics import name_heuristics
 
+_MAX_UNSHARED_CONSTANTS = 3
+
 
 def combine_sweeps(sweeps: Mapping[str, list[RunResult]]) -> list[RunResult]:
     """Return all runs, with `sweep` as a parameter. A sweep without a `metric` setting uses the first one given."""
     settings = [runs[0].metric_setting for runs in sweeps.values() if runs]
     stated = [setting for setting in settings if setting.name]
     combined = []
-    for name, runs in zip(sweeps, unify_param_names(list(sweeps.values()))):
+    for name, runs in zip(sweeps, _drop_unshared_constants(unify_param_names(list(sweeps.values())))):
         for run in _add_sweep_param(runs, name):
             combined.append(run if run.metric_setting.name or not stated else replace(run, metric_setting=stated[0]))
     return combined
+
+
+def _drop_unshared_constants(groups: list[list[RunResult]]) -> list[list[RunResult]]:
+    """Shorten the long configurations that libraries store, whose every key would be a column beside another sweep.
+
+    Only parameters that never change, and that no other sweep has, are dropped.
+    """
+    datasets = [Dataset("", runs) for runs in groups]
+    counts = Counter(name for data in datasets for name in data.param_names)
+    shortened = []
+    for data in datasets:
+        is_stored = not any(run.command for run in data.runs)
+        unshared = [name for name in data.param_names if is_stored and counts[name] == 1]
+        constants = {name for name in unshared if len(data.param_values(name)) == 1} - {*data.task_params}
+        constants = {name for name in constants if not name_heuristics.is_method_name(name)}
+        shortened.append(_drop_params(data.runs, constants) if len(constants) > _MAX_UNSHARED_CONSTANTS else data.runs)
+    return shortened
+
+
+def _drop_params(runs: list[RunResult], names: set[str]) -> list[RunResult]:
+    rows = {id(run.params): run.params for run in runs}
+    rows = {key: {name: row[name] for name in row if name not in names} for key, row in rows.items()}
+    return [replace(run, params=rows[id(run.params)]) for run in runs]
 
 
 def _add_sweep_param(runs: list[RunResult], name: str) -> list[RunResult]:

@@ -18,6 +18,7 @@ from htsweep.analysis.run_result import RunResult
 from htsweep.config import host_settings
 from htsweep.config.project import Project
 from htsweep.datasets import sweep_runs
+from htsweep.datasets.folders import locations
 from htsweep.datasets.query import Query
 from htsweep.datasets.sweep_runs import LoadedRuns
 from htsweep.engine.files import read_bundle
@@ -34,8 +35,6 @@ from htsweep.sweeps import loader
 from htsweep.sweeps.command_file import read_numbered_commands
 from htsweep.util.console import log
 from htsweep.util.files import read_text
-
-FOLDER_CACHE = ".htsweep-cache"  # the metric cache of a folder that has no records
 
 
 class RunSource(Protocol):
@@ -55,7 +54,7 @@ class RunSource(Protocol):
 def open_sources(names: Sequence[str], query: Query) -> list[RunSource]:
     if not names:
         raise HtsweepError("no sweep is named", "`htsweep status` lists them")
-    if len(names) == 1 and (query.commands or query.seeds):
+    if len(names) == 1 and (query.commands or query.seeds) and not locations.is_pattern(names[0]):
         folders, commands, seeds = list(names), query.commands[-1:], query.seeds[-1:]
     else:
         folders, commands, seeds = list(filter(_is_tarball_folder, names)), query.commands, query.seeds
@@ -63,13 +62,21 @@ def open_sources(names: Sequence[str], query: Query) -> list[RunSource]:
     sources: list[RunSource] = []
     for name in names:
         if name not in folders:
-            sources.append(open_sweep(name, query))
+            sources.append(_open_sweep_or_folder(name, query))
         elif name in file_of and name in seeds_of:
             sources.append(TarballFolder(name, Path(file_of[name]), seeds_of[name]))
         else:
             hint = "give both its command file and its seed count: --commands FILE --seeds N"
             raise HtsweepError(f"{name} has no htsweep records, so the run of each tarball is unknown", hint)
     return sources
+
+
+def _open_sweep_or_folder(name: str, query: Query) -> RunSource:
+    if not locations.is_results_folder(name, Project.find(query.project)):
+        return open_sweep(name, query)
+    from htsweep.datasets.folders.results_folder import ResultsFolder  # only now, since sweeps need none of it
+
+    return ResultsFolder(name)
 
 
 def open_sweep(name: str, query: Query) -> RecordedSweep:
@@ -125,7 +132,7 @@ class TarballFolder:
         check_run_count(len(lines) * self.seeds, f"{self.commands} with {self.seeds:,} seeds")
         tarballs, title = self._find_tarballs(len(lines)), folder.resolve().name
         params, runs = parameters.parse_configurations(lines, settings.defaults), []
-        cache = MetricCache(folder / FOLDER_CACHE)
+        cache = MetricCache(locations.user_cache_folder(self.name) / "tarballs")
         for number, (command, seed) in enumerate(itertools.product(lines, range(self.seeds))):
             state = "done" if number in tarballs else "missing"
             run = RunResult(title, number, seed, state, params[command], tarballs.get(number), cache, command=command)
