@@ -167,7 +167,7 @@ class Winner:
             ],
             "edges": self.edges,
             "warnings": self.warnings,
-            "argv": list(best.commands[0].argv),
+            "argv": list(best.commands[0].argv) if best.commands else None,
         }
 
 

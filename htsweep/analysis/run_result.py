@@ -32,7 +32,7 @@ class RunResult:
 
     sweep: str
     number: int
-    seed: int
+    seed: int | None  # None if a run that htsweep did not launch has no known seed
     state: str
     params: parameters.Params
     tarball: str | None = None  # set only if the run is done or included
@@ -73,6 +73,8 @@ class RunResult:
     def name(self) -> str:
         if self.is_placeholder:
             return f"run {self.labels['training_run']}"
+        if not self.command and "path" in self.labels:
+            return f"run {self.labels['path']}"
         return f"run {self.number} of {self.sweep}" if SWEEP in self.params else f"run {self.number}"
 
     @property

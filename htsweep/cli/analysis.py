@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 MAX_RIVALS = 3
+_SOURCES_HELP = "each a name, a file, a bundle, LATEST, a folder of runs, or a pattern such as 'old/{algo}/seed{seed}'"
 
 
 def add_analysis_commands(commands: Subcommands) -> None:
@@ -126,9 +127,7 @@ def _add_scoring_flags(command: Any, several: bool) -> None:
     command.add_argument("--all", action="store_true", help="include stale configurations removed from the sweep file")
 
 
-def _add_data_arguments(
-    command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST", several: bool = True
-) -> None:
+def _add_data_arguments(command: Any, sweeps_help: str = _SOURCES_HELP, several: bool = True) -> None:
     """Add the arguments that choose the sweeps, runs and metric to analyse."""
     add_sweeps(command, "+", sweeps_help)
     add_where(command)

@@ -18,6 +18,10 @@ from htsweep.util.files import read_text
 SETTINGS_FILE = "htsweep.yaml"
 
 
+def _marks_project(folder: Path) -> bool:
+    return (folder / SETTINGS_FILE).is_file() or any(folder.glob("commands/*.txt"))
+
+
 @dataclass(frozen=True)
 class Project:
     """A folder with a user's code, sweeps and results."""
@@ -35,9 +39,14 @@ class Project:
             return start if isinstance(start, Project) else cls(Path(start).resolve())
         here = Path.cwd()
         for folder in (here, *here.parents):
-            if (folder / SETTINGS_FILE).is_file() or any(folder.glob("commands/*.txt")):
+            if _marks_project(folder):
                 return cls(folder)
         return cls(here)
+
+    @property
+    def is_set_up(self) -> bool:
+        """Whether htsweep is used in this folder, which may otherwise be just the current one."""
+        return _marks_project(self.root) or any(self.results.glob("*/records/batch_*"))
 
     @property
     def results(self) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from htsweep.config.analysis_settings import Metric
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.datasets import baselines, combine, display_names, score_ranges, sweep_runs
 from htsweep.datasets.filters import apply_filters
+from htsweep.datasets.folders import locations
 from htsweep.datasets.query import Query
 from htsweep.datasets.shown_metrics import choose_metrics, choose_one_metric, require_selector
 from htsweep.datasets.sources import RunSource
@@ -173,8 +175,7 @@ def format_provenance(command: str, names: Sequence[str], options: Mapping[str, 
 
 
 def default_output_path(sweeps: Sequence[str], query: Query, data: Dataset, name: str) -> Path:
-    if query.commands and len(sweeps) == 1:
-        return Path(sweeps[0], name)
     project = Project.find(query.project)
     sweep_names = dict.fromkeys(Path(run.sweep).name for run in data.unfiltered if not run.is_baseline)
-    return Path(project.display_path(project.results / "+".join(sweep_names)[:200] / name))
+    folder = re.sub(r"[{}*|:]", "", "+".join(sweep_names))[:200] or "runs"  # a sweep may be named by its pattern
+    return locations.keep_outside(Path(project.display_path(project.results / folder / name)), sweeps, project)

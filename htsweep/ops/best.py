@@ -19,7 +19,7 @@ from htsweep.config.search_settings import SearchSettings
 from htsweep.datasets import build
 from htsweep.datasets.query import Goal, Name, Names, Query
 from htsweep.datasets.shown_metrics import choose_one_metric
-from htsweep.datasets.sources import RunSource, open_sweep
+from htsweep.datasets.sources import RunSource, open_sources
 from htsweep.engine.files import export_commands
 from htsweep.engine.resolve_sweep import ProjectLike
 from htsweep.engine.state import search_state
@@ -87,10 +87,11 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
 
     For a tuned sweep these are the search's own winners, unless the query asks for another measure.
     """
-    (sweep_name,) = as_string_list(sweep)
-    source, project = open_sweep(sweep_name, query), Project.find(query.project)
+    (source,), project = open_sources(as_string_list(sweep), query), Project.find(query.project)
     status = source.status
-    tuning = search_state.last_search_status(status.store, status.runs, status.searching)
+    if output is not None and not status:
+        raise HtsweepError(f"htsweep did not launch {source.name}, so its commands are not known", "leave out -o")
+    tuning = search_state.last_search_status(status.store, status.runs, status.searching) if status else None
     if tuning and not tuning.search.tune:
         tuning = None
     data = _load_scored_runs(source, query)
@@ -98,7 +99,7 @@ def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | 
     winners = best_configuration.find_winners(data, group_params)
     if not winners:
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
-    if output is not None:
+    if output is not None and status:
         _write_winners(Path(output), winners, data, status, project, tuning)
     caption = f"{data.title}: the best configuration by {comparison.describe_score(data.selection_dataset)}"
     if group_params:
@@ -153,7 +154,7 @@ def _write_winners(
     path: Path, winners: list[Winner], data: Dataset, status: Status, project: Project, tuning: SearchStatus | None
 ) -> None:
     """Write the winners as a command file, whose seeds start above all seeds that were used to choose them."""
-    last_used = max(run.seed for run in data.unfiltered if run.role == ROLE_CHOOSING)
+    last_used = max(run.seed or 0 for run in data.unfiltered if run.role == ROLE_CHOOSING)
     first_seed = (last_used // 100 + 1) * 100
     commands = [command for winner in winners for command in winner.best.commands]
     export_commands.write_chosen_commands(path, commands, status, project, first_seed)

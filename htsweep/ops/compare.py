@@ -21,6 +21,7 @@ from htsweep.datasets.build import (
 )
 from htsweep.datasets.dataframe import to_dataframe
 from htsweep.datasets.filters import no_match_error, select_group, split_by_kind
+from htsweep.datasets.folders import locations
 from htsweep.datasets.query import Name, Names, Query, QueryOptions
 from htsweep.datasets.sources import RunSource, open_sources
 from htsweep.engine.state import search_state
@@ -59,8 +60,8 @@ def compare(
 
 def build_comparison(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     """Build the comparison table. `names` are sweeps, followed by any filters such as lr=0.1, one for each group."""
-    sweeps = [name for index, name in enumerate(names) if not index or not is_filter(name)]
-    filters = [name for name in names[1:] if is_filter(name)]
+    filters = [name for name in names[1:] if is_filter(name) and not locations.is_path(name)]
+    sweeps = [name for index, name in enumerate(names) if not index or name not in filters]
     query = Query.from_options(options).without_unfinished("compare")
     sources = open_sources(sweeps, query)
     data = build_dataset(sources, query, one_metric="compare")

@@ -28,6 +28,8 @@ _PROVENANCE = re.compile(PROVENANCE_MARK.encode() + rb"([\w.~%" + re.escape(_UNE
 
 def record_file(project: Project, path: Path, provenance: str = "") -> None:
     """Add a file to the list. Lines are only appended, so concurrent commands do not conflict."""
+    if not project.is_set_up:  # then results/ is a folder of the user's own
+        return
     with suppress(OSError), path.open("rb") as stream:
         digest = hash_stream(stream)
         if _provenance_by_hash(project).get(digest) != provenance:

@@ -1,6 +1,8 @@
 """The files of popular libraries, and lines that a program prints, give the numbers that the program reported."""
 
+import gzip
 import json
+import tarfile
 
 import pytest
 from helpers import wandb_files as wandb
@@ -28,6 +30,37 @@ def test_wandb_gives_its_history_over_the_step_that_the_program_defined(tmp_path
     curves = sweep.curves()
     assert sweep.default() == curves["val/acc"] == ([1, 2], [0.5, 0.75])
     assert curves["loss"] == ([0, 2], [2, 1]) and curves["test_acc"] == ([0], [0.25])
+
+
+def test_a_value_that_the_program_put_in_wandbs_summary_is_shown_beside_the_last_one(tmp_path):
+    files = wandb_run("x", wandb.history({"acc": 0.75}, 0), wandb.history({"acc": 0.5}, 1), wandb.summary({"acc": 0.75}))
+    assert ResultsFolder(tmp_path, files).finals() == {"acc": 0.5, "summary.acc": 0.75}
+
+
+def test_a_bundle_has_the_numbers_of_a_wandb_file_and_not_its_output(local):
+    records = wandb.console("private words"), wandb.history({"acc": 0.5}, 0)
+    local.write("p.sh", "mkdir -p wandb/run-20270101_000000-x; cp made.bin wandb/run-20270101_000000-x/run-x.wandb")
+    (local.root / "made.bin").write_bytes(wandb.wandb_file(*records))
+    local.sweep("bash p.sh")
+    local.cli("submit", "s")
+    local.cli("bundle", "s", "-o", "s.tar.gz")
+    assert htsweep.runs(local.root / "s.tar.gz", project=local.root)["final"][0] == 0.5
+    with tarfile.open(local.root / "s.tar.gz") as bundle:
+        (results,) = (member for member in bundle if member.name.endswith("results_0.tar.gz"))
+        assert b"private words" not in gzip.decompress(bundle.extractfile(results).read())
+
+
+@pytest.mark.slow
+def test_a_printed_log_is_kept_by_prune_and_bundle_only_where_it_is_read(local):
+    local.write("p.sh", 'echo acc=5 > results/a.log; [ "$2" = 0 ] || printf "step,acc\\n1,7\\n" > results/b.csv')
+    local.sweep("bash p.sh")
+    local.cli("submit", "s", 2)
+    local.cli("bundle", "s", "-o", "s.tar.gz")
+    local.cli("prune", "s", "--files", "*.log", "--yes")
+    for source in ("s", local.root / "s.tar.gz"):
+        assert htsweep.runs(source, project=local.root)["final"].tolist() == [5, 7]
+    with tarfile.open(local.results() / "results_1.tar.gz") as archive:
+        assert "results/a.log" not in archive.getnames()
 
 
 def test_a_resumed_wandb_run_is_one_curve_and_two_runs_are_two(tmp_path):
@@ -153,7 +186,7 @@ def test_what_a_run_printed_is_read_unless_it_has_a_metric_file_and_goes_into_a_
     local.write("p.sh", lines + '[ "$2" = 0 ] || printf "step,val_acc\\n1,7\\n" > results/log.csv')
     local.sweep("bash p.sh")
     local.cli("submit", "s", 2)
-    local.cli("bundle", "s", "-o", "s.zip")
-    for source in ("s", local.root / "s.zip"):
+    local.cli("bundle", "s", "-o", "s.tar.gz")
+    for source in ("s", local.root / "s.tar.gz"):
         curves = htsweep.curves(source, project=local.root)
         assert curves.groupby("run")["value"].agg(["count", "last"]).values.tolist() == [[300, 300], [1, 7]]

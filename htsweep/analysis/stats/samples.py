@@ -56,9 +56,14 @@ def seed_has_no_effect(data: Dataset, runs: Sequence[RunResult]) -> bool:
 
 def _group_by_seed(runs: Iterable[RunResult]) -> dict[GroupKey, list[RunResult]]:
     groups: dict[GroupKey, list[RunResult]] = {}
-    for run in sorted(runs, key=lambda run: run.seed):
-        groups.setdefault((run.seed,), []).append(run)
+    for run in sorted(runs, key=lambda run: run.seed or 0):
+        groups.setdefault(_seed_key(run), []).append(run)
     return groups
+
+
+def _seed_key(run: RunResult) -> GroupKey:
+    """Return a key that runs with the same seed share. A run without a known seed shares it with no other."""
+    return (run.seed,) if run.seed is not None else (run.sweep, run.number)
 
 
 def _make_stratum(data: Dataset, runs: list[RunResult], values: Mapping[RunResult, Array], by_seed: bool) -> Stratum:
@@ -80,7 +85,7 @@ def pair_runs(data: Dataset, a: list[RunResult], b: list[RunResult]) -> tuple[li
     others = [name for name in data.varying if name not in data.never_pooled]
     if not names and not (data.never_pooled and group_by(a, others).keys() == group_by(b, others).keys()):
         return a, b, ""
-    keys = {run: run.key(names) if names else (run.seed, *run.key(others)) for run in (*a, *b)}
+    keys = {run: run.key(names) if names else (*_seed_key(run), *run.key(others)) for run in (*a, *b)}
     if not (shared := {keys[run] for run in a} & {keys[run] for run in b}):
         return a, b, ""
     a, b = ([run for run in runs if keys[run] in shared] for runs in (a, b))

@@ -18,7 +18,7 @@ class RunFacts(NamedTuple):
     """What a filter can ask of a run, apart from its scores."""
 
     params: parameters.Params
-    seed: int
+    seed: int | None
     batch: Batch | None
 
 

@@ -183,7 +183,8 @@ def is_score_name(name: str) -> bool:
 
 def is_generic_name(name: str) -> bool:
     """Return whether a name, like `value` or `mean`, does not say what is measured."""
-    return not _telling_words(name) and not counter_rank(name)
+    words = _singular_words(re.sub(r"\[.*\]$", "", name))
+    return not counter_rank(name) and all(word in _FILLERS or word in _ROLES or word == "y" for word in words)
 
 
 def descriptive_name(file: str, name: str) -> str:

@@ -13,7 +13,7 @@ from .wandb_records import RecordParser
 
 
 class WandbReader(Reader):
-    """Reads run-ID.wandb: its history, and the values that the program set only in its summary."""
+    """Reads run-ID.wandb: its history, and the values that the program set in its summary."""
 
     max_bytes = float("inf")
     is_incremental = True
@@ -44,7 +44,7 @@ class WandbReader(Reader):
             name: value for name, value in self.summary.items() if name in logged and value != logged[name].values[-1]
         }
         self.tables = [self.history, Table().add_rows([only_here]), Table().add_rows([changed])]
-        self.tables[-1].prefix, self.tables[-1].is_minor = "summary.", True
+        self.tables[-1].prefix = "summary."
 
 
 class WandbSummaryReader(Reader):
