@@ -10,6 +10,7 @@ import io
 import os
 import posixpath
 import shutil
+import struct
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,9 +18,13 @@ from typing import IO, NamedTuple, cast
 
 from isal import igzip, igzip_lib
 
-SMALL_FILE_BYTES = 16384  # a file of this size cannot unpack to more than 17 MB
+SMALL_FILE_BYTES, SMALL_ARCHIVE_BYTES = 1024**2, 8 * 1024**2  # packed and unpacked
 MAX_HOPS = 40  # as many links in a row as Linux follows
 GZIP_ERRORS: tuple[type[Exception], ...] = (OSError, EOFError, cast("type[Exception]", igzip_lib.IsalError))
+_TARBALL_ERRORS: tuple[type[Exception], ...] = (tarfile.TarError, *GZIP_ERRORS)
+_HEADER = struct.Struct("100s 24x 12s 12x 8s c 100x 5s 83x c 166x")  # the fields of a tar header that are needed
+_END_OF_ARCHIVE = bytes(tarfile.BLOCKSIZE)
+OpenFile = tuple[str, int, IO[bytes]]  # a file's name, size and content; the content is valid until the next file
 
 
 class UnreadableTarball(Exception):
@@ -50,21 +55,80 @@ def is_intact_gzip(path: str) -> bool:
 @contextmanager
 def open_tarball(tarball: str) -> Iterator[tarfile.TarFile]:
     """Open a tarball for one pass through its members. The checksum is verified at the end."""
-    errors: tuple[type[Exception], ...] = (tarfile.TarError, *GZIP_ERRORS)
-    try:
-        with open(tarball, "rb", buffering=0) as file:
-            start = file.read(SMALL_FILE_BYTES)
-        if len(start) < SMALL_FILE_BYTES:  # for a small file, a stream costs more than the data
-            yield tarfile.TarFile(fileobj=io.BytesIO(igzip.decompress(start)))
+    with _reporting_damage(), _open_archive(tarball, _decompress_small(tarball)) as archive:
+        yield archive
+
+
+@contextmanager
+def open_files(tarball: str) -> Iterator[Iterator[OpenFile]]:
+    """Like `open_tarball`, but give only the regular files, which is several times faster for a small tarball."""
+    with _reporting_damage():
+        data = _decompress_small(tarball)
+        if data and (places := _list_plain_files(data)) is not None:
+            yield ((name, size, io.BytesIO(data[start : start + size])) for name, start, size in places)
             return
-        with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
-            yield archive
-            while stream.read(1024**2):
-                pass
-    except errors as error:
+        with _open_archive(tarball, data) as archive:
+            files = (member for member in archive if member.isfile())
+            yield ((member.name, member.size, cast("IO[bytes]", archive.extractfile(member))) for member in files)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except _TARBALL_ERRORS as error:
         if getattr(error, "errno", None):  # an error of the file system, not of the tarball
             raise
         raise UnreadableTarball(f"its tarball is damaged: {error}") from None
+
+
+def _decompress_small(tarball: str) -> bytes | None:
+    """Return the whole archive, or None if it is not small. For a small one, a stream costs more than the data."""
+    with open(tarball, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > SMALL_FILE_BYTES:
+            return None
+        packed = file.read(size)
+    decompressor = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
+    data = decompressor.decompress(packed, SMALL_ARCHIVE_BYTES)
+    return data if decompressor.eof and not decompressor.unused_data else None
+
+
+@contextmanager
+def _open_archive(tarball: str, data: bytes | None) -> Iterator[tarfile.TarFile]:
+    if data is not None:
+        yield tarfile.TarFile(fileobj=io.BytesIO(data))
+        return
+    with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
+        yield archive
+        while stream.read(1024**2):
+            pass
+
+
+def _list_plain_files(data: bytes) -> list[tuple[str, int, int]] | None:
+    """Return the name, start and size of each regular file in an archive.
+
+    Return None if it has anything unusual, such as a long name or a damaged header, which only `tarfile` can judge.
+    """
+    files, start = [], 0
+    while (header := data[start : start + tarfile.BLOCKSIZE]) != _END_OF_ARCHIVE:
+        try:
+            name, size_field, checksum, kind, magic, prefix = _HEADER.unpack(header)
+            size = int(size_field.rstrip(b"\0"), 8)
+            is_intact = int(checksum.rstrip(b"\0 "), 8) == sum(header.replace(b"\0", b"")) - sum(checksum) + 8 * ord(
+                " "
+            )
+        except (struct.error, ValueError):
+            return None
+        start += tarfile.BLOCKSIZE
+        if not is_intact or magic != b"ustar" or prefix != b"\0" or size < 0:
+            return None
+        if kind == tarfile.REGTYPE:
+            files.append((os.fsdecode(name.partition(b"\0")[0]), start, size))
+            start += size + -size % tarfile.BLOCKSIZE
+        elif kind not in (tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE):
+            return None
+    return files
 
 
 def member_path(name: str) -> str:
