@@ -259,6 +259,7 @@ def test_metrics_that_the_released_readers_cached_are_read_again(local):
         stored["stamp"][1] = (local.results("local") / f"results_{cache.stem}.tar.gz").stat().st_mtime_ns
         cache.write_text(json.dumps(stored | {"packed": dict.fromkeys(stored["packed"], wrong)}))
     assert caches and sorted(local.scores("local")) == [10, 11, 20]
+    assert not any(cache.exists() for cache in caches)
 
 
 def test_collected_runs_are_done_without_their_tarballs(local):

@@ -86,6 +86,11 @@ class RunFiles(NamedTuple):
 
         return {name: path for name, path in self.files.items() if load.choose_reader(name, setting)}
 
+    def take_stamp(self, setting: Metric) -> Stamp:
+        paths = self.paths(setting)
+        stamps = [*map(_file_stamp, paths.values()), *map(_file_stamp, self.logs.values())]
+        return Stamp(_digest((self.killed, *paths, *stamps)), sum(stamp[0] for stamp in stamps if stamp))
+
     def read(self, setting: Metric) -> RunMetrics:
         from htsweep.metrics import load  # only now, since a command that finds all runs cached needs no reader
 
@@ -94,7 +99,7 @@ class RunFiles(NamedTuple):
         return load.load_files(self.files, setting, self.logs)
 
 
-class _Stamp(NamedTuple):
+class Stamp(NamedTuple):
     digest: str  # changes whenever one of a run's files does
     size: int
 
@@ -129,7 +134,7 @@ class _CachedReader:
 
     def __init__(self, folder: CacheFolder, setting: Metric) -> None:
         self.folder, self.setting = folder, setting
-        self.stamps: dict[str, _Stamp] = {}
+        self.stamps: dict[str, Stamp] = {}
         self._draft, self._draft_started = CacheFileDraft(), 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -138,14 +143,9 @@ class _CachedReader:
 
     def find(self, run: RunFiles) -> tuple[CacheFile, CachedRun] | None:
         """Return where a run is cached, unless its files have changed since."""
-        stamp = self.stamps.get(run.key) or self.stamps.setdefault(run.key, self._take_stamp(run))
+        stamp = self.stamps.get(run.key) or self.stamps.setdefault(run.key, run.take_stamp(self.setting))
         found = self.folder.runs.get(run.key)
         return found if found and found[1].stamp == stamp.digest else None
-
-    def _take_stamp(self, run: RunFiles) -> _Stamp:
-        paths = run.paths(self.setting)
-        stamps = [*map(file_stamp, paths.values()), *map(file_stamp, run.logs.values())]
-        return _Stamp(_digest((run.killed, *paths, *stamps)), sum(stamp[0] for stamp in stamps if stamp))
 
     def read(self, run: RunFiles) -> RunMetrics:
         if found := self.find(run):
@@ -259,7 +259,7 @@ def _help(runs: list[tuple[_CachedReader, RunFiles]], positions: Iterator[int]) 
         _add(runs[position] for position in positions)
 
 
-def file_stamp(path: str | Path) -> tuple[int, ...] | None:
+def _file_stamp(path: str | Path) -> tuple[int, ...] | None:
     """Return numbers that change whenever a file does, the first being its size, or None if there is no such file.
 
     A program can set a file's time, as `cp -p` and `rsync` do, but not the time of its last change of status.

@@ -115,9 +115,9 @@ class CacheFolder:
 
     def tidy(self, present: Container[str]) -> None:
         """Delete what is outdated, and merge small files. `present` has the keys of runs that are known to exist."""
+        self._delete_other_files()
         if len(self.folders) > 1:
             return
-        self._delete_other_files()
         for key in [key for key in self.runs if key not in present and os.path.isabs(key) and not os.path.exists(key)]:
             del self.runs[key]
         used: dict[CacheFile, list[CachedRun]] = {file: [] for file in self._files}

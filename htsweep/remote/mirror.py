@@ -9,7 +9,6 @@ import hashlib
 import os
 import re
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from htsweep.engine.read_status import load_analysis_settings, read_stored_statu
 from htsweep.engine.resolve_sweep import resolve
 from htsweep.engine.state.status import Status
 from htsweep.engine.write_bundle import FINAL_STATES, write_records_and_results
+from htsweep.metrics.cache import RunFiles
 from htsweep.model.constants import HOSTS_FOLDER
 from htsweep.model.errors import SchedulerError
 from htsweep.remote import protocol
@@ -28,6 +28,7 @@ from htsweep.remote.client import RemoteProject
 from htsweep.remote.ssh import file_lock
 from htsweep.run_status import RunStatus
 from htsweep.store import records
+from htsweep.store.merge_ledger import MergeLedger
 from htsweep.store.sweep_folder import Store
 
 _RUN_FILE = re.compile(r"(?:results_|run_)(\d+)\.")
@@ -117,19 +118,20 @@ def write_mirror_update(request: MirrorRequest, root: Path) -> MirrorIndex:
     else:
         status = read_stored_status(resolve(None, request.sweep).store, request.running)
     store, metric = status.store, load_analysis_settings(status.store).metric
-    stamps = {item.run.number: _run_stamp(store, item, metric) for item in status.runs if item.state in FINAL_STATES}
+    ledger = MergeLedger(store)
+    stamps = {item.run.number: _run_stamp(ledger, item, metric) for item in status.runs if item.state in FINAL_STATES}
     mirrored = request.stamps.get(status.sweep, {})
     unchanged = {run for run, stamp in stamps.items() if mirrored.get(run) == stamp}
     write_records_and_results(root, status, redact_secrets.make_masker([status.store]), unchanged)
     return MirrorIndex(status.sweep, stamps, [other.name for other in Store.all_sweeps(store.project)])
 
 
-def _run_stamp(store: Store, run_status: RunStatus, metric: Metric) -> str:
+def _run_stamp(ledger: MergeLedger, run_status: RunStatus, metric: Metric) -> str:
     """Return a hash that changes whenever the bundled files of a finished run would change."""
     assert run_status.batch
-    facts = [run_status.batch.token, run_status.state, metric.file, metric.pattern, run_status.only_merged]
+    store, number = ledger.store, run_status.run.number
+    merged = ledger.existing_files(number, copies=False) if run_status.only_merged else None
+    files = RunFiles(str(number), store.tarball(number), merged, store.log_files(number), killed=False)
+    facts = [run_status.batch.token, run_status.state, metric.file, metric.pattern, files.take_stamp(metric).digest]
     facts += [text for other in metric.others for text in (other.file, other.pattern)]
-    with suppress(FileNotFoundError):
-        tarball = os.stat(store.tarball(run_status.run.number))
-        facts += [tarball.st_size, tarball.st_mtime_ns]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]

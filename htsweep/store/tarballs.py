@@ -24,7 +24,7 @@ HEAD_BYTES = 65536
 MAX_VERIFIED_BYTES = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
 MISSING = "its tarball is missing"
 FROM_EARLIER_START = "its tarball is from an earlier start, which did not finish"
-FileStamp = tuple[int, int]  # a file's size and time
+FileStamp = tuple[int, int, int]  # a file's size and time, and its time of change, which no program can set
 
 
 def _read_stamp(start: bytes) -> str | None:
@@ -117,9 +117,7 @@ class TarballCheckCache:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        cached = (records.read_cache(store.cache_path("tarballs"), TarballChecks) or TarballChecks({})).runs
-        # Format 3 cached read errors as damage.
-        self.checks = {run: check for run, check in cached.items() if "[Errno" not in check.problem}
+        self.checks = (records.read_cache(store.cache_path("tarballs"), TarballChecks) or TarballChecks({})).runs
         self.changed = False
 
     def _file_stamp(self, run: int) -> FileStamp | None:
@@ -127,7 +125,7 @@ class TarballCheckCache:
             stat = os.stat(self.store.tarball(run))
         except FileNotFoundError:
             return None
-        return stat.st_size, stat.st_mtime_ns
+        return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
     def find_problem(self, run: int, recorded_size: int, batch: Batch) -> str:
         """Return what is wrong with a run's tarball, or "". An unchanged tarball is not opened again."""

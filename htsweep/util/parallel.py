@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from pathlib import Path
 MAX_CORES = 4  # login nodes are shared
 SECONDS_PER_CORE = 0.3  # less work than this does not repay a helper's start
 _SAMPLE_SECONDS = 0.02
+_STOP_SECONDS = 0.5
 _PARTS = 256  # a byte in a pipe stands for each part of the work, and whoever reads the byte does the part
 _START = "import sys; sys.path[:] = sys.argv[1:]; from htsweep.util.parallel import serve; serve()"
 
@@ -77,12 +79,12 @@ def _share(positions: range, make_job: Callable[[], HelperJob], helper_count: in
         stack.callback(os.close, queue)
         with open(filling, "wb") as stream:
             stream.write(bytes(range(_PARTS)))
-        request, helpers = pickle.dumps((os.getpid(), queue, positions, make_job())), []
+        request = pickle.dumps((os.getpid(), queue, positions, make_job()))
+        helpers: list[subprocess.Popen[bytes]] = []
+        stack.callback(_stop, helpers)
         with suppress(OSError):  # such as the site's limit on processes
             for _ in range(helper_count):
                 helpers.append(_start_helper(request, queue))
-                stack.callback(helpers[-1].wait)
-                stack.callback(helpers[-1].kill)
         yield from _take_parts(queue, positions)
         for helper in helpers:
             helper.wait()
@@ -102,18 +104,35 @@ def _start_helper(request: bytes, queue: int) -> subprocess.Popen[bytes]:
         )
 
 
+def _stop(helpers: list[subprocess.Popen[bytes]]) -> None:
+    """End the helpers that still run. They get a moment to store what they have done."""
+    try:
+        for helper in helpers:
+            helper.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            for helper in helpers:
+                helper.wait(_STOP_SECONDS)
+    finally:
+        for helper in helpers:
+            helper.kill()
+            helper.wait()
+
+
 def _take_parts(queue: int, positions: range) -> Iterator[int]:
     while part := os.read(queue, 1):
         yield from positions[len(positions) * part[0] // _PARTS : len(positions) * (part[0] + 1) // _PARTS]
 
 
 def serve() -> None:
-    """Be a helper, until the work is done or the process that asked for it has gone."""
+    """Be a helper, until the work is done, or the process that asked for it stops it or has gone."""
+    signals = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: signals.append(received))
     parent, queue, positions, job = pickle.load(sys.stdin.buffer)
 
     def take_positions() -> Iterator[int]:
         for position in _take_parts(queue, positions):
-            if os.getppid() != parent:
+            if signals or os.getppid() != parent:
                 return
             yield position
 

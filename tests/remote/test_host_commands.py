@@ -309,6 +309,17 @@ def test_tables_follow_the_host_and_fetch_each_run_once(near):
     assert near.scores(mirror) == [101, 105] and "name results/.hosts/ap/s as" in near.said("table", "s", status=1)
 
 
+def test_tables_follow_a_merged_file_that_is_edited_on_the_host_after_prune(near):
+    near.cli("submit", "s", 2)
+    near.cli("prune", "s", "--yes")
+    assert near.scores() == [1, 2, 5, 6] and not list(near.there.glob("results/s/*.tar.gz"))
+    file = near.there / "results/s/merged/curve_0.csv"
+    before = file.stat()
+    file.write_text(file.read_text().replace("2,1", "2,9"))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert near.scores() == [9, 2, 5, 6]
+
+
 def test_an_interrupted_collect_resumes_and_loses_no_local_file(near):
     near.cli("submit", "s", 2)
     slow = near.shim("rsync", f'echo $$ > {near.outside}/pid; exec $REAL --bwlimit=50 "$@"')
