@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -43,9 +44,12 @@ class DatabaseEntry(NamedTuple):
 def _metric_row(identity: str, name: str, curve: Curve) -> tuple[Any, ...]:
     """Return a row of the table `metrics`. NaN and infinity are stored as NULL."""
     steps, values = curve
-    finite = values[np.isfinite(values)]
-    figures = (values[-1], finite.min(initial=np.inf), finite.max(initial=-np.inf), steps[-1])
-    return identity, name, *(float(figure) if np.isfinite(figure) else None for figure in figures)
+    low, high = values[values.argmin()], values[values.argmax()]  # much faster than `min` for a short curve
+    if not math.isfinite(low) or not math.isfinite(high):
+        finite = values[np.isfinite(values)]
+        low, high = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+    figures = (values[-1], low, high, steps[-1])
+    return identity, name, *[float(figure) if math.isfinite(figure) else None for figure in figures]
 
 
 class Database:

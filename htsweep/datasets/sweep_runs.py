@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from htsweep.analysis import seed_roles
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import RunResult, group_by, sweep_cache
+from htsweep.analysis.run_result import RunResult, group_by, preload_metrics, sweep_cache
 from htsweep.config.analysis_settings import Metric
 from htsweep.config.settings import Settings
 from htsweep.datasets.query import Query
@@ -31,6 +31,7 @@ from htsweep.store.merge_ledger import MergeLedger
 from htsweep.util.console import log
 from htsweep.worker.spec import ProgressCurve
 
+_RUNS_AT_ONCE = 5000
 _RunsWithStatus = Sequence[tuple[RunResult, Status]]  # each run with the status of its sweep
 
 
@@ -103,11 +104,28 @@ def load_current_runs(sweep: str, status: Status, query: Query) -> LoadedRuns:
 
 def dataset_from_status(status: Status) -> Dataset:
     """Return the dataset of a status. A missing metric is only a warning, for commands that can do without scores."""
-    data = Dataset(status.sweep, _runs_from_status(status))
-    add_version_param([(run, status) for run in data.runs])
-    if data.has_metrics and data.metric_error:
-        log.warning(f"{status.sweep} has no scores: {data.metric_error}")
-    return data
+    return next(datasets_from_statuses([status]))
+
+
+def datasets_from_statuses(statuses: Iterable[Status]) -> Iterator[Dataset]:
+    """Yield `dataset_from_status` of each. Small sweeps are read together, so that they too use several cores."""
+    waiting: list[Dataset] = []
+    for status in statuses:
+        waiting.append(Dataset(status.sweep, _runs_from_status(status)))
+        add_version_param([(run, status) for run in waiting[-1].runs])
+        if sum(len(data.runs) for data in waiting) >= _RUNS_AT_ONCE:
+            yield from _read_together(waiting)
+    yield from _read_together(waiting)
+
+
+def _read_together(waiting: list[Dataset]) -> Iterator[Dataset]:
+    """Read the runs of these datasets. Each leaves the list as it is yielded, so that its curves can be freed."""
+    preload_metrics(run for data in waiting for run in data.runs)
+    while waiting:
+        data = waiting.pop(0)
+        if data.has_metrics and data.metric_error:
+            log.warning(f"{data.title} has no scores: {data.metric_error}")
+        yield data
 
 
 def _runs_and_placeholders(status: Status, include: Container[str] = ()) -> list[RunResult]:

@@ -15,12 +15,15 @@ from htsweep.datasets import sweep_runs
 from htsweep.datasets.build import build_plain_dataset
 from htsweep.datasets.query import Query
 from htsweep.datasets.sources import find_eval_info_files
+from htsweep.engine.advance import catch_up
 from htsweep.engine.files import redact_secrets
-from htsweep.engine.read_status import read_stored_status
 from htsweep.engine.resolve_sweep import canonical_name, find_batch, resolve
+from htsweep.engine.state.status import Status, submitted_status
+from htsweep.engine.state.tracker import Tracker
 from htsweep.model.errors import HtsweepError
 from htsweep.store import records
 from htsweep.store.sweep_folder import Store
+from htsweep.util.console import progress_bar
 from htsweep.worker import filesystem
 
 
@@ -61,9 +64,16 @@ def summarize() -> list[dict[str, Any]]:
         return index.summary(project.settings.repeats)
 
 
-def _sweep_entries(store: Store, batch: int | None = None) -> Iterator[database.DatabaseEntry]:
-    data = sweep_runs.dataset_from_status(read_stored_status(store))
-    yield from (entry for entry in _dataset_entries(data) if batch in (None, entry.run.facts.get("batch")))
+def _sweep_entries(stores: Sequence[Store], batch: int | None = None) -> Iterator[database.DatabaseEntry]:
+    datasets = sweep_runs.datasets_from_statuses(map(_read_status, stores))
+    for _, data in zip(progress_bar(stores, description="indexing", unit="sweep"), datasets):
+        yield from (entry for entry in _dataset_entries(data) if batch in (None, entry.run.facts.get("batch")))
+
+
+def _read_status(store: Store) -> Status:
+    """Return a sweep's status without looking for stale runs, which the index does not record."""
+    (state,) = catch_up(Tracker([store]), query_queue=False)
+    return submitted_status(state)
 
 
 def _dataset_entries(data: Dataset) -> Iterator[database.DatabaseEntry]:
@@ -105,8 +115,8 @@ def sync(sweeps: Sequence[str], manifests: Sequence[str], folders: Sequence[str]
     folders, all_folders = _record_folders(project, folders)
     if rebuild or not (stores or batches or folders):
         stores, folders = Store.all_sweeps(project), all_folders
-    sources = [*map(_sweep_entries, stores), *(_folder_entries(Path(folder)) for folder in folders)]
-    sources += [_sweep_entries(Store(project, batch.results), batch.number) for batch in batches]
+    sources = [_sweep_entries(stores), *(_folder_entries(Path(folder)) for folder in folders)]
+    sources += [_sweep_entries([Store(project, batch.results)], batch.number) for batch in batches]
     path = _index_path(project)
     if rebuild:
         path.unlink(missing_ok=True)
