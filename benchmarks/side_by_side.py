@@ -12,8 +12,9 @@ from pathlib import Path
 from active_status import active_status
 from aggregates import aggregates
 from controller_job import controller_job
-from harness import LONG, UNMATCHED, Benchmark, Results, Scratch, Taken
+from harness import UNMATCHED, Benchmark, Results, Scratch
 from progress_reports import reporting, reporting_status
+from reading_results import db_sync, large_csv, run_without_tarballs, table
 from slurm_and_ssh import host, slurm
 from versions import finding_stale_runs, recording_reads
 
@@ -128,17 +129,7 @@ def collect(folder: Path, results: Results, repeats: int) -> None:
             project.time("cat results/s/*.gz | tar xzi -C floor"),
             loop,
         )
-    project.run("htsweep table s")
-    for command in ("collect", "table"):
-        _without_tarballs(project, command)
-        print(f"`{command}` again opened no tarball", file=sys.stderr)
-
-
-def _without_tarballs(project: Scratch, command: str) -> Taken:
-    """Run a command, and fail if it opens one."""
-    count = "n = []; sys.addaudithook(lambda e, a: e == 'open' and str(a[0]).endswith('.tar.gz') and n.append(1))"
-    script = f"import sys; from htsweep.cli import main; {count}; sys.exit(main(['{command}', 's']) or len(n) > 0)"
-    return project.run(f'{sys.executable} -c "{script}"')
+    run_without_tarballs(project, "collect")
 
 
 def tensorboard(folder: Path, results: Results, repeats: int) -> None:
@@ -155,14 +146,6 @@ def tensorboard(folder: Path, results: Results, repeats: int) -> None:
         )
         with_media, without = (taken["htsweep", logs].megabytes for logs in ("media", "plain"))
         results.add("the same among 400 MB of images and histograms: memory / without", with_media, without, 1.1, "MB")
-
-
-def large_table(folder: Path, results: Results, repeats: int) -> None:
-    project = Scratch(folder, [f"0.1,0.1,bash*t.sh*--lr*{n}" for n in range(1000)], **LONG)
-    project.run("htsweep submit s 10 --backend local")
-    first, second = project.run("htsweep table s"), _without_tarballs(project, "table")
-    results.add("`table` of 10,000 runs of 1,000 points: memory / limit", first.megabytes, 500, 1, "MB")
-    results.add("the same again, which opens no tarball / the first time", second.seconds, first.seconds)
 
 
 def tiny_runs(folder: Path, results: Results, repeats: int) -> None:
@@ -244,7 +227,9 @@ ALL: list[Benchmark] = [
     active_status,
     collect,
     tensorboard,
-    large_table,
+    table,
+    db_sync,
+    large_csv,
     aggregates,
     reporting,
     reporting_status,
@@ -266,13 +251,14 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(one.__name__ for one in ALL)}")
     parser.add_argument("--repeats", type=int, default=3)
     arguments, results = parser.parse_args(), Results()
-    if missing := [tool for tool in ("parallel", "strace", "time") if not shutil.which(tool)]:
+    chosen = [benchmark for benchmark in ALL if benchmark.__name__ in arguments.names or not arguments.names]
+    tools = ("time",) if {table, db_sync, large_csv}.issuperset(chosen) else ("parallel", "strace", "time")
+    if missing := [tool for tool in tools if not shutil.which(tool)]:
         parser.error(f"install these first: {', '.join(missing)}")
     try:
-        for benchmark in ALL:
-            if benchmark.__name__ in arguments.names or not arguments.names:
-                print(f"measuring {benchmark.__name__}", file=sys.stderr)
-                with tempfile.TemporaryDirectory() as scratch:
-                    benchmark(Path(scratch), results, arguments.repeats)
+        for benchmark in chosen:
+            print(f"measuring {benchmark.__name__}", file=sys.stderr)
+            with tempfile.TemporaryDirectory() as scratch:
+                benchmark(Path(scratch), results, arguments.repeats)
     finally:
         results.print()
