@@ -25,7 +25,9 @@ from htsweep.engine.state import unsaved_outputs
 from htsweep.engine.state.snapshot import take_snapshot
 from htsweep.engine.state.status import Status
 from htsweep.engine.versions import changes
-from htsweep.metrics.load import choose_reader, holds_metrics
+from htsweep.metrics.load import SEGMENT_LISTS, choose_reader, holds_metrics, holds_printed_metrics, open_paths
+from functools import partial
+from collections.abc import Callable
 from htsweep.run_status import RunStatus
 from htsweep.staging import file_hashes
 from htsweep.store import harvest, progress_reports, records
@@ -101,10 +103,11 @@ def write_records_and_results(root: Path, status: Status, masker: Masker, skippe
         _copy_masked(path, copy.records / path.relative_to(store.records), masker)
     _copy_versions(status, copy)
     for run_status in progress_bar(status.runs, description="bundling"):
-        if run_status.run.number not in skipped:
-            _copy_metrics(ledger, run_status, metric, copy.tarball(run_status.run.number), masker)
-        if run_status.run.number not in skipped or run_status.state != "done":
-            _copy_logs(status, run_status, copy, masker, whole_logs=any(item.pattern for item in metric.listed))
+        number, whole_logs = run_status.run.number, any(item.pattern for item in metric.listed)
+        if number not in skipped and not _copy_metrics(ledger, run_status, metric, copy.tarball(number), masker):
+            whole_logs = whole_logs or _printed_metrics(store.log_files(number))
+        if number not in skipped or run_status.state != "done":
+            _copy_logs(status, run_status, copy, masker, whole_logs)
 
 
 def _copy_versions(status: Status, copy: Store) -> None:
@@ -144,33 +147,41 @@ def _copy_masked(source: Path, target: Path, masker: Masker) -> None:
         target.write_bytes(masker.mask_bytes(source.read_bytes()))
 
 
-def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, target: str, masker: Masker) -> None:
-    """Write a tarball with only the metric files of a run."""
+def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, target: str, masker: Masker) -> bool:
+    """Write a tarball with only the metric files of a run, or else its logs with metrics. Return whether it has any."""
     number = run_status.run.number
     if run_status.only_merged:
-        files = run_files.read_from_merged(ledger, number, ledger.existing_files(number, copies=False))
+        read = partial(run_files.read_from_merged, ledger, number, ledger.existing_files(number, copies=False))
     elif run_status.state in FINAL_STATES and os.path.exists(ledger.store.tarball(number)):
-        files = run_files.read_from_tarball(ledger.store.tarball(number))
+        read = partial(run_files.read_from_tarball, ledger.store.tarball(number))
     else:
-        return
+        return False
     try:
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:
-            for file in files:
-                reading = metric.entry_for_file(file.name)
-                if choose_reader(file.name, reading) and not credentials.is_credential_file(file.name):
-                    _add_if_metrics(archive, file, reading, masker)
+            for holds in (holds_metrics, holds_printed_metrics):
+                for file in read():
+                    reading = metric.entry_for_file(file.name)
+                    if choose_reader(file.name, reading) and not credentials.is_credential_file(file.name):
+                        _add_if_metrics(archive, file, partial(holds, wanted=reading), masker)
+                if set(archive.getnames()) - {f"results/{name}" for name in SEGMENT_LISTS}:
+                    return True
     except UnreadableTarball as error:
         log.warning(f"the metrics of run {number} are not in the bundle: {error}")
         os.unlink(target)
+    return False
 
 
-def _add_if_metrics(archive: tarfile.TarFile, file: run_files.RunFile, metric: Metric, masker: Masker) -> None:
+def _printed_metrics(logs: dict[str, str]) -> bool:
+    return any(holds_printed_metrics(*file, Metric()) for file in open_paths(logs))
+
+
+def _add_if_metrics(archive: tarfile.TarFile, file: run_files.RunFile, holds: Callable[..., bool], masker: Masker) -> None:
     with tempfile.SpooledTemporaryFile(1024**2) as original:
         copy = strip_wandb.copy_numbers if file.name.endswith(".wandb") else shutil.copyfileobj
         copy(file.content, original)
         size = original.tell()
         original.seek(0)
-        if not holds_metrics(file.name, size, original, metric):
+        if not holds(file.name, size, original):
             return
         original.seek(0)
         with tempfile.SpooledTemporaryFile(1024**2) as masked:

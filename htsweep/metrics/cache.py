@@ -17,56 +17,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics.cache_file import CachedRun, CacheFile, CacheFileDraft, DamagedCacheFile, Floats
+from htsweep.metrics.cache_file import CachedRun, CacheFile, CacheFileDraft, DamagedCacheFile
 from htsweep.metrics.cache_folder import DEFAULT_OPTIONS, FULL_BYTES, CacheFolder
-from htsweep.metrics.curve import Curve, CurveSource
+from htsweep.metrics.curve import Floats, RunMetrics
 from htsweep.model.errors import HtsweepError
 from htsweep.util.console import progress_bar
-
-if TYPE_CHECKING:
-    from htsweep.worker.metrics.curves import Series
 
 SAVE_SECONDS = 2  # the most work that a killed command loses
 MAX_SHARED_BYTES = 32 * 1024**2  # larger runs are read one at a time, so that their memory does not add up
 _MANY_RUNS = 5000  # on NFS, even checking so many takes a while
 _READING = "reading results"
-
-
-class RunMetrics:
-    """All the curves of one run."""
-
-    def __init__(self, sources: list[CurveSource], skipped: list[str], arrays: list[tuple[Floats, Floats]]) -> None:
-        self.sources = sources  # may be shared with other runs, and so must not be changed
-        self.skipped = skipped  # a message for each file, or part of one, that could not be read
-        self.arrays = arrays
-
-    @staticmethod
-    def from_curves(curves: Iterable[tuple[CurveSource, Series]] = (), skipped: Iterable[str] = ()) -> RunMetrics:
-        by_source = dict(curves)
-        distinct = {id(series.steps): series.steps for series in by_source.values()}
-        steps = {key: _to_floats(numbers) for key, numbers in distinct.items()}
-        arrays = [(steps[id(series.steps)], _to_floats(series.values)) for series in by_source.values()]
-        return RunMetrics(list(by_source), list(skipped), arrays)
-
-    def curve(self, index: int) -> Curve:
-        """Return the steps and values of one of `sources`, as read-only arrays."""
-        import numpy as np
-
-        steps, values = self._read_arrays(index)
-        return np.frombuffer(steps), np.frombuffer(values)
-
-    def _read_arrays(self, index: int) -> tuple[Floats, Floats]:
-        return self.arrays[index]
-
-
-def _to_floats(numbers: Any) -> Floats:
-    """Return the bytes of a list or an array of numbers. An array of floats is not copied."""
-    if isinstance(numbers, (list, tuple, range)) or not len(numbers):
-        return struct.pack(f"{len(numbers)}d", *numbers)
-    view = memoryview(numbers)
-    return (
-        (view if view.format == "d" and view.c_contiguous else memoryview(array("d", numbers))).cast("B").toreadonly()
-    )
 
 
 class RunFiles(NamedTuple):

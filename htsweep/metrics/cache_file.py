@@ -18,10 +18,9 @@ from typing import NamedTuple, Union
 import msgspec
 from isal.isal_zlib import crc32
 
-from htsweep.metrics.curve import CurveSource
+from htsweep.metrics.curve import CurveSource, Floats
 from htsweep.util.files import temporary_path
 
-Floats = Union[bytes, memoryview]  # an array of 8-byte floats
 
 _PLACE = struct.Struct("<QQI")  # the offset, length and checksum of an array or of the index
 _CURVE = struct.Struct("<QQIQQI")  # the places of a curve's steps and values

@@ -18,8 +18,7 @@ from typing import IO, Any
 import msgspec
 
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics.cache import RunMetrics
-from htsweep.metrics.curve import CurveSource
+from htsweep.metrics.curve import CurveSource, RunMetrics
 from htsweep.model.units import format_list
 from htsweep.store.read_tarball import UnreadableTarball, open_tarball
 from htsweep.worker.metrics import name_heuristics, paths, segments
@@ -53,6 +52,7 @@ READ_ERRORS = (
     zlib.error,
 )
 BLOCK_BYTES = 256 * 1024
+SEGMENT_LISTS = (CONTINUATIONS_FILE, RESUMED_FILE)  # the worker's lists of the files that continue each other
 OpenFile = tuple[str, int, IO[bytes]]  # a file's name, size and content
 _FLOATS = list[float]
 
@@ -90,10 +90,10 @@ def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]
     """Load a run's metrics from unpacked files. `files` maps each name in the tarball to a path."""
     readable = {name: path for name, path in files.items() if choose_reader(name, wanted)}
     others = [(name, 1, io.BytesIO()) for name in files if name not in readable]  # they are only named
-    return load_open_files(lambda: itertools.chain(_open_paths(readable), others), wanted, logs)
+    return load_open_files(lambda: itertools.chain(open_paths(readable), others), wanted, logs)
 
 
-def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
+def open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
     for name, path in files.items():
         if os.path.isfile(path):
             with open(path, "rb") as content:
@@ -108,14 +108,14 @@ def load_open_files(
     for file in open_files():
         run.read(*file, choose_reader(file[0], wanted))
     if wanted.pattern and not wanted.file:
-        for file in _open_paths(logs):
+        for file in open_paths(logs):
             if not any(reader.path in STREAMS and reader.tables for reader in run.readers):
                 run.read(*file, "pattern")
     found = run.build()
     if not wanted.pattern and run.unread_texts and not any(log.is_wanted for log in found):
         found = run.read_printed(file for file in open_files() if file[0] in run.unread_texts)
     if not (wanted.pattern or any(log.is_wanted for log in found)):
-        found = run.read_printed(_open_paths(logs))
+        found = run.read_printed(open_paths(logs))
     return RunMetrics.from_curves(_attach_sources(found, wanted), run.describe_skipped(found))
 
 
@@ -146,10 +146,10 @@ def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> b
     return bool(run.build() or (run.skipped and file_format == "json"))
 
 
-def holds_printed_metrics(name: str, size: int, content: IO[bytes]) -> bool:
+def holds_printed_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
     """Return whether a log has lines with metrics. They are read only if its run has no metric file."""
     is_log = name in STREAMS or guess_format(name) == "text"
-    return is_log and bool(_RunLoader(Metric()).read_printed([(name, size, content)]))
+    return is_log and bool(_RunLoader(wanted).read_printed([(name, size, content)]))
 
 
 def _is_named_by_user(name: str, wanted: Metric) -> bool:
@@ -158,7 +158,7 @@ def _is_named_by_user(name: str, wanted: Metric) -> bool:
 
 def choose_reader(name: str, wanted: Metric) -> str:
     """Return the format in which a file is read, or "" if it is not read."""
-    if name in (CONTINUATIONS_FILE, RESUMED_FILE):
+    if name in SEGMENT_LISTS:
         return "list of segments"
     is_named = _is_named_by_user(name, wanted)
     return "pattern" if is_named and wanted.pattern else guess_format(paths.original_path(name), is_named)
@@ -171,8 +171,7 @@ class _RunLoader:
         self.options = ReadOptions(wanted.name, wanted.file, wanted.step, wanted.pattern, _to_floats, _parse_json)
         self.killed = killed
         self.readers: list[Reader] = []
-        # The worker's lists of the files that continue each other.
-        self.segment_lists: dict[str, list[list[str]]] = {CONTINUATIONS_FILE: [], RESUMED_FILE: []}
+        self.segment_lists: dict[str, list[list[str]]] = {name: [] for name in SEGMENT_LISTS}
         self.unread: list[str] = []  # the files of no known format
         self.unread_texts: set[str] = set()  # the text files that are no tables
         self.skipped: list[str] = []

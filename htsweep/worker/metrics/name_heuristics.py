@@ -244,7 +244,8 @@ def guess_label_kind(name: str) -> str:
     return "example" if words and words <= _EXAMPLES else ""
 
 
-def has_predictions(names: Iterable[str]) -> bool:
+@lru_cache(maxsize=16)
+def has_predictions(names: tuple[str, ...]) -> bool:
     """Return whether a table has predictions beside true labels, and so a row for each example."""
     texts = [" ".join(split_words(name)) for name in names]
     patterns = "(y )?pred(s|ictions?|icted)?( label)?", "(true )?labels?|targets?|(ground )?truth|y true|gold|answer"

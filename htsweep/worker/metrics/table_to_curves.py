@@ -154,34 +154,39 @@ class _TableCurves:
             return column
         return Column(column.values + array("d", [math.nan]) * len(rows), array("q", [*column.rows, *rows]))
 
-    def _split_by_label(self, name: str, column: Column, labels: list[str]) -> Iterator[tuple[str, Series]]:
-        """Yield a metric's curve, or else its parts for a column such as `fold`, with their total or their mean."""
-        labels = [label for label in labels if label != name and self.step != ROW]
+    def _split_by_label(self, name: str, column: Column, labels: list[str]) -> Iterable[tuple[str, Series]]:
+        """Return a metric's curve, or else its parts for a column such as `fold`, with their total or their mean."""
+        if self.step == ROW:
+            return [("", self._build_series(name, column))]
         axis, steps, _ = self._choose_axis(name, column.rows)
-        has_steps = axis != ROW and any(step != steps[0] for step in steps)
-        for label in labels:
-            kind = guess_label_kind(label) or ("group" if label == INDEX_COLUMN else "")
-            groups = self._find_parts(label, kind, column.rows, axis if has_steps else "")
+        axis = axis if axis != ROW and any(step != steps[0] for step in steps) else ""
+        for label in (label for label in labels if label != name):
+            kind = "group" if label == INDEX_COLUMN else guess_label_kind(label)
+            groups = self._find_parts(label, kind, column.rows, axis)
             total = name_heuristics.find_total_label(groups) if kind or len(groups) <= MAX_PARTS else None
-            if (kind == "example" or len(groups) > MAX_PARTS) and not total:
-                if groups and not has_steps:
-                    yield "", _average_examples(label, column, groups)
-                    return
-            elif groups:
-                others = [other for other in labels if other != label]
-                kept = [key for key in groups if len(groups) <= MAX_PARTS or key == total]
-                parts = {key: self._whole_curve(name, column.select(groups[key]), others) for key in kept}
-                yield from _combine_parts(label, parts, total, may_average=bool(kind) or bool(total))
-                return
-        if not has_steps and self.step != ROW and name_heuristics.has_predictions([*self.numbers, *self.labels]):
-            yield "", _average_examples("predictions", column, {})
-        else:
-            yield "", self._build_series(name, column)
+            if groups and (total or (kind != "example" and len(groups) <= MAX_PARTS)):
+                parts = self._build_parts(name, column, groups, total, [other for other in labels if other != label])
+                return _combine_parts(label, parts, total, may_average=bool(kind or total))
+            if groups and not axis:
+                return [("", _average_examples(label, column, groups))]
+        if not axis and self._has_predictions:
+            return [("", _average_examples("predictions", column, {}))]
+        return [("", self._build_series(name, column))]
 
-    def _whole_curve(self, name: str, column: Column, labels: list[str]) -> Series:
-        prefix, series = next(self._split_by_label(name, column, labels))
-        series = self._build_series(name, column) if prefix else series
-        return curves.series_over_rows(series.values).with_notes(*series.notes) if series.axis == ROW else series
+    @property
+    def _has_predictions(self) -> bool:
+        return name_heuristics.has_predictions((*self.numbers, *self.labels))
+
+    def _build_parts(
+        self, name: str, column: Column, groups: dict[str, Sequence[int]], total: str | None, labels: list[str]
+    ) -> dict[str, Series]:
+        """Return a curve for each group of rows, or only for the total if there are too many."""
+        parts = {}
+        for key in groups if len(groups) <= MAX_PARTS else [total or ""]:
+            part = column.select(groups[key])
+            series = dict(self._split_by_label(name, part, labels)).get("") or self._build_series(name, part)
+            parts[key] = series._replace(steps=range(len(series.steps)), span=len(series.steps)) if series.span else series
+        return parts
 
     def _find_parts(self, label: str, kind: str, rows: Sequence[int], axis: str) -> dict[str, Sequence[int]]:
         """Return the rows of each label, if the labels tell apart what would otherwise be taken for one curve."""

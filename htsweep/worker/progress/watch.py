@@ -151,6 +151,18 @@ class MetricWatcher:
 
     def poll(self, cwd: str) -> list[FileCurve]:
         """Return every curve, the most likely main metric first."""
+        logs = self._read_logs(cwd)
+        sampled = {file.reader.path for file in self.files.values() if file.reader and file.has_gaps}
+        ranked = []
+        for log in logs:
+            for name, curve in log.curves.items():
+                is_estimated = (curve.axis == ROW or curve.window > 0) and not sampled.isdisjoint(log.paths)
+                metric = FileCurve(log.file, name, curve, is_estimated)
+                if not counter_rank(name):
+                    ranked.append((self._rank(metric, log.is_wanted), metric))
+        return [metric for _, metric in sorted(ranked, key=lambda pair: pair[0])]
+
+    def _read_logs(self, cwd: str) -> list[segments.MetricLog]:
         files = sorted(self._find_candidates(os.path.relpath(cwd)), key=lambda file: -file.status.st_mtime_ns)
         files = sorted(files[:MAX_FILES], key=lambda file: file.name)
         streams = [_Candidate(path, name, "printed", os.stat(path)) for path, name in zip(self.logs, STREAMS)]
@@ -168,15 +180,7 @@ class MetricWatcher:
             logs = segments.build_logs([file.reader for file in self.files.values() if file.reader])
             if logs:
                 break
-        sampled = {file.reader.path for file in self.files.values() if file.reader and file.has_gaps}
-        ranked = []
-        for log in logs:
-            for name, curve in log.curves.items():
-                is_estimated = (curve.axis == ROW or curve.window > 0) and not sampled.isdisjoint(log.paths)
-                metric = FileCurve(log.file, name, curve, is_estimated)
-                if not counter_rank(name):
-                    ranked.append((self._rank(metric, log.is_wanted), metric))
-        return [metric for _, metric in sorted(ranked, key=lambda pair: pair[0])]
+        return logs
 
     def _rank(self, metric: FileCurve, is_wanted: bool) -> tuple[Any, ...]:
         file, name, curve, _ = metric

@@ -7,7 +7,7 @@ import io
 import itertools
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import name_heuristics
@@ -32,12 +32,7 @@ def lists_to_tables(lists: Mapping[str, Sequence[Any]], path: str) -> list[Table
     Lists of one length share a table, unless one has steps of its own: `acc_T` or `acc_steps` beside `acc`, `xs` beside
     `ys`, or a counter in the same JSON object.
     """
-    own_steps = {}
-    for name, items in lists.items():
-        names = [name + suffix for suffix in ("_T", "_step", "_steps", "_epoch", "_epochs")]
-        for step in (*names, re.sub(r"\by(s?)$", r"x\1", name)):
-            if step != name and len(lists.get(step, ())) == len(items) and _are_steps(lists[step]):
-                own_steps[name] = step
+    own_steps = dict(_find_own_steps(lists))
     with_counter = {name.rpartition(".")[0] for name in lists if counter_rank(name)}
     tables: dict[Any, Table] = {}
     matrices = []
@@ -54,6 +49,14 @@ def lists_to_tables(lists: Mapping[str, Sequence[Any]], path: str) -> list[Table
                 rows = [row for row, value in enumerate(values) if value is not None]
                 table.add_column(column, rows, [values[row] for row in rows])
     return [*tables.values(), *matrices]
+
+
+def _find_own_steps(lists: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, str]]:
+    for name, items in lists.items():
+        names = [name + suffix for suffix in ("_T", "_step", "_steps", "_epoch", "_epochs")]
+        for step in (*names, re.sub(r"\by(s?)$", r"x\1", name)):
+            if step != name and len(lists.get(step, ())) == len(items) and _are_steps(lists[step]):
+                yield name, step
 
 
 def _matrix_columns(name: str, rows: Sequence[Sequence[float]], hint: str = "") -> dict[str, Sequence[float]]:
