@@ -38,18 +38,18 @@ class RunFiles(NamedTuple):
     logs: Mapping[str, str]  # the paths of stdout and stderr, which need not exist
     killed: bool
 
-    def paths(self, setting: Metric) -> dict[str, str]:
-        """Return the files other than logs that may be read, by name."""
+    def paths(self, setting: Metric) -> list[str]:
+        """Return the paths of the files that may be read."""
         if self.files is None:
-            return {"": self.tarball or ""}
+            return [self.tarball or "", *self.logs.values()]
         from htsweep.metrics import load
 
-        return {name: path for name, path in self.files.items() if load.choose_reader(name, setting)}
+        readable = (path for name, path in self.files.items() if load.choose_reader(name, setting))
+        return [*readable, *self.logs.values()]
 
     def take_stamp(self, setting: Metric) -> Stamp:
-        paths = self.paths(setting)
-        stamps = [*map(_file_stamp, paths.values()), *map(_file_stamp, self.logs.values())]
-        return Stamp(_digest((self.killed, *paths, *stamps)), sum(stamp[0] for stamp in stamps if stamp))
+        stamps = list(map(_file_stamp, self.paths(setting)))
+        return Stamp(_digest((self.killed, *(self.files or ()), *stamps)), sum(stamp[0] for stamp in stamps if stamp))
 
     def read(self, setting: Metric) -> RunMetrics:
         from htsweep.metrics import load  # only now, since a command that finds all runs cached needs no reader
@@ -121,7 +121,7 @@ class _CachedReader:
         if not draft.runs:
             self._draft_started = time.monotonic()
         metrics = run.read(self.setting)
-        draft.origins += [*run.paths(self.setting).values(), *run.logs.values()]
+        draft.origins += run.paths(self.setting)
         draft.add(run.key, self.stamps[run.key].digest, metrics.sources, metrics.arrays, metrics.skipped)
         if draft.size >= FULL_BYTES or time.monotonic() > self._draft_started + SAVE_SECONDS:
             self.save()

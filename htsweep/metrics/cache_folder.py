@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import stat
 import tempfile
 import time
 import weakref
@@ -84,7 +85,7 @@ class CacheFolder:
         name = f"{self.readers}-{self.options}-{self._last_order:08}-{os.urandom(6).hex()}.curves"
         path = self.folders[-1] / name
         try:
-            mode = filesystem.widest_mode(map(_real_file, draft.origins), str(self.folders[0] / name))
+            mode = filesystem.widest_mode(_distinct_permissions(draft.origins), str(self.folders[0] / name))
             # A run that was made private must not stay readable in an older file.
             for older in {self.runs[run.key][0].path for run in draft.runs if run.key in self.runs}:
                 with suppress(OSError):
@@ -173,9 +174,17 @@ def _file_size(file: CacheFile) -> int:
     return file.size
 
 
-def _real_file(path: str) -> str:
-    """Return the file that a path stands for. A large tarball is a link into the site's staging area."""
-    return os.path.realpath(path) if os.path.islink(path) else os.path.abspath(path)
+def _distinct_permissions(paths: Iterable[str]) -> list[str]:
+    """Return one of these files for each folder, mode and group, as an absolute path."""
+    examples: dict[object, str] = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):  # as a large tarball is, into the site's staging area
+                examples[path] = os.path.realpath(path)
+            else:
+                examples[path.rpartition("/")[0], status.st_mode, status.st_gid] = path
+    return list(map(os.path.abspath, examples.values()))
 
 
 def _list_names(folder: Path) -> list[str]:

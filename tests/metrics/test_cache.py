@@ -216,13 +216,17 @@ def test_an_interrupted_read_keeps_its_progress(sweep, monkeypatch):
     assert saved == [3, 0]  # what a killed command would have left
 
 
-def test_the_cache_is_no_more_readable_than_a_tarball(sweep):
+@pytest.mark.parametrize("as_link", [False, True])
+def test_the_cache_is_no_more_readable_than_a_tarball(sweep, as_link):
     umask = os.umask(0o022)
     try:
         for path in sweep.root.iterdir():
             path.chmod(0o644)
         sweep.scores()
         assert {path.stat().st_mode & 0o777 for path in sweep.files()} == {0o644}
+        if as_link:
+            (sweep.root / "1.tar.gz").rename(sweep.root / "staged")
+            (sweep.root / "1.tar.gz").symlink_to("staged")
         (sweep.root / "1.tar.gz").chmod(0o600)
         sweep.scores()
         assert {path.stat().st_mode & 0o777 for path in sweep.files()} == {0o600}
@@ -290,6 +294,20 @@ def test_names_that_are_not_utf8_are_cached(sweep):
     for _ in range(2):
         metrics = replace(sweep.runs()[0], files={"caf\udce9.csv": str(sweep.root / "log")}).read_metrics()
     assert final(metrics) == 3 and not sweep.opened
+
+
+def test_a_file_that_is_not_read_is_named_until_it_is_gone(sweep):
+    files = {"scores.pkl": str(sweep.root / "0.tar.gz")}
+    assert "scores.pkl" in replace(sweep.runs()[0], files=files).read_metrics().skipped[0]
+    assert not replace(sweep.runs()[0], files={}).read_metrics().skipped
+
+
+def test_damage_in_the_middle_of_a_large_tarball_is_reported(sweep):
+    pack(path := sweep.root / "0.tar.gz", "step,return\n" + "".join(f"{step},0.5\n" for step in range(120_000)))
+    data = path.read_bytes()
+    path.write_bytes(data[:500_000] + b"\xff" * 200_000 + data[700_000:])
+    metrics = sweep.runs()[0].read_metrics()
+    assert not metrics.sources and "damaged" in metrics.skipped[0]
 
 
 def test_reading_stops_when_its_time_is_up(sweep, monkeypatch):
