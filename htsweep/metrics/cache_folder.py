@@ -125,11 +125,7 @@ class CacheFolder:
         for file, run in self.runs.values():
             used[file].append(run)
         sparse = [file for file, runs in used.items() if not runs or 2 * _weight(runs) <= _weight(file.runs)]
-        small = sorted((file for file in used if file.size < FULL_BYTES / 2 and file not in sparse), key=_file_size)
-        if len(small) <= MAX_SMALL_FILES:
-            small = []
-        while small and small[-1].size > sum(map(_file_size, small[:-1])):  # not a large file, for a few new runs
-            small.pop()
+        small = _choose_small_files([file for file in used if file not in sparse])
         self._merge({file: used[file] for file in self._files if file in sparse or file in small})
 
     def _merge(self, used: dict[CacheFile, list[CachedRun]]) -> None:
@@ -166,12 +162,18 @@ class CacheFolder:
                 _delete(path)
 
 
+def _choose_small_files(files: list[CacheFile]) -> list[CacheFile]:
+    """Return the files that are worth merging because there are many. A large one is not rewritten for a few runs."""
+    small = sorted((file for file in files if file.size < FULL_BYTES / 2), key=lambda file: file.size)
+    if len(small) <= MAX_SMALL_FILES:
+        return []
+    while small and small[-1].size > sum(file.size for file in small[:-1]):
+        small.pop()
+    return small
+
+
 def _weight(runs: Iterable[CachedRun]) -> int:
     return sum(run.size + 100 for run in runs)  # with its entry in the index
-
-
-def _file_size(file: CacheFile) -> int:
-    return file.size
 
 
 def _distinct_permissions(paths: Iterable[str]) -> list[str]:
