@@ -222,12 +222,14 @@ def test_the_cache_is_no_more_readable_than_a_tarball(sweep, as_link):
     try:
         for path in sweep.root.iterdir():
             path.chmod(0o644)
+        settle()
         sweep.scores()
         assert {path.stat().st_mode & 0o777 for path in sweep.files()} == {0o644}
         if as_link:
             (sweep.root / "1.tar.gz").rename(sweep.root / "staged")
             (sweep.root / "1.tar.gz").symlink_to("staged")
         (sweep.root / "1.tar.gz").chmod(0o600)
+        settle()
         sweep.scores()
         assert {path.stat().st_mode & 0o777 for path in sweep.files()} == {0o600}
     finally:
