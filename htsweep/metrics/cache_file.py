@@ -47,7 +47,7 @@ class CacheFile:
     """The index of a cache file, and access to its arrays. The file is not kept open, as NFS could not delete it."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path, self.name = path, os.path.basename(path)
         with open(path, "rb") as stream:
             self.size = stream.seek(0, os.SEEK_END)
             stream.seek(max(0, self.size - _PLACE.size))

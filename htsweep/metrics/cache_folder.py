@@ -66,7 +66,9 @@ class CacheFolder:
             pass
         else:
             self._files.append(file)
-            self.runs.update({run.key: (file, run) for run in file.runs})
+            for run in file.runs:  # all commands must prefer the same file, or each would delete the other's
+                if run.key not in self.runs or self.runs[run.key][0].name < file.name:
+                    self.runs[run.key] = file, run
 
     def forget(self, file: CacheFile, delete: bool) -> None:
         if file in self._files:

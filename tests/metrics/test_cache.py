@@ -181,10 +181,18 @@ def test_a_command_goes_on_when_its_cache_is_deleted_or_merged_by_another(sweep)
         final(third)
 
 
-def test_two_commands_that_read_at_once_leave_one_copy(sweep):
+def test_two_commands_that_read_at_once_leave_one_copy(sweep, monkeypatch):
     first, second = sweep.runs(), sweep.runs()
     assert not first[0].is_cached and not second[0].is_cached
-    preload_metrics(first), preload_metrics(second)
+    with monkeypatch.context() as patch:  # each sees the other's file before either tidies
+        tidy, due = cache_folder.CacheFolder.tidy, []
+        patch.setattr(cache_folder.CacheFolder, "tidy", lambda *given: due.append(given))
+        preload_metrics(first), preload_metrics(second)
+    for folder, _ in due:
+        folder.refresh()
+    for given in due:
+        tidy(*given)
+    assert sweep.scores() == [0, 1, 2, 3, 4] and not sweep.opened
     assert [final(run.read_metrics()) for run in (*first, *second)] == [0, 1, 2, 3, 4] * 2
     assert len(sweep.files()) == 1
 
