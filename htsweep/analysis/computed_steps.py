@@ -9,8 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics.cache import RunMetrics
-from htsweep.metrics.curve import Curve
+from htsweep.metrics.curve import Curve, RunMetrics
 from htsweep.model import step_formula
 from htsweep.model.errors import HtsweepError
 from htsweep.model.parameters import Params

@@ -23,8 +23,7 @@ from htsweep.analysis.run_result import (
 )
 from htsweep.analysis.scores import POINTWISE_SCORES, Scale, Scoring, running_mean, value_at_best_step
 from htsweep.config.analysis_settings import DisplayNames, Metric
-from htsweep.metrics.cache import RunMetrics
-from htsweep.metrics.curve import ROW, Curve, has_trend
+from htsweep.metrics.curve import ROW, Curve, RunMetrics, has_trend
 from htsweep.model import parameters
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError

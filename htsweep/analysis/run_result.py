@@ -11,8 +11,8 @@ import numpy as np
 
 from htsweep.analysis.computed_steps import base_setting, read_with_steps
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics.cache import MetricCache, RunFiles, RunMetrics, fill_caches
-from htsweep.metrics.curve import Curve
+from htsweep.metrics.cache import MetricCache, RunFiles, fill_caches
+from htsweep.metrics.curve import Curve, RunMetrics
 from htsweep.model import parameters
 from htsweep.model.constants import CACHE_FOLDER, ROLE_CHOOSING, SEED_ROLE
 from htsweep.model.values import Command

@@ -22,6 +22,7 @@ EXAMPLE = """example:
   htsweep submit train 10       # 10 seeds of each line
   htsweep status train
   htsweep plot train"""
+_ANALYSIS_COMMANDS = ("table", "plot", "best", "compare", "report", "db")
 _DISK_HINTS = {
     errno.ENOSPC: "the disk is full; free some space and run the command again",
     errno.EDQUOT: "your quota is used up; free some space and run the command again",
@@ -80,6 +81,16 @@ def describe_os_error(error: OSError) -> tuple[str, str]:
     return f"{place}{error.strerror or error}", _DISK_HINTS.get(error.errno or 0, "")
 
 
+def _import_numpy_without_threads() -> None:
+    """Import NumPy without a thread for each core. They would only spin, and count towards a login node's limits."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        try:
+            import numpy  # noqa: F401
+        finally:
+            del os.environ["OPENBLAS_NUM_THREADS"]  # a run's version may depend on it
+
+
 def main(argv: list[str] | None = None) -> int:
     """Run one command, print any error, and return the exit status."""
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking for completions
@@ -96,6 +107,8 @@ def main(argv: list[str] | None = None) -> int:
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"
     try:
+        if argv and argv[0] in _ANALYSIS_COMMANDS:
+            _import_numpy_without_threads()
         exit_status = run_command(arguments, argv)
         sys.stdout.flush()
         gc.freeze()  # saves a last garbage collection at exit, a tenth of a short command's time

@@ -8,9 +8,10 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from htsweep.backends import job_files
@@ -26,8 +27,6 @@ from htsweep.engine.state.snapshot import take_snapshot
 from htsweep.engine.state.status import Status
 from htsweep.engine.versions import changes
 from htsweep.metrics.load import SEGMENT_LISTS, choose_reader, holds_metrics, holds_printed_metrics, open_paths
-from functools import partial
-from collections.abc import Callable
 from htsweep.run_status import RunStatus
 from htsweep.staging import file_hashes
 from htsweep.store import harvest, progress_reports, records
@@ -175,7 +174,9 @@ def _printed_metrics(logs: dict[str, str]) -> bool:
     return any(holds_printed_metrics(*file, Metric()) for file in open_paths(logs))
 
 
-def _add_if_metrics(archive: tarfile.TarFile, file: run_files.RunFile, holds: Callable[..., bool], masker: Masker) -> None:
+def _add_if_metrics(
+    archive: tarfile.TarFile, file: run_files.RunFile, holds: Callable[..., bool], masker: Masker
+) -> None:
     with tempfile.SpooledTemporaryFile(1024**2) as original:
         copy = strip_wandb.copy_numbers if file.name.endswith(".wandb") else shutil.copyfileobj
         copy(file.content, original)

@@ -7,14 +7,12 @@ import hashlib
 import itertools
 import math
 import os
-import struct
 import sys
 import time
-from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics.cache_file import CachedRun, CacheFile, CacheFileDraft, DamagedCacheFile

@@ -13,14 +13,13 @@ import os
 import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Union
+from typing import NamedTuple
 
 import msgspec
 from isal.isal_zlib import crc32
 
 from htsweep.metrics.curve import CurveSource, Floats
 from htsweep.util.files import temporary_path
-
 
 _PLACE = struct.Struct("<QQI")  # the offset, length and checksum of an array or of the index
 _CURVE = struct.Struct("<QQIQQI")  # the places of a curve's steps and values

@@ -12,7 +12,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 import msgspec
@@ -20,7 +20,8 @@ import msgspec
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics.curve import CurveSource, RunMetrics
 from htsweep.model.units import format_list
-from htsweep.store.read_tarball import UnreadableTarball, open_tarball
+from htsweep.store import read_tarball
+from htsweep.store.read_tarball import OpenFile
 from htsweep.worker.metrics import name_heuristics, paths, segments
 from htsweep.worker.metrics.curves import Series
 from htsweep.worker.metrics.file_formats import (
@@ -53,7 +54,6 @@ READ_ERRORS = (
 )
 BLOCK_BYTES = 256 * 1024
 SEGMENT_LISTS = (CONTINUATIONS_FILE, RESUMED_FILE)  # the worker's lists of the files that continue each other
-OpenFile = tuple[str, int, IO[bytes]]  # a file's name, size and content
 _FLOATS = list[float]
 
 
@@ -75,14 +75,13 @@ def load_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: 
     """Load a run's metrics from its tarball. `logs` maps stdout and stderr to their paths."""
 
     def open_members() -> Iterator[OpenFile]:
-        with open_tarball(tarball) as archive:
-            for member in archive:
-                if member.isfile() and (content := archive.extractfile(member)):
-                    yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
+        for name, size, content in opened.enter_context(read_tarball.open_files(tarball)):
+            yield name.removeprefix("./").removeprefix("results/"), size, content
 
     try:
-        return load_open_files(open_members, wanted, logs, killed)
-    except UnreadableTarball as error:
+        with ExitStack() as opened:  # around the readers, which is where damage in a large file shows
+            return load_open_files(open_members, wanted, logs, killed)
+    except read_tarball.UnreadableTarball as error:
         return RunMetrics.from_curves(skipped=[str(error)])
 
 

@@ -33,7 +33,9 @@ def test_wandb_gives_its_history_over_the_step_that_the_program_defined(tmp_path
 
 
 def test_a_value_that_the_program_put_in_wandbs_summary_is_shown_beside_the_last_one(tmp_path):
-    files = wandb_run("x", wandb.history({"acc": 0.75}, 0), wandb.history({"acc": 0.5}, 1), wandb.summary({"acc": 0.75}))
+    files = wandb_run(
+        "x", wandb.history({"acc": 0.75}, 0), wandb.history({"acc": 0.5}, 1), wandb.summary({"acc": 0.75})
+    )
     assert ResultsFolder(tmp_path, files).finals() == {"acc": 0.5, "summary.acc": 0.75}
 
 

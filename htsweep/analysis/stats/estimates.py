@@ -1,7 +1,6 @@
 """Estimates, 95% intervals and tests, including Pocock's level for sequential tests.
 
-Resampling is seeded, so every result is repeatable. The distributions come from `scipy.special`, since importing
-`scipy.stats` takes longer than making most tables.
+Resampling is seeded, so every result is repeatable.
 """
 
 from __future__ import annotations
@@ -12,8 +11,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from htsweep.analysis.stats.distributions import normal_cdf, t_cdf, t_quantile
 from htsweep.metrics.curve import Array
 
 ALPHA = 0.05
@@ -24,7 +23,7 @@ RESAMPLES = 2000
 ENOUGH_SEEDS = 5  # with fewer, intervals and tests hold only for normally distributed scores
 _VALUES_AT_ONCE = 2_000_000  # bounds the memory that resampling long curves takes
 _GRID_POINTS = 400  # for integrating a density
-_Z = float(special.ndtri(1 - ALPHA / 2))
+_Z = 1.959963984540054  # the normal quantile of 1 - ALPHA / 2
 Statistic = Callable[[list[Array]], Array]  # takes each task's values, with a leading axis of resamples
 
 
@@ -83,7 +82,7 @@ class TEstimate(NamedTuple):
             return np.where(total > 0, 1 / sum((term.variance / total) ** 2 / term.dof for term in self.terms), 1)
 
     def interval(self, level: float = ALPHA) -> Estimate:
-        half_width = self.standard_error * special.stdtrit(self.dof(), 1 - level / 2) if self.terms else np.nan
+        half_width = self.standard_error * t_quantile(self.dof(), 1 - level / 2) if self.terms else np.nan
         if sum(term.dof for term in self.terms) == 1:  # two equal repeats say nothing about the variance
             half_width = np.where(half_width > 0, half_width, np.nan)[()]
         return Estimate(self.value, self.value - half_width, self.value + half_width)
@@ -94,7 +93,7 @@ class TEstimate(NamedTuple):
             return float(self.value == 0)
         if self.standard_error == 0:
             return clean_split_probability(2 * min(term.dof + 1 for term in self.terms)) if self.value else 1.0
-        return float(2 * special.stdtr(self.dof(for_a_test=True), -abs(self.value) / self.standard_error))
+        return float(2 * t_cdf(self.dof(for_a_test=True), -abs(self.value) / self.standard_error))
 
 
 def clean_split_probability(runs: int) -> float:
@@ -261,7 +260,7 @@ def _bootstrap(strata: Sequence[Stratum], statistic: Statistic, weights: Sequenc
 
 def expanded_percentile(seeds: int, freedom: int) -> float:
     """Return the percentile at which Hesterberg's expanded interval begins."""
-    return float(special.ndtr(np.sqrt(seeds / freedom) * special.stdtrit(freedom, ALPHA / 2)))
+    return float(normal_cdf(np.sqrt(seeds / freedom) * t_quantile(freedom, ALPHA / 2)))
 
 
 def _resample_indices(counts: list[int], values: int) -> Iterator[list[Array]]:
@@ -316,7 +315,7 @@ class Proportion(NamedTuple):
 
     def p_value(self) -> float:
         """Return the two-sided p-value for a true probability of one half."""
-        return float(2 * special.ndtr(-max(abs(self.value - 0.5) - self.step / 2, 0) * 2 * np.sqrt(self.effective_n)))
+        return float(2 * normal_cdf(-max(abs(self.value - 0.5) - self.step / 2, 0) * 2 * np.sqrt(self.effective_n)))
 
 
 def mean_proportion(shares: Sequence[Proportion]) -> Proportion:
@@ -383,7 +382,7 @@ def pocock_level(seed_counts: tuple[int, ...], tests: int) -> float:
             low = bound
         else:
             high = bound
-    return float(2 * special.ndtr(-high))
+    return float(2 * normal_cdf(-high))
 
 
 def _crossing_probability(seed_counts: Sequence[int], bound: float) -> float:
@@ -391,8 +390,8 @@ def _crossing_probability(seed_counts: Sequence[int], bound: float) -> float:
     sums, weights, before, crossed = np.zeros(1), np.ones(1), 0, 0.0
     for count in seed_counts:
         limit, spread = bound * np.sqrt(count), np.sqrt(count - before)
-        crossed += 2 * weights @ special.ndtr((sums - limit) / spread)
+        crossed += 2 * weights @ normal_cdf((sums - limit) / spread)
         edges = np.linspace(-limit, limit, _GRID_POINTS + 1)
-        weights = np.diff(special.ndtr((edges[:, None] - sums) / spread), axis=0) @ weights
+        weights = np.diff(normal_cdf((edges[:, None] - sums) / spread), axis=0) @ weights
         sums, before = (edges[1:] + edges[:-1]) / 2, count
     return crossed

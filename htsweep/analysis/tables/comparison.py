@@ -8,13 +8,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from scipy import special
-
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.methods_and_tasks import guess_shared_task_params
 from htsweep.analysis.run_result import SWEEP, GroupKey, RunResult, group_by, varying_within
 from htsweep.analysis.stats import estimates, samples, significance
+from htsweep.analysis.stats.distributions import normal_quantile
 from htsweep.analysis.stats.estimates import ALPHA, ENOUGH_SEEDS, Estimate, Proportion
 from htsweep.analysis.stats.significance import MAX_METHODS, GroupPair, SignificanceResult, SignificanceTester
 from htsweep.analysis.tables.table import ScoreCell, Table
@@ -257,7 +256,10 @@ def _decide_verdict(result: ComparisonResult, winner: int, family: Sequence[Comp
 def _describe_seeds_needed(result: ComparisonResult, family: int) -> str:
     """Estimate how many seeds would give a verdict. The test statistic grows with their square root."""
     seeds, unit = min(_sample_sizes(result.pairs.values())), _repeat_unit(result.tester.data)
-    seen, needed = -special.ndtri(result.test.p_value / 2), special.ndtri(_POWER) - special.ndtri(ALPHA / 2 / family)
+    seen, needed = (
+        -normal_quantile(result.test.p_value / 2),
+        normal_quantile(_POWER) - normal_quantile(ALPHA / 2 / family),
+    )
     if seen**2 * _MOST_SEEDS <= seeds * needed**2:
         return f"; a difference this small would take over {_MOST_SEEDS:,} {unit} each"
     enough = max(math.ceil(seeds * (needed / seen) ** 2), seeds + 1)

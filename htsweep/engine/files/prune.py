@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from htsweep.config.analysis_settings import Metric
 from htsweep.engine.files import resume_files, run_files
 from htsweep.metrics.load import SEGMENT_LISTS, choose_reader, holds_metrics, holds_printed_metrics
-from functools import partial
 from htsweep.run_status import RunStatus
 from htsweep.store import disk_usage, read_tarball, tarballs
 from htsweep.store.merge_ledger import MergeLedger, PrunedFiles

@@ -58,7 +58,7 @@ def open_bundle(path: str) -> Status:
     if os.path.isdir(path):
         return _read(Path(path).resolve(), path)
     stat = os.stat(path)
-    return _open_packed(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+    return _open_packed(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
 @functools.cache

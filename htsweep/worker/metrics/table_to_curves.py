@@ -185,7 +185,9 @@ class _TableCurves:
         for key in groups if len(groups) <= MAX_PARTS else [total or ""]:
             part = column.select(groups[key])
             series = dict(self._split_by_label(name, part, labels)).get("") or self._build_series(name, part)
-            parts[key] = series._replace(steps=range(len(series.steps)), span=len(series.steps)) if series.span else series
+            parts[key] = (
+                series._replace(steps=range(len(series.steps)), span=len(series.steps)) if series.span else series
+            )
         return parts
 
     def _find_parts(self, label: str, kind: str, rows: Sequence[int], axis: str) -> dict[str, Sequence[int]]:
