@@ -133,7 +133,8 @@ def _progress_columns(status: Status, shown: Sequence[Hashable], keys: Mapping[C
     for run_status in status.runs:
         if (progress := status.progress.get(run_status.run.number)) and keys[run_status.run.command] in groups:
             groups[keys[run_status.run.command]].append(progress)
-    header = ["step", terminal.clip(metric, _MAX_HEADING_WIDTH), "left"]
+    axes = {report.latest["axis"] for report in status.progress.values() if report.latest}
+    header = ["row" if axes == {"row"} else "step", terminal.clip(metric, _MAX_HEADING_WIDTH), "left"]
     rows = [header, *(_progress_cells(reports, metric) for reports in groups.values())]
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
 

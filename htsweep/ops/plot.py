@@ -70,7 +70,7 @@ def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: 
     """Draw a figure of the results, as `htsweep plot` does.
 
     Args:
-        *sweeps: Sweep names, files or bundles.
+        *sweeps: Sweep names, files, bundles, folders of runs, or patterns of paths.
         ax: Your own matplotlib Axes to draw into, or a list with one for each panel.
         output: A .png, .pdf or .svg file to write.
         **options: The options of `table` that choose runs and scores, and the command's other flags: `kind`, `panel`,

@@ -53,7 +53,7 @@ def table(
     """Return a table of scores, by default with a row for each configuration, as `htsweep table` does.
 
     Args:
-        *sweeps: Sweep names, files or bundles.
+        *sweeps: Sweep names, files, bundles, folders of runs, or patterns of paths.
         output: A file to write the table to.
         format: "csv", "json", "markdown" or "latex". By default it follows from the suffix of `output`.
         **options: The command's flags, with `_` for `-`. A flag that can be repeated takes a string or a list. `runs`,

@@ -158,8 +158,7 @@ class _TableCurves:
         """Return a metric's curve, or else its parts for a column such as `fold`, with their total or their mean."""
         if self.step == ROW:
             return [("", self._build_series(name, column))]
-        axis, steps, _ = self._choose_axis(name, column.rows)
-        axis = axis if axis != ROW and any(step != steps[0] for step in steps) else ""
+        axis = self._moving_axis(name, column.rows)
         for label in (label for label in labels if label != name):
             kind = "group" if label == INDEX_COLUMN else guess_label_kind(label)
             groups = self._find_parts(label, kind, column.rows, axis)
@@ -169,13 +168,14 @@ class _TableCurves:
                 return _combine_parts(label, parts, total, may_average=bool(kind or total))
             if groups and not axis:
                 return [("", _average_examples(label, column, groups))]
-        if not axis and self._has_predictions:
+        if not axis and name_heuristics.has_predictions((*self.numbers, *self.labels)):
             return [("", _average_examples("predictions", column, {}))]
         return [("", self._build_series(name, column))]
 
-    @property
-    def _has_predictions(self) -> bool:
-        return name_heuristics.has_predictions((*self.numbers, *self.labels))
+    def _moving_axis(self, name: str, rows: Sequence[int]) -> str:
+        """Return the axis of these rows, or "" if they have no steps, or all the same step."""
+        axis, steps, _ = self._choose_axis(name, rows)
+        return axis if axis != ROW and any(step != steps[0] for step in steps) else ""
 
     def _build_parts(
         self, name: str, column: Column, groups: dict[str, Sequence[int]], total: str | None, labels: list[str]

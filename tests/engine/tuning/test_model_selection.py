@@ -185,6 +185,17 @@ def test_a_search_asks_for_the_goal(local):
     assert local.json("best", "s")["best"][0]["params"] == {"lr": 1}
 
 
+@pytest.mark.slow
+def test_a_search_that_has_decided_keeps_its_metric_on_a_tie(local):
+    log = "log = f\"step,val_acc,val_f1\\n1,{a['seed'] - a['lr']},{a['lr'] + a['seed']}\\n\""
+    write_sweep(local, log, SMALL % "")
+    assert "metric: val_acc" in local.said("submit", "s", status=2)
+    local.cli("submit", "s", "-s", "tune.metric=val_f1")
+    local.cli("submit", "s", "-s", "tune.metric=", "-s", "lr=[1, 2, 3]")
+    (found,) = local.json("best", "s")["best"]
+    assert found["params"] == {"lr": 3} and "final val_f1" in local.cli("table", "s")
+
+
 # The worst rate has the best single fold.
 FOLDED = """
 acc = a["lr"] * (1 + 30 * (a["fold"] > 0)) + 50 * ((a["lr"], a["fold"]) == (0.1, 0)) + a["seed"] / 1e3
