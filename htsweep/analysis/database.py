@@ -19,7 +19,7 @@ from htsweep.analysis.tables.table import mean_cell
 from htsweep.metrics.curve import Curve
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
-from htsweep.worker.metrics.name_heuristics import is_task_name
+from htsweep.model.parameters import is_task_name
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (

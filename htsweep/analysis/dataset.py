@@ -158,7 +158,7 @@ class Dataset:
     @cached_property
     def guessed_task_params(self) -> list[str]:
         """The varying parameters that are named like a task, or else the first constant one."""
-        named = [name for name in self.param_names if name_heuristics.is_task_name(name) and name not in self.repeats]
+        named = [name for name in self.param_names if parameters.is_task_name(name) and name not in self.repeats]
         varying = [name for name in named if name in self.varying]
         return varying or named[:1]
 

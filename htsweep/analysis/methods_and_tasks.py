@@ -13,8 +13,7 @@ from htsweep.analysis.run_result import SWEEP, RunResult, group_by, still_varyin
 from htsweep.model import parameters
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
-from htsweep.worker.metrics import name_heuristics
-from htsweep.worker.metrics.name_heuristics import is_task_name
+from htsweep.model.parameters import is_task_name
 
 Runs = Sequence[RunResult]
 
@@ -61,13 +60,13 @@ def _required_method_params(data: Dataset, names: list[str], free: list[str]) ->
     """
     if SWEEP in free and any(None in data.param_values(name) for name in names):
         return [SWEEP]
-    algorithms = [name for name in free if name_heuristics.is_method_name(name) and "model" not in name.lower()]
+    algorithms = [name for name in free if parameters.is_method_name(name) and "model" not in name.lower()]
     return still_varying(data.runs, names, algorithms)  # a model often depends on the data set
 
 
 def is_method_name(data: Dataset, name: str) -> bool:
     """Return whether a parameter's values are method names: it has a name such as `algo`, or has labels."""
-    if not (name_heuristics.is_method_name(name) or data.display_names.as_configured.value_labels(name)):
+    if not (parameters.is_method_name(name) or data.display_names.as_configured.value_labels(name)):
         return False
     return name not in data.task_params and all(isinstance(value, str) for value in data.param_values(name) - {None})
 
@@ -89,7 +88,7 @@ def _method_sort_key(data: Dataset, name: str) -> tuple[bool, bool, bool, bool, 
     """Return a sort key that puts the parameter most likely to name a method first."""
     values = data.param_values(name)
     is_labelled = bool(data.display_names.as_configured.value_labels(name))
-    is_swept = name_heuristics.is_method_name(name) and still_varying(data.runs, [SWEEP], [name])
+    is_swept = parameters.is_method_name(name) and still_varying(data.runs, [SWEEP], [name])
     return None in values, not is_labelled, not is_swept, name != SWEEP, len(values)
 
 

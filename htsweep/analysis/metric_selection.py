@@ -12,19 +12,13 @@ from typing import Any, NamedTuple
 from htsweep.analysis.run_result import RunResult, describe_runs, preload_metrics
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics import naming
-from htsweep.metrics.curve import ROW, CurveSource, values_agree
+from htsweep.metrics.curve import ROW, CurveSource
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.worker import file_patterns
 from htsweep.worker.metrics import name_heuristics
-from htsweep.worker.metrics.name_heuristics import (
-    HELD_OUT,
-    TEST,
-    VALIDATION,
-    Meaning,
-    either_matches,
-    name_matches,
-    split_words,
-)
+from htsweep.worker.metrics.name_heuristics import HELD_OUT, TEST, VALIDATION, name_matches, split_words
+
+_COMPARED_RUNS = 20
 
 
 class RunCurve(NamedTuple):
@@ -162,7 +156,7 @@ class MetricCatalogue:
 
     def _missing_step_error(self, name: str) -> HtsweepError:
         source, step = self.source(name), self.setting.step
-        problem = f"{source.file} has no column {step!r} that rises like a step, beside {source.column}"
+        problem = f"{source.file} has no column {step!r} that rises like a step, beside {source.column or 'the array'}"
         if others := list(filter(self._has_user_step, self.metrics)):
             hint = f"{name} is logged by {source.axis}; -m {self._find_defaults(others)[0]} is logged by {step}"
             return self._make_error(problem, hint)
@@ -174,9 +168,9 @@ class MetricCatalogue:
 
         def by_path(name: str) -> bool:
             source = self.source(name)
-            column = source.column or name_heuristics.file_stem(source.file)
-            prefix_words = set(split_words(typed[: -len(column)]))
-            return name_matches(typed, column) and prefix_words <= set(split_words(source.file))
+            prefix_words = set(split_words(typed[: len(typed) - len(source.column)]))
+            has_column = not source.column or name_matches(typed, source.column)  # an array has no column
+            return has_column and prefix_words <= set(split_words(source.file))
 
         if typed in names:
             return [typed]
@@ -189,7 +183,7 @@ class MetricCatalogue:
         matches = self.match_name(self.decided_by.name, self.metrics) if self.decided_by.name else []
         return [name for name in matches if name in names and len(matches) == 1]
 
-    def _meaning(self, name: str) -> Meaning:
+    def _meaning(self, name: str) -> name_heuristics.Meaning:
         return name_heuristics.guess_meaning(name_heuristics.descriptive_name(*self.source(name)[:2]))
 
     def _usual_metrics(self, names: list[str]) -> list[str]:
@@ -212,10 +206,8 @@ class MetricCatalogue:
 
         def rank(name: str) -> tuple[Any, ...]:
             source = self.source(name)
-            is_unknown_number = source.single and not self._meaning(name).kind
-            return *name_heuristics.rank_metric(
-                source.file, source.column, source.role, source.is_minor
-            ), is_unknown_number
+            order = name_heuristics.rank_metric(source.file, source.column, source.role, source.is_minor)
+            return *order, source.single and not self._meaning(name).kind
 
         decided, names = self._decided(names), self._usual_metrics(names)
         best = _keep_best([name for name in names if self._meaning(name).is_plain] or names, rank)
@@ -236,28 +228,25 @@ class MetricCatalogue:
         return bool(file_patterns.match_patterns([f"./{top}" for top in run.outside_results], curve.source.file))
 
     def _drop_copies(self, names: list[str]) -> list[str]:
-        """Return the names without those that only repeat another: in a second file, or as its last value."""
-        kept: list[str] = []
+        """Return the names without those that only repeat another curve, or its last value, in the first runs."""
+        runs = list(dict.fromkeys(run for name in names[: len(names) > 1] for run in self.metrics[name]))[
+            :_COMPARED_RUNS
+        ]
+        loaded = {run: run.read_metrics(self.setting) for run in runs}
+        originals: dict[Any, list[tuple[CurveSource, bytes]]] = defaultdict(list)
+        copies = set()
         for name in sorted(
             names, key=lambda name: (self.source(name).single, self.source(name).axis == ROW, len(name))
         ):
-            if not any(self._is_copy(name, original) for original in kept):
-                kept.append(name)
-        return [name for name in names if name in kept]
-
-    def _is_copy(self, name: str, original: str) -> bool:
-        source, other = self.source(name), self.source(original)
-        has_same_role = source.role == other.role or {source.role, other.role}.isdisjoint(HELD_OUT)
-        is_alike = has_same_role and self._meaning(name).keyword == self._meaning(original).keyword
-        if not is_alike or (source.file == other.file and source.single == other.single):
-            return False
-        runs = [run for run in self.metrics[name] if run in self.metrics[original]]
-        for run in runs:
-            loaded = run.read_metrics(self.setting)
-            copy, values = (loaded.curve(self.metrics[metric][run].index)[1] for metric in (name, original))
-            if not (values_agree(copy, values) or values_agree(copy, values[-1:])):
-                return False
-        return bool(runs)
+            source, at = self.source(name), self.metrics[name]
+            # TensorBoard keeps single precision.
+            values = [loaded[run].curve(at[run].index)[1].astype("f4").tobytes() for run in runs if run in at]
+            key = source.role in HELD_OUT and source.role, self._meaning(name).keyword, *(row[-4:] for row in values)
+            for other, other_values in originals[key] if values else ():
+                if other.file != source.file if source.single else other_values == b"".join(values):
+                    copies.add(name)
+            originals[key].append((source, b"".join(values)))
+        return [name for name in names if name not in copies]
 
 
 def _matches_sample(curve: RunCurve, sample: RunCurve, axes: Collection[str]) -> bool:
@@ -265,7 +254,7 @@ def _matches_sample(curve: RunCurve, sample: RunCurve, axes: Collection[str]) ->
 
     A run that has just started may have the column only in its training log, or over another step.
     """
-    has_axis = any(either_matches(curve.source.axis, axis) for axis in axes)
+    has_axis = any(name_heuristics.either_matches(curve.source.axis, axis) for axis in axes)
     return has_axis and (curve.source.role in HELD_OUT) == (sample.source.role in HELD_OUT)
 
 

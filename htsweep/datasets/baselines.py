@@ -17,6 +17,7 @@ from htsweep.analysis.run_result import SWEEP, GroupKey
 from htsweep.datasets import user_csv
 from htsweep.datasets.user_csv import Spreadsheet, TaskMatcher
 from htsweep.metrics.curve import Curve
+from htsweep.model import parameters
 from htsweep.model.units import plural
 from htsweep.util.console import log
 from htsweep.worker.metrics import name_heuristics
@@ -159,7 +160,7 @@ def _is_summary_row(method: str, seed: str) -> bool:
 def _find_method_column(sheet: Spreadsheet, names: list[str]) -> str | None:
     """Find the method column by its name, or else take the first column if it holds text."""
     text_columns = [name for name in names if not sheet.is_numeric(name) and any(sheet.columns[name])]
-    named = [name for name in names if name_heuristics.is_method_name("-".join(name.split()))]
+    named = [name for name in names if parameters.is_method_name("-".join(name.split()))]
     named += [name for name in text_columns if name.lower() in (SWEEP, "name", "label", "baseline")]
     return next(iter(named or [name for name in list(sheet.columns)[:1] if name in text_columns]), None)
 

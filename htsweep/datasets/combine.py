@@ -14,7 +14,6 @@ from htsweep.analysis.run_result import SWEEP, RunResult, group_by
 from htsweep.config.analysis_settings import DisplayNames, matches_value
 from htsweep.datasets.baselines import BaselineRun
 from htsweep.model import parameters
-from htsweep.worker.metrics import name_heuristics
 
 _MAX_UNSHARED_CONSTANTS = 3
 
@@ -42,7 +41,7 @@ def _drop_unshared_constants(groups: list[list[RunResult]]) -> list[list[RunResu
         is_stored = not any(run.command for run in data.runs)
         unshared = [name for name in data.param_names if is_stored and counts[name] == 1]
         constants = {name for name in unshared if len(data.param_values(name)) == 1} - {*data.task_params}
-        constants = {name for name in constants if not name_heuristics.is_method_name(name)}
+        constants = {name for name in constants if not parameters.is_method_name(name)}
         shortened.append(_drop_params(data.runs, constants) if len(constants) > _MAX_UNSHARED_CONSTANTS else data.runs)
     return shortened
 
@@ -91,7 +90,7 @@ def add_baselines(data: Dataset, file: str, baselines: Sequence[BaselineRun]) ->
         runs = _add_sweep_param(runs, runs[0].sweep)
     candidates = [name for name in data.param_names if name not in (SWEEP, *data.never_pooled)]
     naming = [name for name in candidates if methods_and_tasks.is_method_name(data, name)]
-    naming = sorted(naming, key=lambda name: not name_heuristics.is_method_name(name))[:1]
+    naming = sorted(naming, key=lambda name: not parameters.is_method_name(name))[:1]
     taken = _used_method_names(data, [SWEEP, *naming])
     added = []
     for number, baseline in enumerate(baselines):

@@ -164,7 +164,7 @@ class TaskMatcher:
         by_parameter = [column for column in map(sheet.find_column, self.parameters) if column is not None]
         if by_parameter and len(by_parameter) == len(self.parameters):
             return by_parameter
-        named = [name for name in sheet.columns if name_heuristics.is_task_name("-".join(name.split()))]
+        named = [name for name in sheet.columns if parameters.is_task_name("-".join(name.split()))]
         text_columns = [name for name in sheet.columns if not sheet.is_numeric(name)]
         holding = [name for name in text_columns if any(map(self.find, set(sheet.columns[name])))]
         return (holding or named)[:1]

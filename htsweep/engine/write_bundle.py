@@ -26,7 +26,7 @@ from htsweep.engine.state import unsaved_outputs
 from htsweep.engine.state.snapshot import take_snapshot
 from htsweep.engine.state.status import Status
 from htsweep.engine.versions import changes
-from htsweep.metrics.load import SEGMENT_LISTS, choose_reader, holds_metrics, holds_printed_metrics, open_paths
+from htsweep.metrics.load import find_used_files
 from htsweep.run_status import RunStatus
 from htsweep.staging import file_hashes
 from htsweep.store import harvest, progress_reports, records
@@ -39,6 +39,7 @@ from htsweep.util import credentials
 from htsweep.util.console import log, progress_bar
 from htsweep.util.credentials import Masker
 from htsweep.util.files import write_text
+from htsweep.worker.metrics.file_formats import STREAMS
 
 FINAL_STATES = ("done", "failed", "cancelled")
 # In source files, only quoted text can be a secret. Anything else is an expression.
@@ -101,12 +102,12 @@ def write_records_and_results(root: Path, status: Status, masker: Masker, skippe
     for path in [*batch_records, *store.decision_paths()]:
         _copy_masked(path, copy.records / path.relative_to(store.records), masker)
     _copy_versions(status, copy)
+    has_pattern = any(item.pattern for item in metric.listed)
     for run_status in progress_bar(status.runs, description="bundling"):
-        number, whole_logs = run_status.run.number, any(item.pattern for item in metric.listed)
-        if number not in skipped and not _copy_metrics(ledger, run_status, metric, copy.tarball(number), masker):
-            whole_logs = whole_logs or _printed_metrics(store.log_files(number))
+        number = run_status.run.number
+        used = set() if number in skipped else _copy_metrics(ledger, run_status, metric, copy.tarball(number), masker)
         if number not in skipped or run_status.state != "done":
-            _copy_logs(status, run_status, copy, masker, whole_logs)
+            _copy_logs(status, run_status, copy, masker, whole_logs=not used.isdisjoint(STREAMS) or has_pattern)
 
 
 def _copy_versions(status: Status, copy: Store) -> None:
@@ -146,32 +147,26 @@ def _copy_masked(source: Path, target: Path, masker: Masker) -> None:
         target.write_bytes(masker.mask_bytes(source.read_bytes()))
 
 
-def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, target: str, masker: Masker) -> bool:
-    """Write a tarball with only the metric files of a run, or else its logs with metrics. Return whether it has any."""
+def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, target: str, masker: Masker) -> set[str]:
+    """Write a tarball with only the metric files of a run. Return their names, with those of any streams that are read."""
     number = run_status.run.number
     if run_status.only_merged:
         read = partial(run_files.read_from_merged, ledger, number, ledger.existing_files(number, copies=False))
     elif run_status.state in FINAL_STATES and os.path.exists(ledger.store.tarball(number)):
         read = partial(run_files.read_from_tarball, ledger.store.tarball(number))
     else:
-        return False
+        return set()
     try:
+        used = find_used_files(lambda: (file[:3] for file in read()), metric, ledger.store.log_files(number))
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:
-            for holds in (holds_metrics, holds_printed_metrics):
-                for file in read():
-                    reading = metric.entry_for_file(file.name)
-                    if choose_reader(file.name, reading) and not credentials.is_credential_file(file.name):
-                        _add_if_metrics(archive, file, partial(holds, wanted=reading), masker)
-                if set(archive.getnames()) - {f"results/{name}" for name in SEGMENT_LISTS}:
-                    return True
+            for file in read():
+                if file.name in used and not credentials.is_credential_file(file.name):
+                    _add_masked(archive, file, masker)
+        return used
     except UnreadableTarball as error:
         log.warning(f"the metrics of run {number} are not in the bundle: {error}")
-        os.unlink(target)
-    return False
-
-
-def _printed_metrics(logs: dict[str, str]) -> bool:
-    return any(holds_printed_metrics(*file, Metric()) for file in open_paths(logs))
+        Path(target).unlink(missing_ok=True)
+        return set()
 
 
 def _add_if_metrics(
@@ -180,10 +175,6 @@ def _add_if_metrics(
     with tempfile.SpooledTemporaryFile(1024**2) as original:
         copy = strip_wandb.copy_numbers if file.name.endswith(".wandb") else shutil.copyfileobj
         copy(file.content, original)
-        size = original.tell()
-        original.seek(0)
-        if not holds(file.name, size, original):
-            return
         original.seek(0)
         with tempfile.SpooledTemporaryFile(1024**2) as masked:
             for lines in iter(lambda: original.readlines(1024**2), []):

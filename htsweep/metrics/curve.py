@@ -84,11 +84,6 @@ def estimate_last_step(steps: Array) -> float:
     return float(steps[-1] + min(gaps.max(), share * abs(steps[-1])))
 
 
-def values_agree(first: Array, second: Array) -> bool:
-    """Return whether two arrays are equal to single precision."""
-    return len(first) == len(second) and bool(np.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True))
-
-
 def has_trend(runs: Sequence[Array]) -> bool:
     """Return whether the runs' values rise or fall more than by chance, using the mean Spearman correlation."""
     correlations, weights = [], []

@@ -7,12 +7,11 @@ import io
 import itertools
 import json
 import os
-import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import IO, Any
 
 import msgspec
@@ -24,13 +23,7 @@ from htsweep.store import read_tarball
 from htsweep.store.read_tarball import OpenFile
 from htsweep.worker.metrics import name_heuristics, paths, segments
 from htsweep.worker.metrics.curves import Series
-from htsweep.worker.metrics.file_formats import (
-    EDGE_BYTES,
-    STREAMS,
-    guess_format,
-    matches_file_setting,
-    truncated_row_length,
-)
+from htsweep.worker.metrics.file_formats import STREAMS, guess_format, matches_file_setting
 from htsweep.worker.metrics.name_heuristics import HELD_OUT, ROW
 from htsweep.worker.metrics.readers import open_reader
 from htsweep.worker.metrics.readers.base import MAX_BYTES, Reader, ReadOptions
@@ -38,22 +31,22 @@ from htsweep.worker.metrics.segments import MetricLog
 from htsweep.worker.outputs.metric_segments import CONTINUATIONS_FILE, RESUMED_FILE
 from htsweep.worker.spec import ProgressCurve
 
+_LIBRARY_ERRORS = (csv.Error, msgspec.DecodeError, struct.error, zipfile.BadZipFile, zlib.error)
+# What a file of any content can make a reader raise. SyntaxError is for the header of a .npy file.
 READ_ERRORS = (
     ValueError,
     TypeError,
+    AttributeError,
     LookupError,
-    EOFError,
-    RecursionError,
     ArithmeticError,
-    SyntaxError,  # raised for a damaged .npy header
-    csv.Error,
-    msgspec.DecodeError,
-    struct.error,
-    zipfile.BadZipFile,
-    zlib.error,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    *_LIBRARY_ERRORS,
 )
 BLOCK_BYTES = 256 * 1024
 SEGMENT_LISTS = (CONTINUATIONS_FILE, RESUMED_FILE)  # the worker's lists of the files that continue each other
+FileOpener = Callable[[], Iterable[OpenFile]]  # opens a run's files, one after another
 _FLOATS = list[float]
 
 
@@ -100,22 +93,21 @@ def open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
 
 
 def load_open_files(
-    open_files: Callable[[], Iterable[OpenFile]], wanted: Metric, logs: Mapping[str, str], killed: bool = False
+    open_files: FileOpener, wanted: Metric, logs: Mapping[str, str], killed: bool = False
 ) -> RunMetrics:
-    """Load a run's metrics. What it printed, to a log file or else to `logs`, is read only if it has no metric file."""
     run = _RunLoader(wanted, killed)
-    for file in open_files():
-        run.read(*file, choose_reader(file[0], wanted))
-    if wanted.pattern and not wanted.file:
-        for file in open_paths(logs):
-            if not any(reader.path in STREAMS and reader.tables for reader in run.readers):
-                run.read(*file, "pattern")
-    found = run.build()
-    if not wanted.pattern and run.unread_texts and not any(log.is_wanted for log in found):
-        found = run.read_printed(file for file in open_files() if file[0] in run.unread_texts)
-    if not (wanted.pattern or any(log.is_wanted for log in found)):
-        found = run.read_printed(open_paths(logs))
+    found = run.read_all(open_files, logs)
     return RunMetrics.from_curves(_attach_sources(found, wanted), run.describe_skipped(found))
+
+
+def find_used_files(open_files: FileOpener, setting: Metric, logs: Mapping[str, str]) -> set[str]:
+    """Return the names of the files and streams that a run's metrics come from, or would if they could be read."""
+    used = set(SEGMENT_LISTS)
+    for wanted in {(item.file, item.pattern): item for item in setting.listed}.values():
+        run = _RunLoader(wanted)
+        run.read_all(open_files, logs)
+        used.update(run.errors, (name for name, reader in run.readers if any(table.numbers for table in reader.tables)))
+    return used
 
 
 def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> RunMetrics:
@@ -127,28 +119,6 @@ def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> Run
         series = Series(curve["axis"], curve["steps"], values, is_minor=is_monitor)
         logs.setdefault(file, MetricLog([file], {}, is_wanted)).curves[curve["column"]] = series
     return RunMetrics.from_curves(_attach_sources(segments.add_roles(list(logs.values())), wanted))
-
-
-def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
-    """Return whether a file is a metric file. JSON, arrays and text often hold other data, so they are read."""
-    file_format = choose_reader(name, wanted)
-    if _is_named_by_user(name, wanted) or file_format not in ("json", "npz", "npy", "text", "csv"):
-        return bool(file_format)
-    if file_format == "csv":
-        with suppress(*READ_ERRORS):
-            return open_reader(file_format, name, content.read(BLOCK_BYTES), ReadOptions()) is not None
-        return True
-    if file_format in ("npz", "npy") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
-        return False
-    run = _RunLoader(wanted)
-    run.read(name, size, content, file_format)
-    return bool(run.build() or (run.skipped and file_format == "json"))
-
-
-def holds_printed_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
-    """Return whether a log has lines with metrics. They are read only if its run has no metric file."""
-    is_log = name in STREAMS or guess_format(name) == "text"
-    return is_log and bool(_RunLoader(wanted).read_printed([(name, size, content)]))
 
 
 def _is_named_by_user(name: str, wanted: Metric) -> bool:
@@ -168,14 +138,34 @@ class _RunLoader:
 
     def __init__(self, wanted: Metric, killed: bool = False) -> None:
         self.options = ReadOptions(wanted.name, wanted.file, wanted.step, wanted.pattern, _to_floats, _parse_json)
-        self.killed = killed
-        self.readers: list[Reader] = []
+        self.wanted, self.killed = wanted, killed
+        self.readers: list[tuple[str, Reader]] = []
         self.segment_lists: dict[str, list[list[str]]] = {name: [] for name in SEGMENT_LISTS}
         self.unread: list[str] = []  # the files of no known format
         self.unread_texts: set[str] = set()  # the text files that are no tables
-        self.skipped: list[str] = []
+        self.errors: dict[str, Exception] = {}
 
-    def read(self, name: str, size: int, content: IO[bytes], file_format: str) -> None:
+    def read_all(self, open_files: FileOpener, logs: Mapping[str, str]) -> list[MetricLog]:
+        """Read the metric files. Only if there are none, read what the run printed: to log files, or else to `logs`."""
+        for file in open_files():
+            self._read(*file, choose_reader(file[0], self.wanted))
+        for file in open_paths(logs) if self.wanted.pattern and not self.wanted.file else ():
+            if not any(name in STREAMS and reader.tables for name, reader in self.readers):
+                self._read(*file, "pattern")
+        texts = self._open_texts(open_files)
+        for printed in (texts, open_paths(logs), ()):
+            found = segments.build_logs([reader for _, reader in self.readers], *self.segment_lists.values())
+            if self.wanted.pattern or any(log.is_wanted for log in found):
+                break
+            for file in printed:
+                self._read(*file, "printed")
+        return found
+
+    def _open_texts(self, open_files: FileOpener) -> Iterator[OpenFile]:
+        if self.unread_texts:
+            yield from (file for file in open_files() if file[0] in self.unread_texts)
+
+    def _read(self, name: str, size: int, content: IO[bytes], file_format: str) -> None:
         try:
             if name in self.segment_lists:
                 self.segment_lists[name] = msgspec.json.decode(content.read(), type=list[list[str]])
@@ -183,8 +173,11 @@ class _RunLoader:
             start = content.read(BLOCK_BYTES) if file_format else b""
             reader = open_reader(file_format, name, start, self.options) if start else None
             if reader and size <= reader.max_bytes:
-                self._feed(reader, file_format, start, content)
-                self.readers.append(reader)
+                for block in itertools.chain([start], iter(lambda: content.read(BLOCK_BYTES), b"")):
+                    reader.feed(block)
+                if not (self.killed and reader.is_incremental):  # or its last line may be cut off
+                    reader.finish()
+                self.readers.append((name, reader))
             elif reader and reader.max_bytes == MAX_BYTES:
                 raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
             elif file_format == "text":
@@ -192,29 +185,13 @@ class _RunLoader:
             elif size:
                 self.unread.append(name)
         except READ_ERRORS as error:
-            self.skipped.append(f"{name}: {error}")
-
-    def _feed(self, reader: Reader, file_format: str, start: bytes, content: IO[bytes]) -> None:
-        block, end = start, b""
-        while block:
-            reader.feed(block)
-            end, block = (end + block)[-EDGE_BYTES:] if self.killed else b"", content.read(BLOCK_BYTES)
-        if not (self.killed and truncated_row_length(file_format, start[:EDGE_BYTES], end, killed=True)):
-            reader.finish()
-
-    def read_printed(self, files: Iterable[OpenFile]) -> list[MetricLog]:
-        for file in files:
-            self.read(*file, "printed")
-        return self.build()
-
-    def build(self) -> list[MetricLog]:
-        return segments.build_logs(self.readers, *self.segment_lists.values())
+            self.errors[name] = error
 
     def describe_skipped(self, found: list[MetricLog]) -> list[str]:
         """Return a message for each file or part that could not be read. If nothing was found, name the other files."""
-        used = (reader for reader in self.readers if reader.tables)
-        skipped = [*self.skipped, *(f"{reader.path}: {error}" for reader in used for error in reader.errors.values())]
-        unread = sorted({name.rpartition("/")[2] for name in self.unread}, key=_unread_rank)
+        parts = [(name, error) for name, reader in self.readers if reader.tables for error in reader.errors.values()]
+        skipped = [f"{name}: {error}" for name, error in (*self.errors.items(), *parts)]
+        unread = sorted({name.rpartition("/")[2] for name in (*self.unread, *self.unread_texts)}, key=_unread_rank)
         return skipped if found or not unread else [*skipped, f"files that were not read: {format_list(unread, 5)}"]
 
 

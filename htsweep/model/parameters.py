@@ -341,3 +341,12 @@ def resolve_name(name: str, known: Iterable[str]) -> str:
         return spellings[normalize_name(name)]
     except KeyError:
         raise HtsweepError(f"there is no parameter {name!r}", suggest(name, spellings.values())) from None
+
+
+def is_task_name(parameter: str) -> bool:
+    words = "env(ironment)?|gym|task|game|data(set)?|domain|benchmark|scenario|level|problem"
+    return bool(re.fullmatch(rf"(?!log)(.*[./])?({words})([-_.](id|name))?", parameter, re.I))
+
+
+def is_method_name(parameter: str) -> bool:
+    return bool(re.fullmatch(r"(.*[./])?(alg(o|orithm)?|method|agent|model|approach)([-_.]name)?", parameter, re.I))

@@ -54,7 +54,10 @@ def test_a_bundle_has_the_numbers_of_a_wandb_file_and_not_its_output(local):
 
 @pytest.mark.slow
 def test_a_printed_log_is_kept_by_prune_and_bundle_only_where_it_is_read(local):
-    local.write("p.sh", 'echo acc=5 > results/a.log; [ "$2" = 0 ] || printf "step,acc\\n1,7\\n" > results/b.csv')
+    local.write(
+        "p.sh",
+        'echo acc=5 > results/a.log; touch results/a.tfevents.1; [ "$2" = 0 ] || printf "step,acc\\n1,7\\n" > results/b.csv',
+    )
     local.sweep("bash p.sh")
     local.cli("submit", "s", 2)
     local.cli("bundle", "s", "-o", "s.tar.gz")
@@ -164,6 +167,13 @@ PRINTED = {
         "Namespace(epochs=9, loss_weight=2)\nepoch 1 acc 0.5 best acc 0.5\nepoch 2 acc 0.25 best acc 0.5\n",
         "acc", [1, 2], [0.5, 0.25]),
     "a progress bar": ("epoch 1 loss=9\repoch 1 loss=2\nepoch 2 loss=1\n", "loss", [1, 2], [2, 1]),
+    "the program's source before its log": (
+        "def f():\n    return 1.0\nstep:0/9 val_loss:9.5\nstep:9/9 val_loss:3.25\n", "val_loss", [0, 9], [9.5, 3.25]),
+    "a heading for the next line": (
+        "Epoch 1\nloss: .1 acc: .9\nValidation:\nloss: .5 acc: .6\nEpoch 2\nloss: .1 acc: 1\n", "validation/acc", [1], [0.6]),
+    "a label for each class": ("epoch 1\nf1: 0.5\ncat: f1: 0.25\n", "f1", [1], [0.5]),
+    "a rank in a name": ("epoch 1, top 1 acc: 0.25\n", "top1_acc", [1], [0.25]),
+    "batches, and then their epoch": ("epoch 1 AUC: 0.25\nepoch 1 AUC: 0.5\nepoch 1 done, AUC: 0.75\n", "AUC", [1], [0.75]),
     "one result": ("done\naccuracy: 91.5%\n", "accuracy", [0], [91.5]),
     "Stable-Baselines3's box": (
         BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),
@@ -177,8 +187,21 @@ def test_printed_lines_are_read_without_a_pattern(tmp_path, case):
     assert sweep.runs()["metric"][0] == name and list(sweep.default()) == curve
 
 
-def test_prose_has_no_metrics(tmp_path):
-    text = "Using 4 GPUs, version 2.1.0\nThe loss did not improve from 0.3\nsaved at 12:30:01\n"
+def test_the_value_of_one_batch_is_not_taken_for_the_score(tmp_path):
+    text = "Epoch: [0][9/10]\tAcc@1 80.0 (78.0)\nTest: [9/10]\tAcc@1  58.00 ( 51.45)\n * Acc@1 50.8\n"
+    assert ResultsFolder(tmp_path, {"train.log": text}).finals() == {"test/Acc@1_of_batch": 58, "Acc@1": 50.8}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Using 4 GPUs, version 2.1.0\nThe loss did not improve from 0.3\nsaved at 12:30:01\n",
+        "{'val_acc': [0.25, 0.5]}\n",
+        "train/val loss: 0.33/3.00\n",
+        "loss: 0,512\n",
+    ],
+)
+def test_prose_and_unclear_numbers_are_no_metrics(tmp_path, text):
     assert "no metrics were found" in ResultsFolder(tmp_path, {"train.log": text}).table(status=2)
 
 

@@ -87,14 +87,14 @@ AXES = {
     "going back, and ending sooner": (
         log("step,return 0,1 100,2 200,3 300,4 400,5 200,6"), [0, 100, 200], [1, 2, 6], "logged again"),
     "the same stretch twice": (log("step,return 0,1 10,2 20,3 10,2 20,3 30,4"), [0, 10, 20, 30], [1, 2, 3, 4], ""),
-    "one step twice": (log("step,return 0,1 10,2 10,4 20,5"), [0, 10, 20], [1, 4, 5], "logged twice"),
+    "one step twice": (log("step,return 0,1 10,2 10,4 20,5"), [0, 10, 20], [1, 4, 5], "logged again"),
     "checkpoints in the order of a listing": (
         log("step,return 1000,1 10000,4 2000,2 5000,3"), [1000, 2000, 5000, 10000], [1, 2, 3, 4], ""),
     "the newest row first": (log("epoch,acc 3,9 2,8 1,7"), [1, 2, 3], [7, 8, 9], ""),
     "episodes with no column to say so": (log("step,return 1,1 1,3 2,4 2,8"), [1, 2], [2, 6], "are averaged"),
     "episodes that are numbered through": (log("step,episode,return 5,0,1 5,1,3 9,2,4 9,3,8"), [5, 9], [2, 6], ""),
     "an evaluation that was done again": (
-        log("step,episode,return 1,0,1 1,1,3 2,0,4 2,1,4 3,0,0 3,0,5 3,1,7"), [1, 2, 3], [2, 4, 6], "logged twice"),
+        log("step,episode,return 1,0,1 1,1,3 2,0,4 2,1,4 3,0,0 3,0,5 3,1,7"), [1, 2, 3], [2, 4, 6], "logged again"),
     "a single evaluation": (log("step,episode,return 9,0,1 9,1,5", name="eval.csv"), [9], [3], ""),
     "a row for each task": (log("step,task,return 1,a,1 1,b,3 2,a,4 2,b,8"), [1, 2], [2, 6], "the mean over task"),
     "folds one after another": (
@@ -115,7 +115,7 @@ AXES = {
             row for n, epoch in enumerate([1, 1, 1, 2, 2])
             for row in ({"mode": "train", "epoch": epoch, "iter": 4000 * (n + 1), "loss": 1},
                         {"mode": "val", "epoch": epoch, "iter": 250, "mIoU": n})))},
-        range(1, 10, 2), range(5), "row numbers are used"),
+        range(1, 10, 2), range(5), ""),
     "a class that is called step": (log("mIoU,IoU.step 1,0.01 2,0.04 3,0.11"), range(3), [1, 2, 3], ""),
     "labels that are no roles": (log("step,status,return 1,valid,1 2,invalid,9"), [1, 2], [1, 9], ""),
     "folds that end at different epochs": (
@@ -127,8 +127,6 @@ AXES = {
     "columns as pandas writes them": (
         {"a.json": '{"epoch": {"0": 3, "1": 4}, "val_acc": {"0": 5, "1": 9}}'}, [3, 4], [5, 9], ""),
     "a history inside a single record": ({"a.json": '[{"lr": 1, "val_acc": [5, 7, 9]}]'}, range(3), [5, 7, 9], ""),
-    "a history for each fold": (
-        {"a.json": json.dumps([{"fold": n, "val_acc": [n, 5 + n]} for n in (0, 2)])}, [0, 1], [1, 6], "the mean over"),
     "an evaluation with neither steps nor a trend": (
         {"eval.json": '{"returns": [10, 30, 20, 25, 15]}'}, range(5), [10, 30, 20, 25, 15], "one evaluation"),
     "a row of totals": (log("epoch,acc 1,5 2,7 mean,6"), [1, 2], [5, 7], "without a step"),
@@ -140,7 +138,7 @@ AXES = {
          "5,100,1\n10,200,2\n"}, [100, 200], [1, 2], ""),
     "a scalar that was given no step": (
         events("tb", 1, (0, "loss", 3), (0, "loss", 2), (0, "loss", 1)),
-        range(3), [3, 2, 1], "row numbers are used"),
+        range(3), [3, 2, 1], ""),
     "each metric with steps of its own": (
         {"metrics.json": json.dumps(
             {"loss": {"steps": [1, 2], "values": [9, 8]}, "val.acc": {"steps": [10, 20], "values": [3, 4]}})},
@@ -160,7 +158,7 @@ GAPS = {
     "blanks after a full column": (log("step,loss,lr 1,2,1 2,3,1 3,,1"), [1, 2, 3], [2, 3, NAN], "1 with NaN"),
     "blanks in a file with no steps": (log("loss,lr 3,1 2,1 ,1"), range(3), [3, 2, NAN], "1 with NaN"),
     "blanks in validations beside a loss that diverged": (
-        log("epoch,loss,val_loss 0,9, 1,8,9 2,7, 3,6,7 4,, 5,,"), [1, 3, 4, 5], [9, 7, NAN, NAN], "1 with NaN"),
+        log("epoch,loss,val_loss 0,9, 1,8,9 2,7, 3,6,7 4,, 5,,"), [1, 3, 5], [9, 7, NAN], "1 with NaN"),
     "NA after a full column": (log("epoch,val_acc,lr 1,2,1 2,3,1 3,NA,1"), [1, 2], [2, 3], ""),
     "blanks beside a last row of another kind": (log("step,return,test_loss 1,2, 2,3, 3,,1"), [1, 2], [2, 3], ""),
     "null between validations": (
@@ -197,7 +195,7 @@ FILES = {
         [10, 15, 25, 30], [1, 2, 3, 4], ""),
     "monitors that were written one after another": (
         {"0.monitor.csv": monitor(500, "1,10,1"), "1.monitor.csv": monitor(100, "2,5,1", "4,5,9")},
-        [5, 10, 20], [2, 4, 1], "written one after another"),
+        [5, 10, 20], [2, 4, 1], ""),
     "an episode's score beside an agent's statistics": (log("step,train/ret,episode/score 1,0.3,90"), [1], [90], ""),
     "a term of the reward beside the reward in training": (
         log("iteration,Episode/rew_action_rate,Train/mean_reward 1,-1,7 2,-3,21"), [1, 2], [7, 21], ""),
@@ -223,6 +221,12 @@ FILES = {
     "a mean and a spread at each step": (
         {"a.npz": npz(steps=range(4), returns=[[9, 1]] * 4)}, range(4), [5] * 4, ""),
     "a count of epochs beside the arrays": ({"a.npz": npz(epochs=3, acc=[1, 2, 3])}, range(3), [1, 2, 3], ""),
+    "a monitor that was started again": (
+        {"monitor.csv": monitor(0, "1,2,1") + monitor(9, "3,4,2")}, [2, 6], [1, 3], ""),
+    "a table in a folder like DVCLive's": (
+        {"plots/metrics/a.tsv": "step\tloss\tacc\n1\t2\t3\n"}, [1], [3], ""),
+    "a table in a folder like MLflow's": (log("step,acc 2,4", name=f"{'a' * 32}/metrics/b.csv"), [2], [4], ""),
+    "dashes between validations": (log("step,val_acc 1,-- 2,-- 3,5 4,--"), [3], [5], ""),
     "the evaluation's monitor": (
         {"train.monitor.csv": monitor(0, "1,10,1"), "eval.monitor.csv": monitor(0, "7,10,2")}, [10], [7], ""),
     "a table in a .log": (log("epoch,loss 0,3 1,2", name="training.log"), [0, 1], [3, 2], ""),
@@ -236,7 +240,9 @@ FILES = {
 LISTS = {
     "a row for each example": (log("id,label,loss 0,1,1 1,0,2 2,1,6"), [0], [3], "examples"),
     "a row for each image": (log("FileName,psnr a.png,30 b.png,20 c.png,40"), [0], [30], "examples"),
-    "predictions with no id": (log("label,y_pred,acc 1,1,1 0,0,1 0,0,1 0,1,0"), [0], [0.75], "examples"),
+    "predictions with no id": (
+        log("label,y_pred,acc 1,1,1 0,1,0 0,0,1 0,1,0"), range(4), [1, 0, 1, 0], "one evaluation"),
+    "seeds that differ in their last digit": (log("seed,acc 1700000001,1 1700000002,5"), [0], [3], "over seed"),
     "a line for each question": (
         {"a.jsonl": jsonl(*({"doc_id": n, "acc": acc} for n, acc in enumerate([1, 0, 0, 0])))},
         [0], [0.25], "examples"),
@@ -314,6 +320,9 @@ TIES = {
         {"return.npy": {"npy": [[1000, 10, 1], [2000, 20, 2], [3000, 40, 2]]}}, {"return[1]": 40, "return[2]": 2}),
     "rows that may be evaluations or seeds": (
         {"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, {"returns[row means]": 6, "returns[column means]": 4}),
+    "a history for each fold": (
+        {"a.json": json.dumps([{"fold": n, "val_acc": [n, 5 + n]} for n in (0, 2)])},
+        {"val_acc[0]": 1, "val_acc[1]": 6}),
     "a row for each model": (log("name,acc svm,5 tree,1"), {"name=svm/acc": 5, "name=tree/acc": 1}),
     "the scores of predictions beside a curve": (
         {"found.json": '[{"score": 0.5}, {"score": 0.25}]'} | log("step,acc 1,2 2,3"), {"score": 0.25, "acc": 3}),

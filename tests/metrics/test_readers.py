@@ -73,7 +73,8 @@ def test_a_file_reads_the_same_in_blocks_of_any_size(text, monkeypatch):
 
 
 def test_a_large_table_takes_less_memory_than_five_times_its_size():
-    data = ("step,loss,acc\n" + "".join(f"{n},{n / 7:.6f},{n / 9:.6f}\n" for n in range(150_000))).encode()
+    steps = [*range(9999), *range(9000, 150_000)]  # with a restart
+    data = ("step,loss,acc\n" + "".join(f"{n},{n / 7:.6f},{n / 9:.6f}\n" for n in steps)).encode()
     tracemalloc.start()
     held = found("a.csv", data)
     peak = tracemalloc.get_traced_memory()[1]
@@ -111,6 +112,18 @@ def test_pickles_are_never_loaded():
 
 def test_a_damaged_array_is_named():
     assert found("a.npy", b"\x93NUMPY\x01\x00\x10\x00{'descr': '<f8' \n").skipped[0].startswith("a.npy: ")
+
+
+def test_an_array_that_is_cut_off_gives_no_number():
+    assert found("a.npy", npy(np.ones((10, 4)))[:-160]).skipped == ["a.npy: the array is cut off"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.log", "step 1 acc=0.5\nstep 2 acc=0."), ("a.txt", "step acc\n1 0.5\n2 0.")]
+)
+def test_the_last_line_of_a_killed_run_counts_only_if_it_is_whole(name, text):
+    held = load.load_open_files(lambda: [(name, len(text), io.BytesIO(text.encode()))], Metric(), {}, killed=True)
+    assert held.curve(0)[1].tolist() == [0.5]
 
 
 def test_tensorboard_files(tmp_path):

@@ -38,6 +38,11 @@ LAYOUTS = {
     "steps that start again": {"log.csv": "step,return\n10,1\n20,2\n30,3\n40,4\n10,4\n20,5\n30,6\n"},
     "one step twice": {"log.csv": "step,return\n10,1\n20,2\n20,4\n30,5\n"},
     "batches that restart each epoch": {"log.csv": "epoch,batch,loss\n1,1,8\n1,2,7\n2,1,6\n2,2,5\n"},
+    "many epochs": {
+        "log.csv": "epoch,step,val_acc\n"
+        + "".join(f"{n // 50},{n % 50},{'nan' if n % 999 else n}\n" for n in range(9000))
+    },
+    "many examples": {"log.csv": "id,acc\n" + "".join(f"{n},{int(n > 1499)}\n" for n in range(2000))},
     "two versions": {"version_0/m.csv": "step,acc\n1,1\n2,2\n", "version_1/m.csv": "step,acc\n3,3\n"},
     "printed lines": {"train.log": "lr=0.1\nstep 10 loss: 0.5 val_acc=0.25\nstep 20 loss: 0.25 val_acc=0.75\n"},
     "MLflow": {f"mlruns/1/{'a' * 32}/metrics/val/acc": "1600000000100 0.5 0\n1600000000200 0.75 1\n"},
@@ -96,7 +101,7 @@ def test_the_reported_curve_is_the_one_that_analysis_finds(tmp_path, files):
     assert run.poll() == ResultsFolder(tmp_path / "home", files).default()
 
 
-@pytest.mark.parametrize("layout", [name for name, files in LAYOUTS.items() if len(files) == 1])
+@pytest.mark.parametrize("layout", [name for name, files in LAYOUTS.items() if len(files) == 1 and "many" not in name])
 def test_a_file_may_be_polled_at_any_byte(layout):
     ((name, content),) = LAYOUTS[layout].items()
     data, run = content if isinstance(content, bytes) else content.encode(), Run()
@@ -144,7 +149,8 @@ def test_what_a_program_prints_is_read_until_it_writes_a_metric_file():
     assert run.poll() == ([1], [7])
 
 
-def test_a_long_curve_is_thinned_and_its_rare_evaluations_are_kept():
+def test_a_long_curve_is_thinned_and_its_rare_evaluations_are_kept(monkeypatch):
+    monkeypatch.setattr(watch, "MAX_CELLS", 2000)
     run = Run()
     for start in range(0, 9000, 1000):
         rows = (f"{n},{n / 4},{'' if n % 1000 else n}\n" for n in range(start, start + 1000))
@@ -152,7 +158,7 @@ def test_a_long_curve_is_thinned_and_its_rare_evaluations_are_kept():
         curve = run.poll()
     assert curve == (list(range(0, 9000, 1000)),) * 2
     (file,) = run.watch.files.values()
-    assert len(file.reader.table.numbers["step"].rows) < 5 * watch.KEPT_POINTS
+    assert len(file.reader.table.numbers["step"].rows) < 2000
 
 
 def test_the_monitors_of_a_vector_count_the_steps_of_all():

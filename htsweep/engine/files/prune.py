@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from htsweep.config.analysis_settings import Metric
 from htsweep.engine.files import resume_files, run_files
-from htsweep.metrics.load import SEGMENT_LISTS, choose_reader, holds_metrics, holds_printed_metrics
+from htsweep.metrics.load import choose_reader, find_used_files
 from htsweep.run_status import RunStatus
 from htsweep.store import disk_usage, read_tarball, tarballs
 from htsweep.store.merge_ledger import MergeLedger, PrunedFiles
@@ -63,15 +63,6 @@ def make_plan(ledger: MergeLedger, runs: Sequence[RunStatus], files: Sequence[st
     return plan
 
 
-def _find_printed_logs(ledger: MergeLedger, run: int, is_collected: bool, metric: Metric) -> set[str]:
-    """Return the logs from which a run's metrics are read, because it has no metric file."""
-    files = partial(_read_run_files, ledger, run, is_collected)
-    named = (file for file in files() if file.name not in SEGMENT_LISTS)
-    if any(holds_metrics(file.name, file.size, file.content, metric.entry_for_file(file.name)) for file in named):
-        return set()
-    return {file.name for file in files() if holds_printed_metrics(file.name, file.size, file.content, metric)}
-
-
 def _find_matching_files(
     ledger: MergeLedger, run_status: RunStatus, files: Sequence[str], metric: Metric
 ) -> tuple[list[PruneTarget], list[PruneTarget]]:
@@ -83,12 +74,12 @@ def _find_matching_files(
         raise UnreadableTarball("its tarball in the staging area belongs to another copy of the project")
     for file in _read_run_files(ledger, run_status.run.number, is_collected):
         if match_patterns(files, file.name) or match_patterns(files, f"results/{file.name}"):
-            is_needed = holds_metrics(file.name, file.size, file.content, metric.entry_for_file(file.name))
-            (metrics if is_needed else prunable).append(PruneTarget(run_status, file.name, file.size, file.written))
-    if any(choose_reader(target.name, Metric()) == "text" for target in prunable):
-        printed = _find_printed_logs(ledger, run_status.run.number, is_collected, metric)
-        metrics += [target for target in prunable if target.name in printed]
-        prunable = [target for target in prunable if target.name not in printed]
+            prunable.append(PruneTarget(run_status, file.name, file.size, file.written))
+    if any(choose_reader(target.name, metric.entry_for_file(target.name)) for target in prunable):
+        read = partial(_read_run_files, ledger, run_status.run.number, is_collected)
+        used = find_used_files(lambda: (file[:3] for file in read()), metric, {})
+        metrics = [target for target in prunable if target.name in used]
+        prunable = [target for target in prunable if target.name not in used]
     if prunable and not is_collected:  # merged/ has a copy in place of each link
         names = {target.name for target in prunable}
         kept = read_tarball.find_link_targets(tarball, lambda name: name in names or bool(match_patterns(files, name)))

@@ -16,8 +16,8 @@ class RunFile(NamedTuple):
 
     name: str
     size: int
-    written: float
     content: IO[bytes]  # valid until the next file is yielded
+    written: float
 
 
 def is_collected(ledger: MergeLedger, run_status: RunStatus) -> bool:
@@ -34,7 +34,7 @@ def read_from_tarball(tarball: str) -> Iterator[RunFile]:
     with open_tarball(tarball) as archive:
         for member in archive:
             if member.isfile() and (content := archive.extractfile(member)):
-                yield RunFile(member_path(member.name), member.size, member.mtime, content)
+                yield RunFile(member_path(member.name), member.size, content, member.mtime)
 
 
 def read_from_merged(ledger: MergeLedger, run: int, paths: dict[str, str]) -> Iterator[RunFile]:
@@ -42,4 +42,4 @@ def read_from_merged(ledger: MergeLedger, run: int, paths: dict[str, str]) -> It
     for name, path in paths.items():
         if os.path.isfile(path):
             with open(path, "rb") as content:
-                yield RunFile(name, os.path.getsize(path), times[name], content)
+                yield RunFile(name, os.path.getsize(path), content, times[name])

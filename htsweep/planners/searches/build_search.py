@@ -14,12 +14,18 @@ from dataclasses import replace
 from htsweep.config.search_settings import SearchSettings, TuneSettings, UntilDecidedSettings
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError, suggest
-from htsweep.model.parameters import find_varying, is_same_name, normalize_name, parse_command, parse_configurations
+from htsweep.model.parameters import (
+    find_varying,
+    is_same_name,
+    is_task_name,
+    normalize_name,
+    parse_command,
+    parse_configurations,
+)
 from htsweep.model.values import Command
 from htsweep.planners.search_records import Search, SearchGroup, grouping_parameters
 from htsweep.sweeps.search_space import BasePoint, SearchSpace, sample_points
 from htsweep.sweeps.sweep import Sweep
-from htsweep.worker.metrics.name_heuristics import is_task_name
 
 MAX_METHODS, MAX_SEEDS, MAX_LOOKS, MAX_TRIALS = 20, 10_000, 100, 10_000
 DEFAULT_TRIALS, DEFAULT_WAVES = 100, 4

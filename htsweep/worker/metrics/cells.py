@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     # Maps each distinct cell of a column to its number, to its text if it is not a number, or to None if it is empty.
     ParsedCells = dict[str, float | str | None]
 
-_SPECIAL_CELLS = {"true": 1.0, "false": 0.0, **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null", "none", "-"))}
+_SPECIAL_CELLS = {
+    "true": 1.0,
+    "false": 0.0,
+    **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--")),
+}
 _WRAPPED_NUMBER = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^\],)]*).*\)|\[([^,\s]*)\]|(.*?) ?%", re.I)
 _NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")  # (5) and 5- are how spreadsheets can show -5
 _DIGIT_SPACES = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")

@@ -9,11 +9,10 @@ from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .name_heuristics import ROW
-
-_NEAR_START = 0.05  # as a share of a segment's range of steps
+_NEAR_START = 0.05  # as a share of the range of steps so far
 _MANY_RESTARTS = 20
 _FEW_STEPS = 2  # a restart logs at most this many steps twice; more repeated steps mean episodes
+_LOGGED_AGAIN = "steps were logged again, as after a restart or a last evaluation, and the later values are used"
 
 
 class Series(NamedTuple):
@@ -23,18 +22,13 @@ class Series(NamedTuple):
     steps: Any
     values: Any
     notes: tuple[str, ...] = ()
-    span: int = 0  # if the axis is ROW: the row at which a following file would start
     location: str = ""  # what its file calls it, if that is not its name
     role: str = ""
     is_minor: bool = False  # whether it is a summary, or a part, of another curve
     window: int = 0  # how many of its last points make a score, if they are episodes of training
 
     def with_notes(self, *notes: str) -> Series:
-        return self._replace(notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
-
-
-def series_over_rows(values: Sequence[float]) -> Series:
-    return Series(ROW, range(len(values)), array("d", values), span=len(values))
+        return self._replace(notes=tuple(dict.fromkeys(filter(None, (*self.notes, *notes))))) if notes else self
 
 
 def rises(steps: Sequence[float]) -> bool:
@@ -46,82 +40,48 @@ def find_falls(steps: Sequence[float]) -> list[int]:
     return list(itertools.compress(itertools.count(1), map(operator.gt, steps, itertools.islice(steps, 1, None))))
 
 
-def is_on_grid(steps: Sequence[float]) -> bool:
-    """Return whether all gaps between steps are multiples of the smallest gap."""
-    distinct = sorted(set(steps))
-    gaps = set(map(operator.sub, distinct[1:], distinct))
-    smallest = min(gaps, default=1)
-    return all(abs((gap / smallest + 0.5) % 1 - 0.5) < 1e-6 for gap in gaps)
+def starts_again(first: float, last: float, step: float) -> bool:
+    """Return whether a step is back near the first one. The steps at which episodes end never match exactly."""
+    return first < last and step - first < _NEAR_START * (last - first)
 
 
 def is_out_of_order(steps: Sequence[float]) -> bool:
-    """Return whether steps fall for another reason than a restart.
-
-    Parallel workers log a little out of order, too often for restarts. A list of checkpoints has each round step once.
-    """
+    """Return whether steps fall without a restart, as in a list of checkpoints or a log of parallel workers."""
     falls = find_falls(steps)
-    if len(falls) > _MANY_RESTARTS:
-        order = sorted(range(len(steps)), key=steps.__getitem__)
-        if max(map(abs, map(operator.sub, order, itertools.count()))) < len(steps) / _MANY_RESTARTS:
-            return True
-    distinct = sorted(set(steps)) if falls else []
-    gaps = set(map(operator.sub, distinct[1:], distinct))
-    is_round = len(gaps) == 1 or (min(gaps, default=0) > 1 and is_on_grid([0, *distinct]))
-    return is_round and (len(distinct) == len(steps) or steps[0] > distinct[0])
+    if 3 * len(falls) >= len(steps) or len(falls) > _MANY_RESTARTS:
+        return len(set(steps)) > 0.9 * len(steps) or steps[0] > min(steps)
+    is_repeat = (steps.index(steps[at]) < at or starts_again(steps[0], steps[at - 1], steps[at]) for at in falls)
+    return bool(falls) and not any(is_repeat)
 
 
-def make_curve(
-    axis: str, steps: Sequence[float], values: Sequence[float], episodes: Sequence[float] = (), any_order: bool = False
-) -> Series:
+def make_curve(axis: str, steps: Any, values: Any, episodes: Any = (), may_average: bool = True) -> Series:
     """Return the curve of values whose steps may repeat, go back or be out of order. `episodes` may number them."""
-    if is_out_of_order(steps) or (any_order and len(set(steps)) == len(steps)):
+    if is_out_of_order(steps):
         order = sorted(range(len(steps)), key=steps.__getitem__)
         steps, values, episodes = (cells and [cells[index] for index in order] for cells in (steps, values, episodes))
     bounds = [0, *find_falls(steps), len(steps)]
-    parts = [slice(*bound) for bound in zip(bounds, bounds[1:])]
-    return join_segments([_merge_repeats(axis, steps[part], values[part], episodes[part]) for part in parts])
+    parts = map(slice, bounds, bounds[1:])
+    return join_segments([_merge_repeats(axis, steps[at], values[at], episodes[at], may_average) for at in parts])
 
 
-def _merge_repeats(axis: str, steps: Sequence[float], values: Sequence[float], episodes: Sequence[float]) -> Series:
-    """Return one value for each step: the mean of its episodes, or the later value if it was logged twice."""
+def _merge_repeats(axis: str, steps: Any, values: Any, episodes: Any, may_average: bool) -> Series:
+    """Return one value for each step: the mean of its episodes, or the later value if it was logged again."""
+    if rises(steps):
+        return Series(axis, steps, values)
     starts = [0, *itertools.compress(itertools.count(1), map(operator.ne, steps, steps[1:]))]
     ends = [*starts[1:], len(steps)]
     repeated = sum(end - start > 1 for start, end in zip(starts, ends))
-    keeps_last = not episodes and repeated <= _FEW_STEPS and 2 * repeated <= len(starts)
+    keeps_last = not may_average or (repeated <= _FEW_STEPS and 2 * repeated <= len(starts))
     merged, note = array("d"), ""
     for start, end in zip(starts, ends):
         logged = values[start:end]
         kept = list(dict(zip(episodes[start:end], logged)).values()) if episodes else logged[-keeps_last:]
         merged.append(sum(kept) / len(kept))
-        if len(kept) < len(logged) and len(set(logged)) > len(set(kept)):
-            note = "a step was logged twice, as after a restart or a last evaluation, and the later value is used"
+        if len(set(kept)) < len(set(logged)):
+            note = _LOGGED_AGAIN
         elif not episodes and len(set(kept)) > 1:
             note = "several values at one step are averaged; --step row keeps them apart"
-    return Series(axis, array("d", map(steps.__getitem__, starts)), merged, (note,) if note else ())
-
-
-def starts_again(earlier: Sequence[float], later: Sequence[float]) -> bool:
-    """Return whether the later steps start near the first earlier step. The steps of episodes never match exactly."""
-    first, restart = earlier[0], later[0]
-    if earlier[-1] == first or restart - first >= _NEAR_START * (earlier[-1] - first):
-        return False
-    return restart <= first or earlier[bisect.bisect_left(earlier, restart)] != restart
-
-
-def repeats_history(later: Series, earlier: Series, start: int = 0) -> bool:
-    """Return whether a curve repeats an earlier one from `start` on, or most of it, as after a checkpoint."""
-
-    def same(count: int) -> bool:
-        pairs = zip(later[1:3], earlier[1:3])
-        return all(
-            bytes(array("d", new[:count])) == bytes(array("d", old[start : start + count])) for new, old in pairs
-        )
-
-    length = len(earlier.steps) - start
-    half = length // 2 + 1
-    if half > len(later.steps):
-        return not length
-    return same(length) or (same(half) and len(set(later.values[:half])) > 2)  # a constant is equal by chance
+    return Series(axis, array("d", map(steps.__getitem__, starts)), merged).with_notes(note)
 
 
 def join_segments(segments: Sequence[Series]) -> Series:
@@ -130,35 +90,25 @@ def join_segments(segments: Sequence[Series]) -> Series:
     A segment that goes back replaces everything from its first step on. If the steps start again from the beginning,
     the run either resumed with a new counter or started over. The values at the first such restart decide which.
     """
-    if len(segments) == 1:
-        return segments[0]
-    notes = [note for segment in segments for note in segment.notes]
-    joined, current = (segments[0]._replace(steps=array("d"), values=array("d")) for _ in range(2))
-    has_resumed = None
+    steps, values, notes = array("d"), array("d"), [note for segment in segments for note in segment.notes]
+    start, offset, has_resumed = 0, 0.0, None  # where the current counter began, and what is added to it
     for segment in segments:
-        kept = bisect.bisect_left(current.steps, segment.steps[0])
-        if current.steps and starts_again(current.steps, segment.steps) and not repeats_history(segment, current):
+        kept = bisect.bisect_left(steps, segment.steps[0] + offset)
+        is_repeat = values[kept : kept + 2] == array("d", segment.values[: min(2, len(values) - kept)])
+        is_known_step = start < kept < len(steps) and steps[kept] == segment.steps[0] + offset
+        if not (is_repeat or is_known_step) and starts_again(steps[start], steps[-1], segment.steps[0] + offset):
             if has_resumed is None:
-                has_resumed = _values_continue(current.values, segment.values)
+                has_resumed = _values_continue(values, segment.values)
                 outcome = "are added up, as after a resume" if has_resumed else "only the last segment is used"
                 notes.append(f"the steps start again, and {outcome}")
             if has_resumed:
-                _append_counting_on(joined, current)
-            kept = 0
-        elif not repeats_history(segment, current, kept):
-            notes.append("steps were logged again, as after a restart, and the later values are used")
-        current.steps[kept:], current.values[kept:] = array("d", segment.steps), array("d", segment.values)
-    _append_counting_on(joined, current)
-    return joined.with_notes(*notes)
-
-
-def _append_counting_on(curve: Series, segment: Series) -> None:
-    """Append a segment, counting on from the curve's last step, or from one interval later if it starts at 0."""
-    steps, offset = curve.steps, 0
-    if steps:
-        offset = steps[-1] if segment.steps[0] > 0 else 2 * steps[-1] - steps[-2] - segment.steps[0]
-    steps.extend(step + offset for step in segment.steps)
-    curve.values.extend(segment.values)
+                offset = steps[-1] if segment.steps[0] > 0 else 2 * steps[-1] - steps[-2] - segment.steps[0]
+            kept = start = len(steps) if has_resumed else 0
+        elif not is_repeat:
+            notes.append(_LOGGED_AGAIN)
+        start = min(start, kept)
+        steps[kept:], values[kept:] = array("d", (step + offset for step in segment.steps)), array("d", segment.values)
+    return segments[0]._replace(steps=steps, values=values).with_notes(*notes)
 
 
 def _values_continue(earlier: Sequence[float], later: Sequence[float]) -> bool:
@@ -166,13 +116,3 @@ def _values_continue(earlier: Sequence[float], later: Sequence[float]) -> bool:
     size = max(1, len(earlier) // 10)
     start, end, restart = (sum(part) / len(part) for part in (earlier[:size], earlier[-size:], later[:size]))
     return abs(restart - end) <= abs(restart - start)
-
-
-def average_curves(parts: Sequence[Series]) -> Series:
-    """Average, at each step, the latest value of each curve that has started. So the last values are averaged too."""
-    steps = sorted(set().union(*(part.steps for part in parts)))
-    values = array("d")
-    for step in steps:
-        latest = [part.values[bisect.bisect_right(part.steps, step) - 1] for part in parts if part.steps[0] <= step]
-        values.append(sum(latest) / len(latest))
-    return Series(parts[0].axis, steps, values, span=parts[0].span and len(steps))

@@ -23,7 +23,7 @@ _UNITS = tuple(
 )
 _CUMULATIVE = _words("total global cumulative lifetime env environment")
 _BESIDE_UNIT = _CUMULATIVE | _words("num n number current id idx index ix time sampled trainer")
-_ROLES = {
+ROLES = {
     **dict.fromkeys(("eval", "evaluate", "evaluation", "val", "valid", "validation", "dev"), VALIDATION),
     **dict.fromkeys(("test", "testing"), TEST),
     **dict.fromkeys(("train", "training", "rollout", "exploration"), TRAINING),
@@ -35,41 +35,32 @@ _LOWER = _LOSSES | _words(
     "error err mse rmse mae mape perplexity ppl bpb bpc bpd wer cer fid kid fvd lpips regret cost ece brier"
 )
 _HIGHER = _RETURNS | _words(
-    "accuracy acc success successe win won f1 auc auroc precision recall iou miou dice bleu rouge psnr ssim r2 ndcg "
-    "mrr meteor cider likelihood elbo correlation pearson spearmanr mcc fitness match winrate"
+    "accuracy acc prec success successe win won f1 auc auroc precision recall iou miou dice bleu rouge psnr ssim r2 "
+    "ndcg mrr meteor cider likelihood elbo correlation pearson spearmanr mcc fitness match winrate"
 )
-_ONLY_ALONE = _words("map ap top score")  # scores in `val_map`, but not in `feature_map`
+_ONLY_ALONE = _words("map ap top score cost")  # scores in `val_map`, but not in `feature_map`
+_KEYWORDS = _HIGHER | _LOWER | _ONLY_ALONE
 _FILLERS = _words("mean average avg total sum rate final overall value episode episodic ep epoch pc sparse categorical")
 _EXTREMES = _words("min max best")
 _NOT_SCORES = _words("std stddev stderr var variance to until gap diff weight coef scale count length len label pred")
 _TIMES = _words("time timestamp elapsed runtime duration second sec ms hour eta fps sps throughput speed mem memory")
 _SETTINGS = _words("lr learning seed id norm size num n sample")
-_KNOWN = _BESIDE_UNIT.union(*_UNITS, _ROLES, _LOWER, _HIGHER, _ONLY_ALONE, _FILLERS, _EXTREMES, _NOT_SCORES, _TIMES)
+_KNOWN = _BESIDE_UNIT.union(*_UNITS, ROLES, _KEYWORDS, _FILLERS, _EXTREMES, _NOT_SCORES, _TIMES)
 _KNOWN_WORD = f"(?:{'|'.join(sorted((word for word in _KNOWN if len(word) > 1), key=len, reverse=True))})"
 _RUN_TOGETHER = re.compile(f"{_KNOWN_WORD}(?={_KNOWN_WORD}{{0,5}}s?$)(?:s$)?")
 
 GROUP_WORDS = _words("fold seed split task trial rep repeat agent player client class category subject layer level")
+_GROUP_COLUMNS = GROUP_WORDS | _words("env environment game dataset")
 _EXAMPLES = _words("id idx example sample image img file filename doc question prompt")
 _TOTALS = ("mean", "average", "avg", "macro avg", "overall", "all", "total")  # the most likely first
 _SPREAD = re.compile(r"(?i)(?<![a-z])((std|st|standard)[ ._-]*dev[a-z]*|std|stderr|sem|sd)(?![a-z])")
-_TASK = r"(?!log)(.*[./])?(env(ironment)?|gym|task|game|data(set)?|domain|benchmark|scenario|level|problem)"
 
-# The order of preference for the default metric, as pairs of kind and role. None is any role.
+# The order of preference for the default metric. A kind that stands alone may have any role.
 _PREFERENCE = (
-    ("return", VALIDATION),
-    ("score", VALIDATION),
-    ("return", TEST),
-    ("score", TEST),
-    ("return", None),
-    ("score", UNMARKED),
-    ("", VALIDATION),
-    ("", TEST),
-    ("loss", VALIDATION),
-    ("loss", TEST),
-    ("score", None),
-    ("loss", None),
-    ("", None),
-    ("bookkeeping", None),
+    *((kind, role) for role in HELD_OUT for kind in ("return", "score")),
+    *("return", ("score", UNMARKED)),
+    *((kind, role) for kind in ("", "loss") for role in HELD_OUT),
+    *("score", "loss", "", "bookkeeping"),
 )
 
 
@@ -93,7 +84,7 @@ def _last_part_words(name: str) -> set[str]:
 @lru_cache(maxsize=65536)
 def counter_rank(name: str) -> tuple[int, bool, bool] | None:
     """Return a key that sorts the most likely step column first, or None if the name is not that of a counter."""
-    words = _last_part_words(name).difference(_ROLES)
+    words = _last_part_words(name).difference(ROLES)
     words = {"timestep"} if words == {"time", "step"} else words
     for rank, unit in enumerate(_UNITS):
         if words & unit and words <= unit | _BESIDE_UNIT:
@@ -118,7 +109,7 @@ def is_amount(counter: str) -> bool:
 def guess_role(name: str) -> str:
     """Return VALIDATION, TEST, TRAINING or "". In a path, the innermost part that names a role decides."""
     for part in reversed(_SPREAD.sub("", name).split("/")):
-        roles = set(map(_ROLES.get, _singular_words(part)))
+        roles = set(map(ROLES.get, _singular_words(part)))
         for role in filter(roles.__contains__, (TEST, VALIDATION, TRAINING)):
             return role
     return ""
@@ -129,10 +120,6 @@ def guess_roles(names: Collection[str], path: str) -> dict[str, str]:
     marked = {guess_role(name) for name in names if not counter_rank(name)}
     default = guess_role(path) if marked.isdisjoint(HELD_OUT) else UNMARKED if TRAINING in marked else ""
     return {name: guess_role(name) or default for name in names}
-
-
-def is_role_word(word: str) -> bool:
-    return word.lower() in _ROLES
 
 
 class Meaning(NamedTuple):
@@ -147,7 +134,7 @@ class Meaning(NamedTuple):
 def _telling_words(name: str) -> tuple[str, ...]:
     """Return the words that say what is measured: those of the last part that has any, as `loss` in `Loss/train`."""
     for part in reversed(re.split(r"[/.]", _SPREAD.sub("_std_", re.sub(r"\[[a-z ]+\]$", "", name)))):
-        words = [word for word in _singular_words(part) if word not in _FILLERS and word not in _ROLES]
+        words = [word for word in _singular_words(part) if word not in _FILLERS and word not in ROLES]
         words = [word for word in words if len(word) > 1 and not word.isdigit()]
         if words:
             return tuple(words)
@@ -159,8 +146,8 @@ def guess_meaning(name: str) -> Meaning:
     words = _telling_words(name)
     if counter_rank(name) or not (_NOT_SCORES | _EXTREMES | _TIMES).isdisjoint(words):
         return Meaning("bookkeeping")
-    keyword, is_plain = _find_keyword(name), (_HIGHER | _LOWER | _ONLY_ALONE).issuperset(words)
-    if keyword in _RETURNS or (keyword == "score" and is_about_episodes(name)):
+    keyword, is_plain = _find_keyword(name), _KEYWORDS.issuperset(words)
+    if keyword in _RETURNS or (keyword == "score" and "episode" in split_words(name)):
         return Meaning("return", "return", is_plain)
     if keyword:
         return Meaning("loss" if keyword in _LOSSES else "score", keyword, is_plain)
@@ -170,7 +157,7 @@ def guess_meaning(name: str) -> Meaning:
 def _find_keyword(name: str) -> str:
     """Return the last word that names a score or a loss, or ""."""
     words = _telling_words(name)
-    found = [word for word in words if word in _HIGHER or word in _LOWER]
+    found = [word for word in words if word in _KEYWORDS and word not in _ONLY_ALONE]
     if not found and (_ONLY_ALONE.issuperset(words) or "AP" in name or "score" in words[-1:]):
         found = [word for word in words if word in _ONLY_ALONE]
     found = found or re.findall("loss|error|reward|return", " ".join(words))  # as in `qloss`
@@ -184,7 +171,7 @@ def is_score_name(name: str) -> bool:
 def is_generic_name(name: str) -> bool:
     """Return whether a name, like `value` or `mean`, does not say what is measured."""
     words = _singular_words(re.sub(r"\[.*\]$", "", name))
-    return not counter_rank(name) and all(word in _FILLERS or word in _ROLES or word == "y" for word in words)
+    return not counter_rank(name) and all(word in _FILLERS or word in ROLES or word == "y" for word in words)
 
 
 def descriptive_name(file: str, name: str) -> str:
@@ -196,10 +183,6 @@ def file_stem(file: str) -> str:
     return file.rpartition("/")[2].rpartition(".")[0]
 
 
-def is_about_episodes(name: str) -> bool:
-    return not {"episode", "episodic", "ep"}.isdisjoint(_singular_words(name))
-
-
 def is_episode_list(name: str) -> bool:
     """Return whether a list of numbers under this name has one number for each episode."""
     return not _last_part_words(name).isdisjoint(("return", "reward", "score", "successe", "length", "episode"))
@@ -209,8 +192,9 @@ def rank_metric(file: str, name: str, role: str, is_minor: bool) -> tuple[int, b
     """Return a key that sorts the most likely main metric first. Metrics with equal keys are equally likely."""
     kind, _, is_plain = guess_meaning(descriptive_name(file, name))
     role = role if kind else guess_role(name)  # a file called test.csv may hold anything
-    place = next(place for place, entry in enumerate(_PREFERENCE) if entry in ((kind, role), (kind, None)))
-    return place, is_minor, kind == "return" and not is_about_episodes(name if is_plain else name.rpartition("/")[2])
+    place = next(place for place, entry in enumerate(_PREFERENCE) if entry in ((kind, role), kind))
+    words = _singular_words(name if is_plain else name.rpartition("/")[2])
+    return place, is_minor, kind == "return" and {"episode", "episodic", "ep"}.isdisjoint(words)
 
 
 class Direction(NamedTuple):
@@ -239,17 +223,9 @@ def varies_between_copies(name: str) -> bool:
 def guess_label_kind(name: str) -> str:
     """Return "group" for a column like `fold` or `task_id`, "example" for one like `id` or `image`, or else ""."""
     words = set(split_words(name)) - {"name", "path", "index"}
-    if is_task_name(name) or (words & GROUP_WORDS and words <= GROUP_WORDS | _BESIDE_UNIT):
+    if words & _GROUP_COLUMNS and words <= _GROUP_COLUMNS | _BESIDE_UNIT:
         return "group"
     return "example" if words and words <= _EXAMPLES else ""
-
-
-@lru_cache(maxsize=16)
-def has_predictions(names: tuple[str, ...]) -> bool:
-    """Return whether a table has predictions beside true labels, and so a row for each example."""
-    texts = [" ".join(split_words(name)) for name in names]
-    patterns = "(y )?pred(s|ictions?|icted)?( label)?", "(true )?labels?|targets?|(ground )?truth|y true|gold|answer"
-    return all(any(re.fullmatch(pattern, text) for text in texts) for pattern in patterns)
 
 
 def find_total_label(labels: Iterable[str]) -> str | None:
@@ -260,14 +236,6 @@ def find_total_label(labels: Iterable[str]) -> str | None:
 
 def is_spread_label(label: str) -> bool:
     return bool(_SPREAD.fullmatch(label.strip(".:")))
-
-
-def is_task_name(parameter: str) -> bool:
-    return bool(re.fullmatch(_TASK + "([-_.](id|name))?", parameter, re.I))
-
-
-def is_method_name(parameter: str) -> bool:
-    return bool(re.fullmatch(r"(.*[./])?(alg(o|orithm)?|method|agent|model|approach)([-_.]name)?", parameter, re.I))
 
 
 def name_matches(name: str, wanted: str) -> bool:

@@ -21,9 +21,8 @@ from ..metrics.table import Table
 if TYPE_CHECKING:
     from ..spec import MetricSpec
 
-KEPT_POINTS = 100  # a long column is thinned to this many points, and to as many recent ones
-MAX_METRICS = 200
-BYTES_PER_POLL = 128 * 1024  # bytes that one poll reads from a growing file
+MAX_CELLS = 200_000  # a larger table is thinned, to bound the worker's memory
+BYTES_PER_POLL = 512 * 1024  # bytes that one poll reads from a growing file
 SAMPLES = 48  # if a file has grown by more than that, this many evenly spaced pieces are read, and always the end
 MAX_WHOLE_FILE = 2 * 1024**2  # bytes that one poll reads from a file of which no part can be skipped
 MAX_FILES = 64  # the most recently written files are followed
@@ -100,7 +99,9 @@ class _WatchedFile:
         if not reader.is_incremental:
             reader.finish()
         for table in reader.tables:
-            _thin(table, reader.options)
+            if sum(len(column.rows) for column in (*table.numbers.values(), *table.texts.values())) > MAX_CELLS:
+                _thin(table, reader.options)
+                self.has_gaps = True
 
 
 def _plan_reads(start: int, end: int) -> list[tuple[int, int]]:
@@ -113,28 +114,20 @@ def _plan_reads(start: int, end: int) -> list[tuple[int, int]]:
 
 
 def _thin(table: Table, options: ReadOptions) -> None:
-    """Bound a table's size. Each metric keeps evenly spread and recent rows, and the steps and labels of those rows."""
-    steps = {table.step, *table.own_steps.values()}
+    """Thin a table. Each metric keeps evenly spread and recent rows, and the steps and labels of those rows."""
+    steps = {table.step, *table.own_steps.values(), *filter(counter_rank, table.numbers)}
     steps.update(name for name in table.numbers if name_heuristics.name_matches(name, options.step))
-    metrics = [name for name in table.numbers if not (name in steps or counter_rank(name))]
-    for name in metrics[MAX_METRICS:]:
-        if not name_heuristics.name_matches(name, options.name):
-            metrics.remove(name)
-            del table.numbers[name]
     kept: set[int] = set()
-    labels = [column for column in table.texts.values() if len(set(column.values)) <= MAX_METRICS]
-    limit = 5 * KEPT_POINTS * max((len(set(column.values)) for column in labels), default=1)
-    if all(len(table.numbers[name].rows) <= limit for name in metrics):
-        return
-    for name in metrics:
-        rows, count = table.numbers[name].rows, limit // 5
+    count = MAX_CELLS // 4 // (len(table.numbers) + len(table.texts)) + 2
+    for name in table.numbers.keys() - steps:
+        rows = table.numbers[name].rows
         rows = [*map(rows.__getitem__, downsample(rows[:-count], count)), *rows[-count:]]
         table.numbers[name] = table.numbers[name].select(rows)
         kept.update(rows)
     for columns in (table.numbers, table.texts):
-        columns.update({name: column.select(sorted(kept)) for name, column in columns.items()})
-        for name in [name for name, column in columns.items() if not column.rows]:
-            del columns[name]
+        thinned = {name: column.select(sorted(kept.intersection(column.rows))) for name, column in columns.items()}
+        columns.clear()
+        columns.update((name, column) for name, column in thinned.items() if column.rows)
 
 
 class MetricWatcher:
@@ -178,7 +171,7 @@ class MetricWatcher:
                 with suppress(Exception):  # a file may hold anything, or be half written
                     self.files[key].poll(candidate, self.options)
             logs = segments.build_logs([file.reader for file in self.files.values() if file.reader])
-            if logs:
+            if any(log.is_wanted for log in logs):
                 break
         return logs
 

@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .. import RUN_ROOT, WORK_DIR, filesystem
-from ..metrics.file_formats import EDGE_BYTES, guess_format, truncated_row_length
+from ..metrics.file_formats import guess_format
+from ..metrics.name_heuristics import counter_rank
 from ..outputs import checkpoints, metric_segments
 from ..outputs.checkpoints import is_part_of
 from ..outputs.select_files import ChangedFiles
@@ -23,6 +24,9 @@ from . import Step
 
 if TYPE_CHECKING:
     from ..spec import ResumeSpec, TarballNote
+
+EDGE_BYTES = 65536  # bytes to read from each end of a file
+_WRITE_BUFFER = 4096  # a smaller file cannot have been cut at the end of a write buffer
 
 
 class ResumeStep(Step):
@@ -72,7 +76,7 @@ class ResumeStep(Step):
         with suppress(OSError), open(path, "rb+") as log:
             start = log.read(EDGE_BYTES)
             log.seek(max(status.st_size - EDGE_BYTES, 0))
-            excess = truncated_row_length(guess_format(path), start, log.read(), killed)
+            excess = _truncated_row_length(guess_format(path), start, log.read(), killed)
             if excess:
                 log.truncate(status.st_size - excess)
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -136,3 +140,30 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> No
             shutil.copyfileobj(archive.extractfile(member), target)  # type: ignore[arg-type]
         os.chmod(path, member.mode)
         os.utime(path, (member.mtime, member.mtime))
+
+
+def _truncated_row_length(file_format: str, start: bytes, end: bytes, killed: bool) -> int:
+    """Return the length of a truncated last row, or 0. `start` and `end` are the first and last bytes of the file.
+
+    Some programs never end a file with a newline, so a last line counts as complete unless shown otherwise.
+    """
+    before, newline, last = end.rpartition(b"\n")
+    if not (newline and last):
+        return 0
+    if file_format == "jsonl":
+        return 0 if _is_json(last) else len(last)
+    names = re.split(r"[^\w/ .-]+", start.decode("utf-8", "replace"))
+    if file_format != "csv" or not any(map(counter_rank, names)):  # without a step column it may not be a log
+        return 0
+    previous = before.rpartition(b"\n")[2]
+    separator = next((mark for mark in (b"\t", b";", b"|", b",") if mark in previous), b" ")
+    is_short = last.count(separator) < previous.count(separator)
+    return len(last) if is_short or (killed and len(end) >= _WRITE_BUFFER) else 0
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+
+from ..file_formats import guess_format
 from . import arrays, csv_file, json_file, printed, tensorboard, trackers
 from .base import Reader, ReadOptions
 
@@ -18,10 +21,13 @@ _READERS = {
     "printed": printed.PrintedReader,
     "pattern": printed.PatternReader,
 }
+_FIRST_LINES = {"mlflow": rb"\d+ \S+", "dvclive": rb"(timestamp\t)?step\t[^\t\n]+\n"}
 
 
 def open_reader(file_format: str, path: str, start: bytes, options: ReadOptions) -> Reader | None:
     """Return a reader for a file that begins with `start`, or None if it holds no metrics of that format."""
+    if file_format in _FIRST_LINES and not re.match(_FIRST_LINES[file_format], start):  # it only lies in such a folder
+        file_format = guess_format(path.rpartition("/")[2]) or "text"
     if file_format in ("json", "text") and json_file.is_json_lines(start):
         file_format = "jsonl"
     elif file_format == "text" and start.lstrip().startswith(b'{"'):

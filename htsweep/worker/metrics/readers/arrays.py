@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import ast
+import functools
 import io
 import itertools
+import operator
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import name_heuristics
-from ..curves import is_on_grid
+from ..curves import find_falls
 from ..name_heuristics import counter_rank
 from ..table import Table
 from .base import MAX_BYTES, Reader
 
 MAX_BYTES_WITHOUT_STEPS = 16 * 1024**2  # without a step array, a larger file holds weights or data
 MAX_LIST_METRICS = 100  # the longest list whose numbers each become a metric
-_AFTER_2001 = 1e9  # a Unix time
 _STRUCT_CODES = dict(zip(["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"], "efdbhiqBHIQ?"))
 
 
@@ -72,32 +73,22 @@ def matrix_to_tables(name: str, rows: Sequence[Sequence[float]], path: str) -> l
     height, width = len(rows), len(rows[0])
     if min(height, width) > MAX_LIST_METRICS:
         return []
-    columns = list(zip(*rows))
+    columns, stem = list(zip(*rows)), name_heuristics.file_stem(path)
     if 1 in (height, width):
         return [Table({name: rows[0] if height == 1 else columns[0]})]
-    for kind, lines in (("column", columns), ("row", rows if width > max(height, 3) else [])):
-        first = int(len(lines) > 2 and min(lines[0]) > _AFTER_2001)  # a time may come before the step
-        if 0 < len(lines) <= MAX_LIST_METRICS and _are_steps(lines[first]) and not _are_close(*lines[first:][:2]):
-            step, values = f"{kind} {first}", dict(list(enumerate(lines))[first + 1 :])
-            named = {f"{name}[{index}]" if len(values) > 1 else name: line for index, line in values.items()}
-            return [Table({step: lines[first], **named}, step)]
-    stem = name_heuristics.file_stem(path)
+    step, (steps, *others) = ("row 0", rows) if width > max(height, 3) else ("column 0", columns)
+    # The returns of two episodes are close to each other, unlike steps and values.
+    if _are_steps(steps) and any(abs(step - value) > 0.3 * abs(value) for step, value in zip(steps, others[0])):
+        named = {f"{name}[{index}]" if others[1:] else name: line for index, line in enumerate(others, 1)}
+        return [Table({step: steps, **named}, step)]
     if width > height and name_heuristics.is_episode_list(name or stem):  # a row may be an evaluation, or a seed
         return [Table({f"{name}[row means]": _means(rows)}), Table({f"{name}[column means]": _means(columns)})]
     return [Table(_matrix_columns(name, rows, stem))]
 
 
 def _are_steps(numbers: Sequence[Any]) -> bool:
-    if not all(isinstance(number, (int, float)) and number >= 0 for number in numbers):
-        return False
-    is_round = not any(number % 1 for number in numbers) or (len(numbers) > 2 and is_on_grid(numbers))
-    falls = sum(later < earlier for earlier, later in zip(numbers, numbers[1:]))
-    return is_round and numbers[0] < numbers[-1] and 4 * falls < len(numbers)
-
-
-def _are_close(first: Sequence[float], second: Sequence[float]) -> bool:
-    """Return whether two lines of a matrix look like the returns of two episodes, and not like steps and values."""
-    return all(abs(one - other) <= 0.3 * abs(other) for one, other in zip(first, second))
+    are_counts = all(isinstance(number, (int, float)) and number >= 0 and number % 1 == 0 for number in numbers)
+    return are_counts and numbers[0] < numbers[-1] and 4 * len(find_falls(numbers)) < len(numbers)
 
 
 def _parse_npy(name: str, data: bytes, most_rows: float = float("inf")) -> dict[str, Sequence[Any]]:
@@ -119,8 +110,10 @@ def _parse_npy(name: str, data: bytes, most_rows: float = float("inf")) -> dict[
         return {}
     layout = (">" if ">" in repr(fields) else "<") + "".join(map(str, codes))
     numbers = list(itertools.chain.from_iterable(struct.iter_unpack(layout, data[end:])))
+    if len(numbers) != functools.reduce(operator.mul, shape) * len(fields):
+        raise ValueError("the array is cut off")
     if len(shape) == 1:
-        return {field[0]: numbers[index :: len(fields)] for index, field in enumerate(fields) if numbers}
+        return {field[0]: numbers[index :: len(fields)] for index, field in enumerate(fields)}
     height, width = shape[0], len(numbers) // shape[0]
     by_columns = header["fortran_order"]
     return {

@@ -33,7 +33,6 @@ class Reader:
     max_bytes: float = MAX_BYTES
     is_incremental = False  # whether `tables` is up to date after each `feed`
     can_skip = False
-    summary_path = ""  # of a file that repeats this one's last values
 
     def __init__(self, path: str, options: ReadOptions) -> None:
         self.path, self.options = path, options  # the files of one log, as MLflow writes them, share a path

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .. import cells as cell_parser
 from ..cells import looks_like_number
-from ..name_heuristics import counter_rank
+from ..name_heuristics import counter_rank, is_score_name
 from ..table import INDEX_COLUMN
 from . import arrays
 from .base import LineReader, Reader, ReadOptions, decode
@@ -48,10 +48,6 @@ def split_csv(text: str, separator: str = "") -> list[CsvLine]:
     first = next((index for index, line in enumerate(lines) if line.strip() and line[0] != "#"), 0)
     if first and looks_like_number(lines[first].strip().split(separator)[0]):
         lines[first - 1] = lines[first - 1].lstrip("# ")
-    return _split_lines(lines, separator)
-
-
-def _split_lines(lines: list[str], separator: str) -> list[CsvLine]:
     without_comments = ("" if line[:1] == "#" else line for line in lines)
     reader = csv.reader(without_comments, delimiter=separator, skipinitialspace=True)
     return [CsvLine(reader.line_num, row) for row in reader if any(row) and "".join(row).strip()]
@@ -142,15 +138,8 @@ class CsvReader(LineReader):
         lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines
         above = max(self.header_line - self.line_count, 0)
         lines = b"".join(lines.split(b"\n", above)[above:])
-        has_empty_row = f"\n{self.separator * (len(self.names) - 1)}\n".encode() in b"\n" + lines
-        if not has_empty_row and self._read_numbers(lines):
-            return
-        text = decode(lines)
-        columns = None if has_empty_row else self._split_regular(text)
-        if columns:
-            self._add_columns(columns)
-        else:
-            self._read_irregular(text, self.line_count + above)
+        if not self._read_numbers(lines):
+            self._read_cells(decode(lines), self.line_count + above)
 
     def _read_numbers(self, lines: bytes) -> bool:
         """Read full rows of plain numbers as one JSON list, which is the fastest way. Return False for other lines."""
@@ -172,35 +161,24 @@ class CsvReader(LineReader):
         self.table.length = rows.stop
         return True
 
-    def _split_regular(self, text: str) -> list[list[str]] | None:
-        """Return the columns if every line is a plain row as wide as the header, which is much faster."""
-        width, separator = len(self.names), self.separator
-        if not text or '"' in text or "#" in text:
-            return None
-        cells = text.replace("\n", f"{separator}\n{separator}").split(separator)
-        count = text.count("\n")
-        if len(cells) != count * (width + 1) + 1 or cells.pop() or cells[width :: width + 1] != ["\n"] * count:
-            return None
-        columns = [cells[index :: width + 1] for index in range(width)]
-        has_header = any(name in text for name in self.names[:2]) and not self.known_names.isdisjoint(cells)
-        return None if has_header else columns
-
-    def _read_irregular(self, text: str, lines_before: int) -> None:
-        lines = _split_lines(list(io.StringIO(text)), self.separator)
-        if lines and len(lines[-1].cells) < len(self.names) and not text.endswith("\n"):
-            lines.pop()  # it was being written when the run stopped
+    def _read_cells(self, text: str, lines_before: int) -> None:
+        reader = csv.reader(io.StringIO(text), delimiter=self.separator, skipinitialspace=True)
         rows: list[list[str]] = []
-        for line in lines:
+        for cells in reader:
             width = len(self.names)
-            if not self.known_names.isdisjoint(line.cells) and not _has_number(line):  # a restart wrote a new header
-                self._add_columns(list(zip(*rows)))
-                self.names, rows = _name_columns(line.cells), []
-            elif len(line.cells) > width and "".join(line.cells[width:]).strip():
-                problem = f"rows with more cells than the header, such as line {lines_before + line.number}"
+            if not any(cells) or cells[0][:1] == "#":
+                continue
+            if not self.known_names.isdisjoint(cells) and not any(map(looks_like_number, cells)):
+                self._add_columns(list(zip(*rows)))  # a restart has written a new header
+                self.names, rows = _name_columns(cells), []
+            elif len(cells) == width:
+                rows.append(cells)
+            elif "".join(cells[width:]).strip():
+                problem = f"rows with more cells than the header, such as line {lines_before + reader.line_num}"
                 self.errors.setdefault("wide", f"{problem}; they count as NaN")
-                rows.append([cell if counter_rank(name) else "nan" for name, cell in zip(self.names, line.cells)])
-            else:
-                rows.append(line.cells + [""] * (width - len(line.cells)))
+                rows.append([cell if counter_rank(name) else "nan" for name, cell in zip(self.names, cells)])
+            elif "".join(cells).strip() and (len(cells) > width or text.endswith("\n")):  # or it was being written
+                rows.append(cells + [""] * (width - len(cells)))
         self._add_columns(list(zip(*rows)))
 
     def _add_columns(self, columns: Sequence[Sequence[str]]) -> None:
@@ -209,7 +187,7 @@ class CsvReader(LineReader):
         rows = range(self.table.length, self.table.length + len(columns[0]))
         self.table.length = rows.stop
         named = {name: cells for name, cells in zip(self.names, columns) if name}
-        plain = {name: self._parse_plain(cells, rows) for name, cells in named.items()}
+        plain = {name: self._parse_plain(cells, rows, is_score_name(name)) for name, cells in named.items()}
         parsed: dict[str, ParsedCells] = {
             name: {cell: cell_parser.parse_cell(cell) for cell in set(named[name])} for name in named if not plain[name]
         }
@@ -223,14 +201,16 @@ class CsvReader(LineReader):
             if self.blank_may_be_nan and not cells[-1].strip():
                 self.table.last_blanks[name] = rows[-1]
 
-    def _parse_plain(self, cells: Sequence[str], rows: range) -> tuple:  # type: ignore[type-arg]
+    def _parse_plain(self, cells: Sequence[str], rows: range, is_score: bool) -> tuple:  # type: ignore[type-arg]
         """Return the arguments of `add_column` for a column of only numbers and blanks, or only words, or else ()."""
         filled = cells if all(cells) else list(filter(None, cells))
         filled_rows = rows if filled is cells else list(itertools.compress(rows, cells))
         with suppress(ValueError):
             return filled_rows, self.options.to_floats(filled)
         sample = [*filled[:: len(filled) // _SAMPLE + 1], filled[-1]]
-        if all(isinstance(cell_parser.parse_cell(cell), str) and not looks_like_number(cell) for cell in sample):
+        if not is_score and all(
+            isinstance(cell_parser.parse_cell(cell), str) and not looks_like_number(cell) for cell in sample
+        ):
             texts = {cell: cell.strip()[:100] for cell in set(filled)}  # equal texts share their memory
             return filled_rows, list(map(texts.__getitem__, filled)), True
         return ()
@@ -252,11 +232,10 @@ class MonitorReader(CsvReader):
         if not self.size:
             comment = dict(re.findall(r'"(t_start|env_id)": *"?([^",}]*)', decode(lines).lstrip().partition("\n")[0]))
             self.environment, table.start_time = comment.get("env_id", ""), float(comment.get("t_start", 0))
-        self.names = [{"r": "return", "l": "length"}.get(name, name) for name in self.names]
         first = table.length
         super().read_lines(lines)
-        if "length" in table.numbers:
-            new = table.numbers["length"].select(range(first, table.length))
+        if "l" in table.numbers:
+            new = table.numbers["l"].select(range(first, table.length))
             lengths = [length if length == length else 0 for length in new.values]
             steps = list(itertools.accumulate([self.timesteps, *lengths]))
             self.timesteps = steps[-1]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import name_heuristics
-from ..name_heuristics import counter_rank
 from ..table import Table
 from . import arrays
 from .base import LineReader, Reader
@@ -101,13 +99,15 @@ def _read_lm_eval(document: dict[str, Any]) -> list[Table] | None:
 
 def _read_any(document: Any, path: str) -> list[Table]:
     """Return a table of the single numbers, one for each list of records, and tables of the lists of numbers."""
+    if isinstance(document, list) and len(document) == 1:
+        document = document[0]
     fields = dict(_flatten({"": document}, keys_as_steps=True))
     tables, lists = [Table().add_rows([fields])], {}
     for name, items in fields.items():
         if not (isinstance(items, list) and items):
             continue
         if all(isinstance(item, dict) for item in items):
-            tables.append(Table().add_rows(_expand_histories(items) or map(to_row, items)))
+            tables.append(Table().add_rows(map(to_row, items)))
             tables[-1].prefix = f"{name}." if name else ""
         elif _PLAIN_TYPES.issuperset(map(type, items)) or _is_number_list(items) or _is_matrix(items):
             lists[name or "value"] = items
@@ -120,19 +120,6 @@ def _is_number_list(value: Any) -> bool:
 
 def _is_matrix(items: list[Any]) -> bool:
     return all(_is_number_list(item) and len(item) == len(items[0]) for item in items)
-
-
-def _expand_histories(records: list[Any]) -> list[dict[str, Any]]:
-    """Return the rows of records that each hold a whole training, such as one for each fold, or else an empty list."""
-    rows = []
-    for trial, record in enumerate(records):
-        fields = dict(_flatten(record))
-        lists = {name: value for name, value in fields.items() if _is_number_list(value)}
-        if any(map(counter_rank, fields.keys() - lists)) or not any(map(name_heuristics.is_score_name, lists)):
-            return []
-        for row in itertools.zip_longest(*lists.values()):
-            rows.append({"trial": trial, **{name: value for name, value in zip(lists, row) if value is not None}})
-    return rows
 
 
 def to_row(record: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -8,21 +8,26 @@ from functools import lru_cache
 
 from ...logs import GAP_NOTICE
 from .. import cells, name_heuristics
-from ..name_heuristics import counter_rank
+from ..name_heuristics import ROLES, counter_rank, is_score_name
 from .base import LineReader, Reader, ReadOptions, decode
 
 _STYLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]|\x08+")
 # A number that is no part of a name, a time, a date or a version. It may be a fraction, or have a unit.
 _NUMBER = re.compile(
-    r"""(?<![\w.@/+-]) ( [-+]? (?: (?:\d{1,3}(?:,\d{3})+ | \d+) (?:\.\d*)? | \.\d+ ) (?:e[-+]?\d+)? | -?nan | -?inf )
-    (?:\ ?/\ ?(\d+(?:,\d{3})*))? ([a-z]{0,3}) (?![a-z_\d] | [:.-]\d)""",
+    r"""(?<![\w.@/+-]) ( [-+]? (?: (?:[1-9]\d{0,2}(?:,\d{3})+ | \d+) (?:\.\d*)? | \.\d+ ) (?:e[-+]?\d+)? | -?nan | -?inf )
+    (?:\ ?/\ ?(\d+(?:,\d{3})*))? ([a-z]{0,3}) (?![a-z_\d] | [,:./-]\d)""",
     re.X | re.I,
 )
 _NAME = re.compile(
-    r"""((?:[^\W\d_][\w/.@-]*\ ){0,2} [^\W\d_][\w/.@-]*) (?:\ ?\(%\))? ['"]? \s* ([:=|\u2502]?) \s*
+    r"""(?:\b(?P<label>[^\W\d]\w*):\ +)? (?P<name>(?:[^\W\d_][\w/.@-]*\ ){0,3} [^\W\d_][\w/.@-]*)
+    (?:\ ?\(%\))? ['"]? \s* (?P<mark>[:=|\u2502]?) \s*
     (?:(?:tensor|array|np\.float\d+)\()? [\[('"]* \s* $""",
     re.X,
 )
+_TOP_K = re.compile(r"(?i)\b(top) (?=\d\b)")
+_MEAN_SO_FAR = re.compile(r" +\( *[\d.e+-]+\)")  # follows the value of one batch, as in "Loss 0.41 (0.36)"
+_HEADING = re.compile(r"(?i)(?:^|[-=:\]] ?)(val|valid|validation|dev|test|testing|evaluation)\W*$")  # for the next line
+_LIST = re.compile(r",\s*-?\d")
 _LOG_LEVEL = re.compile(r"\b(INFO|DEBUG|WARNING)\b")
 _SECTION = re.compile(r"\| (\S+/) +\| +\|")  # a heading in the table that Stable-Baselines3 prints
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6}
@@ -39,31 +44,32 @@ def _check_gap(reader: Reader, lines: bytes) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _parse_label(text: str) -> tuple[str, str]:
-    """Return the role word in the text before a number, and the number's name. Each may be empty."""
-    roles = [word for word in re.split(r"[\s:,|\[\]()]+", text) if name_heuristics.is_role_word(word)]
+def _parse_label(text: str) -> tuple[str, str, str]:
+    """Return a role word in the text before a number, a label such as `cat:`, and the number's name, or else ""."""
+    roles = [word for word in re.split(r"[\s:,|\[\]()]+", text) if word.lower() in ROLES]
     role, match = "".join(roles[-1:]).lower(), _NAME.search(_LOG_LEVEL.sub("|", text[-120:]))
-    words = [word for word in match[1].split() if not name_heuristics.is_role_word(word)] if match else []
+    words = [word for word in match["name"].split() if word.lower() not in ROLES] if match else []
     if not (match and words):
-        return role, ""
-    if counter_rank(words[-1]) and not name_heuristics.is_score_name("_".join(words)):
-        is_one_name = words[1:] and counter_rank("_".join(words[-2:]))
-        return role, "_".join(words[-2:] if is_one_name else words[-1:])
-    return role, "_".join(words) if match[2] or name_heuristics.is_score_name(words[-1]) else ""
+        return role, "", ""
+    if counter_rank(words[-1]) and not is_score_name("_".join(words)):
+        return role, "", "_".join(words[-2:] if counter_rank("_".join(words[-2:])) else words[-1:])
+    return role, match["label"] or "", "_".join(words) if match["mark"] or is_score_name(words[-1]) else ""
 
 
-def _parse_line(line: str) -> dict[str, float]:
-    """Return the named numbers of a line. A word such as `val` holds for the names after it."""
+def _parse_line(line: str, prefix: str) -> dict[str, float]:
+    """Return the named numbers of a line. A word such as `val`, or a label, holds for the names after it."""
     row: dict[str, float] = {}
-    role, end = "", 0
+    end = 0
     for match in _NUMBER.finditer(line):
-        new_role, name = _parse_label(line[end : match.start()])
-        role, end = new_role or role, match.end()
-        if not name:
+        before, end = line[end : match.start()], match.end()
+        role, label, name = _parse_label(before)
+        prefix = role or prefix or label
+        if not name or (before.endswith("[") and _LIST.match(line, end)):
             continue
         value = float(match[1].replace(",", "")) * _MULTIPLES.get(match[3], 1)
         if not counter_rank(name):
-            name = f"{role}/{name}" if role and not name_heuristics.guess_role(name) else name
+            name = f"{prefix}/{name}" if prefix and not name_heuristics.guess_role(name) else name
+            name += "_of_batch" if _MEAN_SO_FAR.match(line, end) and not before.rstrip().endswith(("=", ":")) else ""
             value /= float((match[2] or "1").replace(",", "")) or 1  # as in "accuracy: 9833/10000"
         row[f"{name} (2)" if name in row else name] = value
     return row
@@ -75,21 +81,26 @@ class PrintedReader(LineReader):
     def __init__(self, path: str, options: ReadOptions) -> None:
         super().__init__(path, options)
         self.counters: dict[str, float] = {}
-        self.section = ""
+        self.heading = self.section = ""
+        self.table.may_average = False
         self.box: dict[str, float] = {}
 
     def read_lines(self, lines: bytes) -> None:
         _check_gap(self, lines)
-        self.table.add_rows(self._parse(_clean(lines)))
-        names = self.table.numbers
-        repeated = [name for name in names if len(names[name].rows) > 1]
+        self.table.add_rows(self._parse(_TOP_K.sub(r"\1", _clean(lines))))
+        columns = self.table.numbers
+        repeated = [name for name in columns if len(set(columns[name].values[-999:])) > 1]
+        start = min((columns[name].rows[0] for name in filter(counter_rank, repeated)), default=0)
+        # What is printed only before the first step is an option, or the program's own source.
+        self.table.numbers = names = {name: column for name, column in columns.items() if column.rows[-1] >= start}
         has_curves = any(map(counter_rank, repeated)) and not all(map(counter_rank, repeated))
-        self.tables = [self.table] if has_curves or any(map(name_heuristics.is_score_name, names)) else []
+        self.tables = [self.table] if has_curves or any(map(is_score_name, names)) else []
 
     def _parse(self, text: str) -> Iterator[dict[str, float]]:
         for line in text.split("\n"):
             line = line.rstrip().rpartition("\r")[2][:_MAX_LINE]  # a progress bar's last state
-            row = _parse_line(line)
+            row, heading = _parse_line(line, self.heading), _HEADING.search(line)
+            self.heading = heading[1].lower() if heading else "" if any(map(is_score_name, row)) else self.heading
             if line.startswith("| ") and line.count("|") == 3:  # the lines of such a table are one row
                 heading = _SECTION.match(line)
                 self.section = heading[1] if heading else self.section
@@ -100,7 +111,7 @@ class PrintedReader(LineReader):
                 self.section, self.box = "", {}
             counters = {name: row[name] for name in row if counter_rank(name)}
             self.counters.update((name, row[name]) for name in counters if not name_heuristics.is_amount(name))
-            if len(row) > len(counters) and (counters or any(map(name_heuristics.is_score_name, row))):
+            if len(row) > len(counters) and (counters or any(map(is_score_name, row))):
                 yield {**self.counters, **row}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from typing import Any
 
@@ -22,7 +21,6 @@ class WandbReader(Reader):
         super().__init__(path, options)
         self.parser, self.history = RecordParser(), Table(step="_step")
         self.summary: dict[str, Any] = {}
-        self.summary_path = posixpath.join(posixpath.dirname(path), "files/wandb-summary.json")
 
     def feed(self, data: bytes) -> None:
         try:
@@ -64,7 +62,6 @@ class MlflowReader(LineReader):
     def __init__(self, path: str, options: ReadOptions) -> None:
         run, self.name = re.split(r"(?<=[0-9a-f]{32}/metrics)/", path, maxsplit=1)
         super().__init__(run, options)
-        self.table.any_order = True
         self.table.step = "step" if self.name != "step" else "global_step"
 
     def read_lines(self, lines: bytes) -> None:
@@ -85,7 +82,7 @@ class DvcliveReader(LineReader):
     def __init__(self, path: str, options: ReadOptions) -> None:
         folder, _, file = path.rpartition("plots/metrics/")
         super().__init__(f"{folder}plots/metrics", options)
-        self.name, self.summary_path = file[: -len(".tsv")], f"{folder}metrics.json"
+        self.name = file[: -len(".tsv")]
         self.table.step = "step" if self.name != "step" else "global_step"
 
     def read_lines(self, lines: bytes) -> None:
