@@ -70,11 +70,9 @@ def test_nan_stays_nan():
     assert math.isnan(rows(wandb_file(wb.history({"loss": math.nan}, 0)))[0]["loss"])
 
 
-def test_typed_values():
-    typed = {"none": (3, 0), "yes": (4, 1), "int": (5, 5), "float": (6, 0.1), "text": (7, '"'), "list": (8, "[1]")}
-    row = field(2, b"".join(field(1, field(2, name) + field(*value)) for name, value in typed.items()))
-    expected = {"none": None, "yes": True, "int": -3, "float": 0.1, "text": '"', "list": [1]}
-    assert rows(wandb_file(row, row).replace(b"\xbe\0", b"\xbe\1", 1)) == [expected, expected]
+def test_a_file_with_only_typed_values_is_refused():
+    with pytest.raises(ValueError, match="typed values"):
+        parse(wandb_file(field(2, field(1, field(2, "a") + field(6, 0.1)))).replace(b"\xbe\0", b"\xbe\1", 1))
 
 
 @pytest.mark.parametrize("piece", [1, 1000, wb.BLOCK_SIZE, 10**9])
@@ -109,7 +107,7 @@ def test_no_changed_byte_gives_a_wrong_number():
             parse(data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :])
 
 
-@pytest.mark.parametrize("item", [field(16, "1,2"), field(16, "{"), field(16, 1), field(6, b"1"), b"\x82\x01\x09"])
+@pytest.mark.parametrize("item", [field(16, "1,2"), field(16, "{"), field(16, 1), b"\x82\x01\x09"])
 def test_a_bad_value_is_damage(item):
     with pytest.raises(ValueError, match="damaged"):
         parse(wandb_file(field(2, field(1, field(1, "a") + item))))

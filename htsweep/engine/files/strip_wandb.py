@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
-from htsweep.worker.metrics.readers.wandb_records import BLOCK_SIZE, SIGNATURES, Record, RecordParser
+from htsweep.worker.metrics.readers.wandb_records import BLOCK_SIZE, SIGNATURE, Record, RecordParser
 
 _HEADER_SIZE = 7  # of a chunk
 _CHUNK_TYPES = {(True, True): 1, (True, False): 2, (False, False): 3, (False, True): 4}  # by (is first, is last)
@@ -21,7 +21,7 @@ _CHUNK_TYPES = {(True, True): 1, (True, False): 2, (False, False): 3, (False, Tr
 
 def copy_numbers(source: IO[bytes], target: IO[bytes]) -> None:
     """Write the numbers, x axes, run ID and exit code of `source` to the empty file `target`. Stop at any damage."""
-    target.write(SIGNATURES[0])
+    target.write(SIGNATURE)
     parser = RecordParser()
     with suppress(ValueError):
         for piece in iter(lambda: source.read(BLOCK_SIZE), b""):
