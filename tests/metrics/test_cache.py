@@ -16,9 +16,9 @@ import pytest
 
 from htsweep.analysis.run_result import RunResult, preload_metrics
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics import cache, cache_file, cache_folder
 from htsweep.metrics.cache import MetricCache, RunFiles
 from htsweep.model.errors import HtsweepError
+from htsweep.store import array_cache
 from htsweep.testing import alive, until
 from htsweep.testing.scratch_project import restore_ctrl_c
 from htsweep.util import parallel
@@ -52,8 +52,8 @@ class Sweep:
     def runs(self):
         shared, numbers = MetricCache(self.folder), range(len(list(self.root.glob("*.tar.gz"))))
         self.opened.clear()
-        cache_file._read_block.cache_clear()
-        cache_file._read_steps.cache_clear()
+        array_cache._read_block.cache_clear()
+        array_cache._read_checked.cache_clear()
         return [RunResult("s", n, n, "done", {}, f"{self.root}/{n}.tar.gz", shared) for n in numbers]
 
     def scores(self, setting=None):
@@ -174,7 +174,7 @@ def test_a_command_goes_on_when_its_cache_is_deleted_or_merged_by_another(sweep)
     path.rename(path.with_name(path.name.replace("-00000001-", "-00000002-")))
     assert final(first) == 0 and not sweep.opened
     shutil.rmtree(sweep.folder)
-    cache_file._read_block.cache_clear()
+    array_cache._read_block.cache_clear()
     assert final(second) == 1 and sweep.opened == ["1"]
     pack(sweep.root / "2.tar.gz", "step,loss\n1,5\n")
     with pytest.raises(HtsweepError, match="changed while"):
@@ -185,8 +185,8 @@ def test_two_commands_that_read_at_once_leave_one_copy(sweep, monkeypatch):
     first, second = sweep.runs(), sweep.runs()
     assert not first[0].is_cached and not second[0].is_cached
     with monkeypatch.context() as patch:  # each sees the other's file before either tidies
-        tidy, due = cache_folder.CacheFolder.tidy, []
-        patch.setattr(cache_folder.CacheFolder, "tidy", lambda *given: due.append(given))
+        tidy, due = array_cache.ArrayCache.tidy, []
+        patch.setattr(array_cache.ArrayCache, "tidy", lambda store, gone: due.append((store, gone)))
         preload_metrics(first), preload_metrics(second)
     for folder, _ in due:
         folder.refresh()
@@ -218,7 +218,7 @@ def test_an_interrupted_read_keeps_its_progress(sweep, monkeypatch):
     for seconds in (0, 100):
         shutil.rmtree(sweep.folder, ignore_errors=True)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(RunFiles, "read", interrupt), patch.setattr(cache, "SAVE_SECONDS", seconds)
+            patch.setattr(RunFiles, "read", interrupt), patch.setattr(array_cache, "SAVE_SECONDS", seconds)
             sweep.scores()
         assert sweep.scores() == [0, 1, 2, 3, 4] and sweep.opened == ["3", "4"]
     assert saved == [3, 0]  # what a killed command would have left
@@ -251,7 +251,7 @@ def test_new_runs_do_not_rewrite_the_others_and_reruns_do_not_pile_up(sweep):
     for number in range(100, 120):
         sweep.write([number], start=number)
         assert sweep.scores() == list(range(number + 1)) and sweep.opened == [str(number)]
-    assert large in sweep.files() and len(sweep.files()) <= cache_folder.MAX_SMALL_FILES + 1
+    assert large in sweep.files() and len(sweep.files()) <= array_cache.MAX_SMALL_FILES + 1
     for start in (0, 40, 80, 0, 40, 80):
         sweep.write(range(start + 1, start + 41), start)
         sweep.scores()
@@ -268,7 +268,7 @@ def test_files_that_are_no_longer_of_use_are_deleted(sweep):
     sweep.scores()
     for stars in range(1, 9):
         sweep.scores(Metric(file="*" * stars + ".csv"))
-    assert set(kept) < set(sweep.files()) and len(sweep.files()) == len(kept) + 2 + cache_folder.MAX_OTHER_OPTIONS
+    assert set(kept) < set(sweep.files()) and len(sweep.files()) == len(kept) + 1 + array_cache.MAX_NAMES
     assert sweep.scores() and not sweep.opened
 
 
@@ -283,12 +283,11 @@ def test_runs_that_are_named_by_their_path_leave_the_cache_with_their_files(swee
 
 
 def test_one_metric_is_loaded_without_the_others(sweep, monkeypatch):
-    monkeypatch.setattr(cache_file, "_BLOCK_BYTES", 1024)
+    monkeypatch.setattr(array_cache, "_BLOCK_BYTES", 1024)
     header = ",".join(["step", *(f"m{column}" for column in range(40))])
-    rows = (",".join([str(row), *(f"{row * column % 7}.5" for column in range(1, 41))]) for row in range(500))
-    text = "\n".join([header, *rows]) + "\n"
-    for number in range(5):
-        pack(sweep.root / f"{number}.tar.gz", text)
+    for number in range(5):  # no two columns are equal, since those would be stored once
+        rows = (f"{row}," + ",".join(f"{row % 7}.{number}{n}1" for n in range(40)) for row in range(500))
+        pack(sweep.root / f"{number}.tar.gz", "\n".join([header, *rows]) + "\n")
     settle()
     sweep.scores()
     tracemalloc.start()
@@ -336,14 +335,12 @@ def test_a_helper_takes_a_share_and_its_failure_loses_nothing(sweep, monkeypatch
     monkeypatch.setattr(parallel, "_start_helper", lambda *given: [child := start(*given), child.wait()][0])
     if helper == "works in a temporary folder":
         sweep.folder.touch()
-    elif helper == "fails":  # after it has taken all the work
+    elif helper == "fails":
         monkeypatch.setattr(parallel, "_START", "raise SystemExit(1)")
-        take = parallel._take_parts
-        monkeypatch.setattr(parallel, "_take_parts", lambda *given: list(take(*given))[:0])
     elif helper == "cannot start":
         monkeypatch.setattr(sys, "executable", str(sweep.root / "python"))
     assert sweep.scores() == list(range(20))
-    assert len(sweep.opened) == (2 if helper.startswith("works") else 20)
+    assert len(sweep.opened) == (11 if helper.startswith("works") else 20)
 
 
 SCRIPT_WITHOUT_A_GUARD = """
@@ -363,7 +360,7 @@ except KeyboardInterrupt:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the helper in /proc")
 def test_ctrl_c_leaves_no_helper_and_no_traceback(sweep):
-    for number in (2, 3):  # opening a pipe blocks, so both processes are caught at work
+    for number in (1, 2):  # opening a pipe blocks, so both processes are caught at work
         (sweep.root / f"{number}.tar.gz").unlink()
         os.mkfifo(sweep.root / f"{number}.tar.gz")
     (sweep.root / "script.py").write_text(SCRIPT_WITHOUT_A_GUARD)
@@ -371,7 +368,7 @@ def test_ctrl_c_leaves_no_helper_and_no_traceback(sweep):
     with subprocess.Popen([sys.executable, "script.py"], cwd=sweep.root, start_new_session=True, **options) as script:
         try:
             (helper,) = until(lambda: children(script.pid), 30)
-            until(lambda: catches_sigterm(helper), 30)
+            until(lambda: catches_ctrl_c(helper), 30)
             os.killpg(script.pid, signal.SIGINT)
             assert script.communicate(timeout=30)[0] == b"started\ninterrupted\n" and not alive(helper)
         finally:
@@ -383,25 +380,12 @@ def children(pid):
     return listed.stdout.split()
 
 
-def catches_sigterm(pid):
+def catches_ctrl_c(pid):
     caught = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
-    return int(caught, 16) >> (signal.SIGTERM - 1) & 1
+    return int(caught, 16) >> (signal.SIGINT - 1) & 1
 
 
-@pytest.mark.parametrize(
-    ("cgroup", "files", "affinity", "cores"),
-    [
-        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, 64, parallel.MAX_CORES),
-        ("0::/a/b", {}, 3, 3),
-        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 64, 2),
-        ("0::/", {"cpu.max": "50000 100000"}, 64, 1),
-        ("3:cpu,cpuacct:/a", {"cpu,cpuacct/a/cpu.cfs_quota_us": "2", "cpu,cpuacct/a/cpu.cfs_period_us": "1"}, 64, 2),
-        ("3:cpu:/a", {"cpu/a/cpu.cfs_quota_us": "-1", "cpu/a/cpu.cfs_period_us": "100000"}, 3, 3),
-    ],
-)
-def test_cores_are_limited_by_affinity_and_quota(tmp_path, monkeypatch, cgroup, files, affinity, cores):
+@pytest.mark.parametrize(("affinity", "cores"), [(64, parallel.MAX_CORES), (3, 3), (1, 1)])
+def test_cores_are_limited_by_affinity(monkeypatch, affinity, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(affinity), raising=False)
-    for name, text in {"proc/self/cgroup": cgroup, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert parallel.count_cores(tmp_path) == cores
+    assert parallel.count_cores() == cores
