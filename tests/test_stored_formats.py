@@ -245,8 +245,8 @@ def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
     copy = local.outside / "later"
     shutil.copytree(REPOSITORY / "htsweep", copy / "htsweep", ignore=shutil.ignore_patterns("__pycache__"))
     assert sorted(copy_released_project(local).scores("local")) == [10, 11, 20]
-    with open(copy / "htsweep/metrics/readers/__init__.py", "a") as readers:
-        readers.write("READERS['csv'] = lambda file: csv_file.parse_csv('return\\n7\\n')\n")
+    with open(copy / "htsweep/worker/metrics/readers/__init__.py", "a") as readers:
+        readers.write("csv_file.CsvReader.read_lines = lambda reader, _: reader.table.add_rows([{'return': 7}])\n")
     local.env["PYTHONPATH"] = os.fspath(copy)
     assert sorted(local.scores("local")) == [7, 7, 7]
 

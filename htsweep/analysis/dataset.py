@@ -21,9 +21,9 @@ from htsweep.analysis.run_result import (
     still_varying,
     value_sort_key,
 )
-from htsweep.analysis.scores import POINTWISE_SCORES, Scale, Scoring, running_mean, value_at_best_step
+from htsweep.analysis.scores import POINTWISE_SCORES, Scale, Scoring, has_trend, running_mean, value_at_best_step
 from htsweep.config.analysis_settings import DisplayNames, Metric
-from htsweep.metrics.curve import ROW, Curve, RunMetrics, has_trend
+from htsweep.metrics.curve import ROW, Curve, RunMetrics
 from htsweep.model import parameters
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError

@@ -10,10 +10,10 @@ import numpy as np
 
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import SWEEP, RunResult, describe_runs, group_by
-from htsweep.analysis.scores import POINTWISE_SCORES
+from htsweep.analysis.scores import POINTWISE_SCORES, has_trend
 from htsweep.analysis.stats import samples
 from htsweep.analysis.stats.estimates import ENOUGH_SEEDS, Stratum
-from htsweep.metrics.curve import ROW, CurveSource, has_trend
+from htsweep.metrics.curve import ROW, CurveSource
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.units import describe_stale, format_list, plural
 from htsweep.worker.metrics import name_heuristics, paths

@@ -9,12 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from htsweep.analysis.run_result import GroupKey, RunResult, group_by
-from htsweep.metrics.curve import Array, Curve, estimate_last_step
+from htsweep.metrics.curve import Array, Curve
 from htsweep.model import units
 from htsweep.model.errors import HtsweepError
 
 SIMPLE_SCORES = {"final": "final", "best": "best", "auc": "average"}  # the kinds without an amount, and their labels
 POINTWISE_SCORES = ("final", "best", "at")  # the kinds that are read at one step
+_STANDARD_ERRORS, _CLEAR_TREND = 2.5, 0.75  # the second applies when there are too few values to pass the first
+_LAST_POINTS = 10
+_EVEN_REACH, _UNEVEN_REACH = 0.01, 0.1  # shares of a run's steps; episodes are uneven, and the last is cut off
 
 
 class Scoring(NamedTuple):
@@ -75,6 +78,30 @@ class Scoring(NamedTuple):
             return True
         steps = curve[0]
         return bool(steps[0] <= self.amount <= steps[-1] or steps[-1] < self.amount < estimate_last_step(steps))
+
+
+def estimate_last_step(steps: Array) -> float:
+    """Return the step up to which a run may have continued without logging another point."""
+    gaps = np.diff(steps[-_LAST_POINTS:])
+    if not len(gaps):
+        return float(steps[-1])
+    share = _UNEVEN_REACH if gaps.max() > 1.05 * gaps.min() else _EVEN_REACH
+    return float(steps[-1] + min(gaps.max(), share * abs(steps[-1])))
+
+
+def has_trend(runs: Sequence[Array]) -> bool:
+    """Return whether the runs' values rise or fall more than by chance, using the mean Spearman correlation."""
+    correlations, weights = [], []
+    for values in runs:
+        distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if len(distinct) > 1:
+            ranks = (np.cumsum(counts) - counts / 2)[index]
+            correlations.append(np.corrcoef(ranks, np.arange(len(values)))[0, 1])
+            weights.append(len(values) - 1)
+    if not weights:
+        return False
+    by_chance = _STANDARD_ERRORS / np.sqrt(sum(weights))
+    return bool(abs(np.average(correlations, weights=weights)) > min(by_chance, _CLEAR_TREND))
 
 
 def running_mean(curve: Curve, window: int) -> Curve:

@@ -8,7 +8,7 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable, Container
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -148,7 +148,7 @@ def _copy_masked(source: Path, target: Path, masker: Masker) -> None:
 
 
 def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, target: str, masker: Masker) -> set[str]:
-    """Write a tarball with only the metric files of a run. Return their names, with those of any streams that are read."""
+    """Write a tarball with only the metric files of a run. Return the names of the files and streams that are read."""
     number = run_status.run.number
     if run_status.only_merged:
         read = partial(run_files.read_from_merged, ledger, number, ledger.existing_files(number, copies=False))
@@ -169,9 +169,7 @@ def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, ta
         return set()
 
 
-def _add_if_metrics(
-    archive: tarfile.TarFile, file: run_files.RunFile, holds: Callable[..., bool], masker: Masker
-) -> None:
+def _add_masked(archive: tarfile.TarFile, file: run_files.RunFile, masker: Masker) -> None:
     with tempfile.SpooledTemporaryFile(1024**2) as original:
         copy = strip_wandb.copy_numbers if file.name.endswith(".wandb") else shutil.copyfileobj
         copy(file.content, original)

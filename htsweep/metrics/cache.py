@@ -1,4 +1,4 @@
-"""The curves of runs, and the cache through which they are read, so that each run's files are opened only once."""
+"""The cache through which the curves of runs are read, so that each run's files are opened only once."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from htsweep import __version__
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics.curve import CurveSource, Floats, RunMetrics
 from htsweep.model.errors import HtsweepError
@@ -202,4 +203,4 @@ def _readers_version() -> str:
     package = Path(__file__).parents[1]
     patterns = ("metrics/**/*.py", "worker/metrics/**/*.py", "store/read_tarball.py", "store/array_cache.py")
     sources = b"".join(path.read_bytes() for pattern in patterns for path in sorted(package.glob(pattern)))
-    return hashlib.sha256(sources + sys.byteorder.encode()).hexdigest()[:16]
+    return hashlib.sha256(sources + f"{__version__} {sys.byteorder}".encode()).hexdigest()[:16]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 import numpy as np
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 Floats = Union[bytes, memoryview]  # the bytes of an array of doubles
 Array = Any  # numpy's own array type needs parameters that differ between the versions we support
 Curve = tuple[Array, Array]  # increasing steps, and values
-
-_STANDARD_ERRORS, _CLEAR_TREND = 2.5, 0.75  # the second applies when there are too few values to pass the first
-_LAST_POINTS = 10
-_EVEN_REACH, _UNEVEN_REACH = 0.01, 0.1  # shares of a run's steps; episodes are uneven, and the last is cut off
 
 
 class CurveSource(NamedTuple):
@@ -73,27 +69,3 @@ def _to_floats(numbers: Any) -> Floats:
     return (
         (view if view.format == "d" and view.c_contiguous else memoryview(array("d", numbers))).cast("B").toreadonly()
     )
-
-
-def estimate_last_step(steps: Array) -> float:
-    """Return the step up to which a run may have continued without logging another point."""
-    gaps = np.diff(steps[-_LAST_POINTS:])
-    if not len(gaps):
-        return float(steps[-1])
-    share = _UNEVEN_REACH if gaps.max() > 1.05 * gaps.min() else _EVEN_REACH
-    return float(steps[-1] + min(gaps.max(), share * abs(steps[-1])))
-
-
-def has_trend(runs: Sequence[Array]) -> bool:
-    """Return whether the runs' values rise or fall more than by chance, using the mean Spearman correlation."""
-    correlations, weights = [], []
-    for values in runs:
-        distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-        if len(distinct) > 1:
-            ranks = (np.cumsum(counts) - counts / 2)[index]
-            correlations.append(np.corrcoef(ranks, np.arange(len(values)))[0, 1])
-            weights.append(len(values) - 1)
-    if not weights:
-        return False
-    by_chance = _STANDARD_ERRORS / np.sqrt(sum(weights))
-    return bool(abs(np.average(correlations, weights=weights)) > min(by_chance, _CLEAR_TREND))

@@ -31,18 +31,10 @@ from htsweep.worker.metrics.segments import MetricLog
 from htsweep.worker.outputs.metric_segments import CONTINUATIONS_FILE, RESUMED_FILE
 from htsweep.worker.spec import ProgressCurve
 
-_LIBRARY_ERRORS = (csv.Error, msgspec.DecodeError, struct.error, zipfile.BadZipFile, zlib.error)
 # What a file of any content can make a reader raise. SyntaxError is for the header of a .npy file.
 READ_ERRORS = (
-    ValueError,
-    TypeError,
-    AttributeError,
-    LookupError,
-    ArithmeticError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-    *_LIBRARY_ERRORS,
+    *(ValueError, TypeError, AttributeError, LookupError, ArithmeticError, EOFError, RuntimeError, SyntaxError),
+    *(csv.Error, msgspec.DecodeError, struct.error, zipfile.BadZipFile, zlib.error),
 )
 BLOCK_BYTES = 256 * 1024
 SEGMENT_LISTS = (CONTINUATIONS_FILE, RESUMED_FILE)  # the worker's lists of the files that continue each other
@@ -82,10 +74,10 @@ def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]
     """Load a run's metrics from unpacked files. `files` maps each name in the tarball to a path."""
     readable = {name: path for name, path in files.items() if choose_reader(name, wanted)}
     others = [(name, 1, io.BytesIO()) for name in files if name not in readable]  # they are only named
-    return load_open_files(lambda: itertools.chain(open_paths(readable), others), wanted, logs)
+    return load_open_files(lambda: itertools.chain(_open_paths(readable), others), wanted, logs)
 
 
-def open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
+def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
     for name, path in files.items():
         if os.path.isfile(path):
             with open(path, "rb") as content:
@@ -149,11 +141,11 @@ class _RunLoader:
         """Read the metric files. Only if there are none, read what the run printed: to log files, or else to `logs`."""
         for file in open_files():
             self._read(*file, choose_reader(file[0], self.wanted))
-        for file in open_paths(logs) if self.wanted.pattern and not self.wanted.file else ():
+        for file in _open_paths(logs) if self.wanted.pattern and not self.wanted.file else ():
             if not any(name in STREAMS and reader.tables for name, reader in self.readers):
                 self._read(*file, "pattern")
         texts = self._open_texts(open_files)
-        for printed in (texts, open_paths(logs), ()):
+        for printed in (texts, _open_paths(logs), ()):
             found = segments.build_logs([reader for _, reader in self.readers], *self.segment_lists.values())
             if self.wanted.pattern or any(log.is_wanted for log in found):
                 break
@@ -206,21 +198,10 @@ def _attach_sources(logs: list[MetricLog], wanted: Metric) -> Iterator[tuple[Cur
         for name, series in log.curves.items():
             if has_match and not log.is_wanted and name == wanted.name:
                 continue
-            source = CurveSource(
-                file=file,
-                column=name,
-                axis=series.axis,
-                notes=series.notes,
-                location=series.location,
-                role=series.role,
-                is_minor=series.is_minor,
-                window=series.window,
-                single=len(series.steps) == 1,
-                episodic=not wanted.step and _may_be_episodes(name_heuristics.descriptive_name(file, name), series),
-                in_file=log.is_wanted,
-                over_step=not wanted.step or name_heuristics.either_matches(series.axis, wanted.step),
-            )
-            yield source, series
+            episodic = not wanted.step and _may_be_episodes(name_heuristics.descriptive_name(file, name), series)
+            over_step = not wanted.step or name_heuristics.either_matches(series.axis, wanted.step)
+            how = series.axis, series.notes, series.location, series.role, series.is_minor, series.window
+            yield CurveSource(file, name, *how, len(series.steps) == 1, episodic, log.is_wanted, over_step), series
 
 
 def _may_be_episodes(name: str, series: Series) -> bool:

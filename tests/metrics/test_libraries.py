@@ -54,18 +54,14 @@ def test_a_bundle_has_the_numbers_of_a_wandb_file_and_not_its_output(local):
 
 @pytest.mark.slow
 def test_a_printed_log_is_kept_by_prune_and_bundle_only_where_it_is_read(local):
-    local.write(
-        "p.sh",
-        'echo acc=5 > results/a.log; touch results/a.tfevents.1; [ "$2" = 0 ] || printf "step,acc\\n1,7\\n" > results/b.csv',
-    )
+    local.write("p.sh", 'echo acc=5 > a.log; touch a.tfevents.1; [ "$2" = 0 ] || printf "step,acc\\n1,7\\n" > b.csv')
     local.sweep("bash p.sh")
     local.cli("submit", "s", 2)
     local.cli("bundle", "s", "-o", "s.tar.gz")
     local.cli("prune", "s", "--files", "*.log", "--yes")
     for source in ("s", local.root / "s.tar.gz"):
         assert htsweep.runs(source, project=local.root)["final"].tolist() == [5, 7]
-    with tarfile.open(local.results() / "results_1.tar.gz") as archive:
-        assert "results/a.log" not in archive.getnames()
+    assert [path.read_text() for path in local.results().rglob("a.log")] == ["acc=5\n"]
 
 
 def test_a_resumed_wandb_run_is_one_curve_and_two_runs_are_two(tmp_path):
@@ -170,10 +166,11 @@ PRINTED = {
     "the program's source before its log": (
         "def f():\n    return 1.0\nstep:0/9 val_loss:9.5\nstep:9/9 val_loss:3.25\n", "val_loss", [0, 9], [9.5, 3.25]),
     "a heading for the next line": (
-        "Epoch 1\nloss: .1 acc: .9\nValidation:\nloss: .5 acc: .6\nEpoch 2\nloss: .1 acc: 1\n", "validation/acc", [1], [0.6]),
-    "a label for each class": ("epoch 1\nf1: 0.5\ncat: f1: 0.25\n", "f1", [1], [0.5]),
+        "Epoch 1\nloss: .1 acc: .9\nValidation:\nloss: .5 acc: .6\nEpoch 2\nloss: .1 acc: 1\n",
+        "validation/acc", [1], [0.6]),
     "a rank in a name": ("epoch 1, top 1 acc: 0.25\n", "top1_acc", [1], [0.25]),
-    "batches, and then their epoch": ("epoch 1 AUC: 0.25\nepoch 1 AUC: 0.5\nepoch 1 done, AUC: 0.75\n", "AUC", [1], [0.75]),
+    "batches, and then their epoch": (
+        "epoch 1 AUC: 0.25\nepoch 1 done, AUC: 0.5\nepoch 2 AUC: 0\nepoch 2 done, AUC: 1\n", "AUC", [1, 2], [0.5, 1]),
     "one result": ("done\naccuracy: 91.5%\n", "accuracy", [0], [91.5]),
     "Stable-Baselines3's box": (
         BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),
@@ -185,6 +182,10 @@ def test_printed_lines_are_read_without_a_pattern(tmp_path, case):
     text, name, *curve = case
     sweep = ResultsFolder(tmp_path, {"train.log": text})
     assert sweep.runs()["metric"][0] == name and list(sweep.default()) == curve
+
+
+def test_the_line_of_one_class_is_a_metric_of_its_own(tmp_path):
+    assert ResultsFolder(tmp_path, {"a.log": "f1: 0.5\ncat: f1: 0.25\n"}).finals() == {"f1": 0.5, "cat/f1": 0.25}
 
 
 def test_the_value_of_one_batch_is_not_taken_for_the_score(tmp_path):

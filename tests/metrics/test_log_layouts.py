@@ -159,6 +159,7 @@ GAPS = {
     "blanks in a file with no steps": (log("loss,lr 3,1 2,1 ,1"), range(3), [3, 2, NAN], "1 with NaN"),
     "blanks in validations beside a loss that diverged": (
         log("epoch,loss,val_loss 0,9, 1,8,9 2,7, 3,6,7 4,, 5,,"), [1, 3, 5], [9, 7, NAN], "1 with NaN"),
+    "blanks after a warm-up": (log("step,warm,val_acc 1,1,4 2,1, 3,,5 4,,"), [1, 3], [4, 5], ""),
     "NA after a full column": (log("epoch,val_acc,lr 1,2,1 2,3,1 3,NA,1"), [1, 2], [2, 3], ""),
     "blanks beside a last row of another kind": (log("step,return,test_loss 1,2, 2,3, 3,,1"), [1, 2], [2, 3], ""),
     "null between validations": (

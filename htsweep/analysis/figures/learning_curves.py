@@ -17,10 +17,11 @@ from htsweep.analysis.figures.elements import Axis, BandedLine, ErrorBars, Level
 from htsweep.analysis.figures.line_plots import CENTER_NAMES, CenterAndBand, LineLayout, LinePlot
 from htsweep.analysis.figures.options import FigureOptions
 from htsweep.analysis.run_result import GroupKey, RunResult, group_by
+from htsweep.analysis.scores import estimate_last_step
 from htsweep.analysis.stats import estimates, samples
 from htsweep.analysis.stats.estimates import Sample
 from htsweep.analysis.task_suite import TaskSuite
-from htsweep.metrics.curve import Array, Curve, estimate_last_step
+from htsweep.metrics.curve import Array, Curve
 from htsweep.model.errors import HtsweepError
 from htsweep.worker.metrics import name_heuristics
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -53,9 +54,7 @@ def strip_segment_parts(path: str) -> str:
 def mask_numbers(path: str) -> str:
     """Return `strip_segment_parts(path)` with a star for each number, except those of folds, seeds and the like."""
     stripped = strip_segment_parts(path)
-    return _NUMBER.sub(
-        lambda number: number[0] if _GROUP_WORD_AT_END.search(stripped, 0, number.start()) else "*", stripped
-    )
+    return _NUMBER.sub(lambda at: at[0] if _GROUP_WORD_AT_END.search(stripped, 0, at.start()) else "*", stripped)
 
 
 def natural_sort_key(text: str) -> list[Any]:
@@ -75,21 +74,13 @@ def write_order_key(path: str) -> tuple[Any, ...]:
 def common_pattern(paths: Iterable[str]) -> str:
     """Return one path that stands for all these paths, with a star where they differ."""
     split = [re.split(r"([/_.-])", path) for path in dict.fromkeys(paths)]
-    if len(split) == 1:
-        return "".join(split[0])
     if len(set(map(len, split))) == 1:
         starred = "".join(parts[0] if len(set(parts)) == 1 else "*" for parts in zip(*split))
     else:
-        head, tail = common_prefix(split), common_prefix([parts[::-1] for parts in split])[::-1]
-        max_tail = min(map(len, split)) - len(head)
-        starred = "".join([*head, "*", *tail[max(0, len(tail) - max_tail) :]])
+        head = common_prefix(split)
+        starred = "".join([*head, "*", *common_prefix([parts[len(head) :][::-1] for parts in split])[::-1]])
     return re.sub(r"\*([_.-]\*)+", "*", starred)
 
 
 def common_prefix(lists: list[list[str]]) -> list[str]:
-    shared = []
-    for parts in zip(*lists):
-        if len(set(parts)) > 1:
-            break
-        shared.append(parts[0])
-    return shared
+    return [parts[0] for parts in itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*lists))]

@@ -191,7 +191,7 @@ def _number_tracker_runs(logs: list[MetricLog], start_times: dict[str, float]) -
     tracked = [log for log in logs if _TRACKER_ID.search(log.paths[0])]
     for number, log in enumerate(sorted(tracked, key=lambda log: (start_times[log.paths[0]], log.paths[0])), 1):
         log.paths[:] = [
-            re.sub(r"-\w+/(?=run-)", "/", _TRACKER_ID.sub(f"run-{number}", path)).replace("run-run-", "run-")
+            re.sub(r"(?<=\d{6})-\w+/(?=run-)", "/", _TRACKER_ID.sub(f"run-{number}", path)).replace("run-run-", "run-")
             for path in log.paths
         ]
     return logs

@@ -32,8 +32,8 @@ class TableCurves:
     def __init__(self, table: Table, step: str, errors: dict[str, str]) -> None:
         self.table, self.by_row = table, step == ROW
         self.numbers, self.labels = _sort_columns(table, errors)
-        counters = [table.step] if table.step else sorted(filter(counter_rank, self.numbers), key=counter_rank)[:9]  # type: ignore[arg-type]
-        self.counters = [name for name in counters if name in self.numbers and self._could_count(name)]
+        ranked = sorted(filter(counter_rank, self.numbers), key=lambda name: counter_rank(name) or ())
+        self.counters = [name for name in ([table.step] if table.step else ranked[:9]) if self._could_count(name)]
         named = [name for name in self.numbers if step and name_heuristics.name_matches(table.prefix + name, step)]
         is_only_metric = table.step and len(self.numbers) == 2 and table.step not in named
         self.user_step = [] if is_only_metric else sorted(named, key=len)[:1]
@@ -41,13 +41,13 @@ class TableCurves:
 
     def _could_count(self, name: str) -> bool:
         """Return whether a counter is no amount, such as the steps of each episode or the epochs that a fold took."""
-        numbers = self.numbers[name].values
-        if name_heuristics.counts_steps(name) and 0 < max(numbers) < 1:  # such as the class `step` in `IoU.step`
+        if name not in self.numbers:
             return False
-        is_short_list = len(numbers) <= 10 and any(map(guess_label_kind, self.labels))
-        return not (
-            name_heuristics.is_amount(name) and (is_short_list or 4 * len(curves.find_falls(numbers)) >= len(numbers))
-        )
+        numbers = self.numbers[name].values
+        if name_heuristics.is_amount(name):
+            is_short_list = len(numbers) <= 10 and any(map(guess_label_kind, self.labels))
+            return not is_short_list and 4 * len(curves.find_falls(numbers)) < len(numbers)
+        return not (name_heuristics.counts_steps(name) and 0 < max(numbers[-99:]) < 1)  # such as the class in IoU.step
 
     def build(self) -> Iterator[tuple[str, Series]]:
         """Yield each metric's name and curve. A counter is a metric too, unless it is an axis."""
@@ -55,9 +55,9 @@ class TableCurves:
         metrics = self._split_by_name({name: self.numbers[name] for name in self.numbers if name not in self.counters})
         for name, logged in itertools.chain(metrics, ((name, self.numbers[name]) for name in self.counters)):
             column, note = _drop_missing(logged)
-            for prefix, series in (
-                self._split_by_label(name, column, list(self.labels)) if column.rows and name not in axes else ()
-            ):
+            if name in axes or not column.rows:
+                continue
+            for prefix, series in self._split_by_label(name, column, [] if self.by_row else list(self.labels)):
                 axes.add(series.axis)
                 facts = table.locations.get(name, ""), table.role, table.is_minor or series.is_minor, table.window
                 yield table.prefix + prefix + name, Series(*series.with_notes(note)[:4], *facts)
@@ -71,12 +71,9 @@ class TableCurves:
                 columns = {label: values[0].select(rows) for label, rows in groups.items()}
                 break
         for name, column in self.labels.items():
-            roles = [
-                guess_role(str(label))
-                for label in itertools.islice(set(column.values), MAX_PARTS)
-                if len(str(label)) < 16
-            ]
-            if len(list(filter(None, roles))) > 1 and not set(roles).isdisjoint(HELD_OUT):
+            distinct = set(column.values)
+            roles = list(filter(None, map(guess_role, map(str, distinct)))) if len(distinct) < 10 else []
+            if len(roles) > 1 and not set(roles).isdisjoint(HELD_OUT):
                 rows = range(self.table.length)
                 parts = itertools.product(_group_rows(rows, self.labels.pop(name).at(rows, "")).items(), columns)
                 return ((f"{role}/{key}".lstrip("/"), columns[key].select(rows)) for (role, rows), key in parts)
@@ -86,13 +83,13 @@ class TableCurves:
         """Return a metric's curve, or else its parts for a column such as `fold`, with their total or their mean."""
         axis, steps, _ = self._choose_axis(name, column.rows)
         steps = steps if labels and axis != ROW and min(steps) < max(steps) else ()
-        for label in labels if not self.by_row else ():
+        for label in labels:
             kind = "group" if label == INDEX_COLUMN else guess_label_kind(label)
             groups = _find_parts(kind, column.rows, self.labels[label], steps) if label != name else {}
             total = name_heuristics.find_total_label(groups) if kind or len(groups) <= MAX_PARTS else None
             if groups and (total or (kind != "example" and len(groups) <= MAX_PARTS)):
-                others = [other for other in labels if other != label]
-                kept = list(groups) if len(groups) <= MAX_PARTS else [total or ""]
+                others = labels[labels.index(label) + 1 :]
+                kept = groups if len(groups) <= MAX_PARTS else [str(total)]
                 parts = {key: self._build_part(name, column.select(groups[key]), others) for key in kept}
                 return _combine_parts(label, parts, total, may_average=bool(kind or total))
             if groups and not steps:
@@ -184,23 +181,15 @@ def _sort_columns(table: Table, errors: dict[str, str]) -> tuple[dict[str, Colum
 def _mark_divergence(table: Table) -> dict[str, Column]:
     """Return the columns of numbers. Pandas writes NaN as a blank, so a full column that ends in blanks has diverged.
 
-    So have the validations beside it. Last rows in which other columns begin, as a final test's do, are no such end.
+    So have the validations that end with it. Last rows in which other columns begin, such as a test, do not count.
     """
-    numbers = dict(table.numbers)
-    ended = [
-        name for name in numbers if table.last_blanks.get(name, 0) > numbers[name].rows[-1] and not counter_rank(name)
-    ]
-    full = [
-        rows
-        for rows in (numbers[name].rows for name in ended)
-        if isinstance(rows, range) and len(rows) > max(2 * rows[0], 1)
-    ]
-    if full and max(column.rows[0] for column in numbers.values()) <= min(rows[-1] for rows in full):
-        for name in ended:
-            numbers[name] = Column(
-                numbers[name].values + array("d", [math.nan]),
-                array("q", [*numbers[name].rows, table.last_blanks[name]]),
-            )
+    numbers, blanks = dict(table.numbers), table.last_blanks
+    ended = {name: column.rows for name, column in numbers.items() if blanks.get(name, 0) > column.rows[-1]}
+    full = (rows for rows in ended.values() if isinstance(rows, range) and len(rows) > max(2 * rows[0], 1))
+    end = max((rows[-1] for rows in full), default=-1)
+    for name, rows in ended.items() if all(column.rows[0] <= end for column in numbers.values()) else ():
+        if rows[-1] <= end and not counter_rank(name):
+            numbers[name] = Column(numbers[name].values + array("d", [math.nan]), array("q", [*rows, blanks[name]]))
     return numbers
 
 
@@ -245,11 +234,10 @@ def _find_parts(kind: str, rows: Sequence[int], labels: Column, steps: Sequence[
     distinct = set(cells)
     if len(distinct) < 2 or any(cell != cell for cell in distinct) or _NO_LABEL.search(str(cells[0])):
         return {}
-    is_unique, repeats_steps = len(distinct) == len(cells), 3 * len(set(steps)) <= 2 * len(steps)
-    if not kind and (
-        not repeats_steps or (is_unique and (steps or len({re.sub(r"\d", "", str(c)) for c in cells}) == 1))
-    ):
-        return {}  # a remark on some rows, or numbered files
+    repeats_steps = 3 * len(set(steps)) <= 2 * len(steps)
+    is_remark = len(distinct) == len(cells) and (steps or len({re.sub(r"\d", "", str(cell)) for cell in cells}) == 1)
+    if not kind and (is_remark or not repeats_steps):
+        return {}
     return _group_rows(rows, cells) if repeats_steps or len(distinct) <= MAX_PARTS else {}
 
 

@@ -181,7 +181,7 @@ class MetricWatcher:
         is_option = len(curve.steps) == 1 and curve.axis == ROW  # such as a loss weight in a file of options
         is_plain = name_heuristics.guess_meaning(name_heuristics.descriptive_name(file, name)).is_plain
         rank = name_heuristics.rank_metric(file, name, curve.role, curve.is_minor)
-        return not is_named, not is_wanted, is_option, not is_plain, rank, len(name)
+        return not is_named, not is_wanted, not is_plain, is_option, rank, len(name)
 
     def _find_candidates(self, base: str) -> Iterator[_Candidate]:
         """Yield each file that the run wrote and that may hold metrics."""

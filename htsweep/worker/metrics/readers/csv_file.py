@@ -9,17 +9,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-from .. import cells as cell_parser
-from ..cells import looks_like_number
+from ..cells import has_commas, looks_like_number, parse_cell, parse_columns
 from ..name_heuristics import counter_rank, is_score_name
 from ..table import INDEX_COLUMN
 from . import arrays
 from .base import LineReader, Reader, ReadOptions, decode
-
-if TYPE_CHECKING:
-    from ..cells import ParsedCells
 
 MAX_TITLE_LINES = 50
 _MAX_LINES_ABOVE_HEADER = 2  # in a file whose name does not say that it is a table
@@ -138,7 +134,7 @@ class CsvReader(LineReader):
         lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines
         above = max(self.header_line - self.line_count, 0)
         lines = b"".join(lines.split(b"\n", above)[above:])
-        if not self._read_numbers(lines):
+        if not ("." in self.decimal_marks and self._read_numbers(lines)):
             self._read_cells(decode(lines), self.line_count + above)
 
     def _read_numbers(self, lines: bytes) -> bool:
@@ -146,11 +142,7 @@ class CsvReader(LineReader):
         width, separator = len(self.names), self.separator.encode()
         marks = lines.translate(None, b"0123456789.eE+-")
         rows = range(self.table.length, self.table.length + len(marks) // width)
-        if (
-            marks != (separator * (width - 1) + b"\n") * len(rows)
-            or lines[-1:] != b"\n"
-            or "." not in self.decimal_marks
-        ):
+        if marks != (separator * (width - 1) + b"\n") * len(rows) or lines[-1:] != b"\n":
             return False
         try:
             cells = self.options.parse_json(b"[%b]" % lines[:-1].translate(bytes.maketrans(separator + b"\n", b",,")))
@@ -188,38 +180,31 @@ class CsvReader(LineReader):
         self.table.length = rows.stop
         named = {name: cells for name, cells in zip(self.names, columns) if name}
         plain = {name: self._parse_plain(cells, rows, is_score_name(name)) for name, cells in named.items()}
-        parsed: dict[str, ParsedCells] = {
-            name: {cell: cell_parser.parse_cell(cell) for cell in set(named[name])} for name in named if not plain[name]
-        }
-        if "." not in self.decimal_marks or any(cell_parser.has_commas(cells.values()) for cells in parsed.values()):
-            parsed = cell_parser.parse_columns(named, self.decimal_marks)
+        parsed = {name: {cell: parse_cell(cell) for cell in set(named[name])} for name in named if not plain[name]}
+        if "." not in self.decimal_marks or any(has_commas(cells.values()) for cells in parsed.values()):
+            parsed = parse_columns(named, self.decimal_marks)
         for name, cells in named.items():
             if name in parsed:
-                self._add_parsed(name, rows, list(map(parsed[name].__getitem__, cells)))
+                values = list(map(parsed[name].__getitem__, cells))
+                for kind in (float, str):
+                    kept = [index for index, value in enumerate(values) if isinstance(value, kind)]
+                    self.table.add_column(name, [rows[at] for at in kept], [values[at] for at in kept], kind is str)
             else:
                 self.table.add_column(name, *plain[name])
             if self.blank_may_be_nan and not cells[-1].strip():
                 self.table.last_blanks[name] = rows[-1]
 
-    def _parse_plain(self, cells: Sequence[str], rows: range, is_score: bool) -> tuple:  # type: ignore[type-arg]
+    def _parse_plain(self, cells: Sequence[str], rows: range, is_score: bool) -> tuple[Any, ...]:
         """Return the arguments of `add_column` for a column of only numbers and blanks, or only words, or else ()."""
         filled = cells if all(cells) else list(filter(None, cells))
         filled_rows = rows if filled is cells else list(itertools.compress(rows, cells))
         with suppress(ValueError):
             return filled_rows, self.options.to_floats(filled)
         sample = [*filled[:: len(filled) // _SAMPLE + 1], filled[-1]]
-        if not is_score and all(
-            isinstance(cell_parser.parse_cell(cell), str) and not looks_like_number(cell) for cell in sample
-        ):
+        if not is_score and all(isinstance(parse_cell(cell), str) and not looks_like_number(cell) for cell in sample):
             texts = {cell: cell.strip()[:100] for cell in set(filled)}  # equal texts share their memory
             return filled_rows, list(map(texts.__getitem__, filled)), True
         return ()
-
-    def _add_parsed(self, name: str, rows: range, cells: list[float | str | None]) -> None:
-        for kind in (float, str):
-            is_kind = [isinstance(cell, kind) for cell in cells]
-            kept = list(itertools.compress(rows, is_kind)), list(itertools.compress(cells, is_kind))
-            self.table.add_column(name, *kept, is_text=kind is str)
 
 
 class MonitorReader(CsvReader):

@@ -14,7 +14,7 @@ from .base import LineReader, Reader, ReadOptions, decode
 _STYLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]|\x08+")
 # A number that is no part of a name, a time, a date or a version. It may be a fraction, or have a unit.
 _NUMBER = re.compile(
-    r"""(?<![\w.@/+-]) ( [-+]? (?: (?:[1-9]\d{0,2}(?:,\d{3})+ | \d+) (?:\.\d*)? | \.\d+ ) (?:e[-+]?\d+)? | -?nan | -?inf )
+    r"""(?<![\w.@/+-]) ([-+]? (?:(?:[1-9]\d{0,2}(?:,\d{3})+ | \d+) (?:\.\d*)? | \.\d+) (?:e[-+]?\d+)? | -?nan | -?inf)
     (?:\ ?/\ ?(\d+(?:,\d{3})*))? ([a-z]{0,3}) (?![a-z_\d] | [,:./-]\d)""",
     re.X | re.I,
 )
