@@ -162,7 +162,7 @@ PRINTED = {
     "options, and the best so far": (
         "Namespace(epochs=9, loss_weight=2)\nepoch 1 acc 0.5 best acc 0.5\nepoch 2 acc 0.25 best acc 0.5\n",
         "acc", [1, 2], [0.5, 0.25]),
-    "a progress bar": ("epoch 1 loss=9\repoch 1 loss=2\nepoch 2 loss=1\n", "loss", [1, 2], [2, 1]),
+    "a progress bar": ("epoch 1 loss=9\repoch 1 loss=2\nEpoch 2 loss=1\n", "loss", [1, 2], [2, 1]),
     "the program's source before its log": (
         "def f():\n    return 1.0\nstep:0/9 val_loss:9.5\nstep:9/9 val_loss:3.25\n", "val_loss", [0, 9], [9.5, 3.25]),
     "a heading for the next line": (
@@ -171,6 +171,7 @@ PRINTED = {
     "a rank in a name": ("epoch 1, top 1 acc: 0.25\n", "top1_acc", [1], [0.25]),
     "batches, and then their epoch": (
         "epoch 1 AUC: 0.25\nepoch 1 done, AUC: 0.5\nepoch 2 AUC: 0\nepoch 2 done, AUC: 1\n", "AUC", [1, 2], [0.5, 1]),
+    "a sentence": ("[1, 50] loss: 1.5\nAccuracy of the net on the 500 test images: 55 %\n", "test/Accuracy", [1], [55]),
     "one result": ("done\naccuracy: 91.5%\n", "accuracy", [0], [91.5]),
     "Stable-Baselines3's box": (
         BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),

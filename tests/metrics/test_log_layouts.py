@@ -227,6 +227,10 @@ FILES = {
     "a table in a folder like DVCLive's": (
         {"plots/metrics/a.tsv": "step\tloss\tacc\n1\t2\t3\n"}, [1], [3], ""),
     "a table in a folder like MLflow's": (log("step,acc 2,4", name=f"{'a' * 32}/metrics/b.csv"), [2], [4], ""),
+    "n/a in a list": ({"a.json": '{"epoch": [1, 2], "val_acc": ["n/a", 5]}'}, [2], [5], ""),
+    "a role in two spellings": (log("epoch,split,acc 1,train,9 1,Val,1 2,train,9 2,val,2"), [1, 2], [1, 2], ""),
+    "validation beside a split of an unknown name": (
+        log("epoch,split,acc 1,tr,9 1,val,1 2,tr,8 2,val,2"), [1, 2], [1, 2], ""),
     "dashes between validations": (log("step,val_acc 1,-- 2,-- 3,5 4,--"), [3], [5], ""),
     "the evaluation's monitor": (
         {"train.monitor.csv": monitor(0, "1,10,1"), "eval.monitor.csv": monitor(0, "7,10,2")}, [10], [7], ""),

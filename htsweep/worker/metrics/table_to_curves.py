@@ -219,11 +219,15 @@ def _count_through_epochs(steps: Sequence[float], others: Iterable[Sequence[floa
     return steps
 
 
-def _group_rows(rows: Iterable[int], labels: Iterable[Any]) -> dict[str, Sequence[int]]:
-    groups: dict[Any, Any] = defaultdict(lambda: array("q"))
+def _group_rows(rows: Iterable[int], labels: Sequence[Any]) -> dict[str, Sequence[int]]:
+    """Return the rows of each label. Labels that differ only in case get their first spelling."""
+    texts = {label: label if isinstance(label, str) else format(label, ".15g") for label in dict.fromkeys(labels)}
+    spellings: dict[str, str] = {}
+    names = {label: spellings.setdefault(text.lower(), text) for label, text in texts.items()}
+    groups: dict[str, Any] = defaultdict(lambda: array("q"))
     for row, label in zip(rows, labels):
-        groups[label].append(row)
-    return {label if isinstance(label, str) else format(label, ".15g"): rows for label, rows in groups.items()}
+        groups[names.get(label, "nan")].append(row)
+    return groups
 
 
 def _find_parts(kind: str, rows: Sequence[int], labels: Column, steps: Sequence[float]) -> dict[str, Sequence[int]]:
@@ -246,6 +250,7 @@ def _combine_parts(
 ) -> Iterator[tuple[str, Series]]:
     """Yield the part that is labelled as the total, or else the mean of the parts' latest values, and each part."""
     kept = [part for key, part in parts.items() if not name_heuristics.is_spread_label(key)]
+    may_average = may_average and (bool(total) or len(set(map(guess_role, parts))) == 1)  # not `val` with `tr`
     if total:
         yield "", parts[total].with_notes(f"the rows of {label} {total!r} are used as the total")
     elif may_average and len({part.axis for part in kept}) == 1:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import name_heuristics
+from ..cells import parse_cell
 from ..table import Table
 from . import arrays
 from .base import LineReader, Reader
 
-_NUMBER_AS_TEXT = re.compile(r"-?(\d+\.?\d*(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
 _PLAIN_TYPES = {float, int, type(None)}
 
 
@@ -166,7 +166,7 @@ def _keyed_object_to_list(entries: dict[str, Any]) -> list[Any]:
 def _decode_numbers(value: Any) -> Any:
     """Convert NumPy's numbers, which Sacred wraps in an object and `json.dumps(default=str)` writes as text."""
     if isinstance(value, str):
-        return float(value) if _NUMBER_AS_TEXT.fullmatch(value) else value
+        return parse_cell(value) if len(value) < 60 else value
     if isinstance(value, list):
         return list(map(_decode_numbers, value))
     return value.get("value") if isinstance(value, dict) and "py/object" in value else value

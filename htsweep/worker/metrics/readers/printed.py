@@ -27,6 +27,7 @@ _NAME = re.compile(
 _TOP_K = re.compile(r"(?i)\b(top) (?=\d\b)")
 _MEAN_SO_FAR = re.compile(r" +\( *[\d.e+-]+\)")  # follows the value of one batch, as in "Loss 0.41 (0.36)"
 _HEADING = re.compile(r"(?i)(?:^|[-=:\]] ?)(val|valid|validation|dev|test|testing|evaluation)\W*$")  # for the next line
+_SENTENCE = re.compile(r"(?:^|[-:\]] )(\w+) ((?:of|on) [^:=]*):([ \d.%]+)$")  # "Accuracy on 500 test images: 55 %"
 _LIST = re.compile(r",\s*-?\d")
 _LOG_LEVEL = re.compile(r"\b(INFO|DEBUG|WARNING)\b")
 _SECTION = re.compile(r"\| (\S+/) +\| +\|")  # a heading in the table that Stable-Baselines3 prints
@@ -52,7 +53,7 @@ def _parse_label(text: str) -> tuple[str, str, str]:
     if not (match and words):
         return role, "", ""
     if counter_rank(words[-1]) and not is_score_name("_".join(words)):
-        return role, "", "_".join(words[-2:] if counter_rank("_".join(words[-2:])) else words[-1:])
+        return role, "", "_".join(words[-2:] if counter_rank("_".join(words[-2:])) else words[-1:]).lower()
     return role, match["label"] or "", "_".join(words) if match["mark"] or is_score_name(words[-1]) else ""
 
 
@@ -72,6 +73,9 @@ def _parse_line(line: str, prefix: str) -> dict[str, float]:
             name += "_of_batch" if _MEAN_SO_FAR.match(line, end) and not before.rstrip().endswith(("=", ":")) else ""
             value /= float((match[2] or "1").replace(",", "")) or 1  # as in "accuracy: 9833/10000"
         row[f"{name} (2)" if name in row else name] = value
+    sentence = None if any(map(is_score_name, row)) else _SENTENCE.search(line)
+    if sentence and is_score_name(sentence[1]):
+        return _parse_line(f"{sentence[1]}:{sentence[3]}", _parse_label(sentence[2])[0] or prefix)
     return row
 
 
