@@ -77,7 +77,7 @@ def test_runs_are_found_with_their_parameters_and_seeds(store):
             "name": f"Ant-v4_{lr}_s{seed}",
             "tag": f"2024-01-31_12-00-0{number}",
             "time": 1706702400.5 + number,
-            "device": f"cuda:{number % 2}",
+            "job_id": 500 + number,
             "eval_seed": seed + 100,
         }
         store(number, {"lr": lr, "seed": seed, "depth": 2, **own}, number)
@@ -115,6 +115,30 @@ def test_real_parameters_stay_although_they_differ_in_every_run(own):
     for number, config in enumerate(own):
         sacred(number, {"seed": 7919 * (number + 3), **config}, number)
     assert sorted(htsweep.table("top")["mean"]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("seeds", [(0, 1), (None, None)])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("worker_num", (2, 8)), ("gpu", (0, 1)), ("log_dir", ("a", "b")), ("tag", ("20240101-1200", "20240102-1200"))],
+)
+def test_a_value_that_several_runs_share_is_a_parameter(name, values, seeds):
+    for number, (value, seed) in enumerate((value, seed) for value in values for seed in seeds):
+        hydra(number, {name: value, "seed": seed}, 10 if value == values[0] else 90)
+    assert rows(htsweep.table("top"), name, "seeds", "mean") == [[values[0], 2, 10], [values[1], 2, 90]]
+
+
+def test_runs_that_lack_a_path_are_not_pooled_with_those_that_have_one():
+    for seed in range(4):
+        sacred(seed, {"seed": seed, "teacher_dir": "ab"[seed] if seed < 2 else None}, seed)
+    assert sorted(htsweep.table("top")["mean"]) == [0.5, 2.5]
+
+
+@pytest.mark.parametrize("name", ["gpu", "job_id"])
+def test_a_placeholder_is_never_dropped(name):
+    for number in range(2):
+        sacred(number, {"seed": number}, number, top=f"top/on{number}")
+    assert rows(htsweep.table(f"top/on{{{name}}}/*"), name, "mean") == [[0, 0], [1, 1]]
 
 
 def test_a_name_or_folder_that_alone_tells_methods_apart_is_kept():

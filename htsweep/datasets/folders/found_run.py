@@ -14,6 +14,7 @@ from htsweep.metrics import load
 from htsweep.model.parameters import Params
 from htsweep.util.console import log
 from htsweep.worker.file_patterns import CACHES
+from htsweep.worker.metrics.paths import natural_sort_key
 
 _STDOUT = re.compile(r"(.*/)?(cout\.txt|output\.log|stdout(\.txt|\.log)?|[^/]*\.(out|stdout))")
 _STDERR = re.compile(r"(.*/)?(stderr(\.txt|\.log)?|[^/]*\.(err|stderr))")
@@ -55,6 +56,7 @@ class FoundRun:
     own_id: str = ""  # the library's ID of the run, which output paths often contain
     groups: tuple[str, ...] = ()  # the parameters that choose among Hydra's config groups
     overridden: tuple[str, ...] = ()  # the parameters that were set on Hydra's command line
+    placeholders: tuple[str, ...] = ()  # the parameters that the user named in a pattern
     # Names that the library stores beside the parameters. They become parameters only if they tell runs apart.
     names: dict[str, Any] = field(default_factory=dict)
 
@@ -75,19 +77,14 @@ class FoundRun:
         if not stdout and len(self.files) == 1:
             stdout = [name for name in self.files if name.endswith(".txt")]
         streams = {"stdout": stdout, "stderr": list(filter(_STDERR.fullmatch, self.files))}
-        return {stream: max(names, key=natural_key) for stream, names in streams.items() if names}
-
-
-def natural_key(path: str) -> list[Any]:
-    """Return a sort key by which run2 comes before run10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]
+        return {stream: max(names, key=natural_sort_key) for stream, names in streams.items() if names}
 
 
 def list_folder(folder: str) -> list[os.DirEntry[str]]:
     """Return a folder's entries in order. A folder that cannot be read has none, and gets a warning."""
     try:
         with os.scandir(folder or ".") as entries:
-            return sorted(entries, key=lambda entry: natural_key(entry.name))
+            return sorted(entries, key=lambda entry: natural_sort_key(entry.name))
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:

@@ -15,7 +15,7 @@ from htsweep.analysis.run_result import RunResult
 from htsweep.config.project import Project
 from htsweep.datasets import sweep_runs
 from htsweep.datasets.folders import found_run, stored_parameters
-from htsweep.datasets.folders.found_run import DELETED, DONE, UNREADABLE, Ending, FoundRun, natural_key, walk_files
+from htsweep.datasets.folders.found_run import DELETED, DONE, UNREADABLE, Ending, FoundRun, walk_files
 from htsweep.datasets.folders.locations import is_pattern, top_folder, user_cache_folder
 from htsweep.datasets.folders.path_pattern import SEED, PathMatch, PathPattern
 from htsweep.datasets.folders.stored_runs import StoredRunFinder
@@ -29,9 +29,11 @@ from htsweep.model.errors import HtsweepError
 from htsweep.model.units import format_list, plural
 from htsweep.sweeps import loader
 from htsweep.util.console import log, progress_bar
+from htsweep.worker.metrics.paths import natural_sort_key
 
 _DUPLICATE = Ending("duplicate")
 _SEED_IN_NAME = re.compile(r"seed[-_=]?\d+|^((run|trial|rep|s)[-_=]?)?\d+(?=/)", re.I)
+_SACRED_OWN_FOLDERS = ("_sources", "_resources")  # beside its runs
 _MAX_LISTED = 3
 
 Seeds = dict[FoundRun, Any]  # each run's seed, or None
@@ -124,9 +126,9 @@ def _match_pattern(pattern: PathPattern, finder: StoredRunFinder) -> tuple[list[
     for path, runs in inner.items():
         if runs and (holds_many or runs[0].path == path):
             for run in runs:
-                run.params, run.overridden = run.params | params[path], (*run.overridden, *pattern.names)
+                run.params, run.placeholders = run.params | params[path], tuple(pattern.names)
             stored += runs
-        else:
+        elif os.path.basename(path) not in _SACRED_OWN_FOLDERS:
             plain.append(FoundRun(path, params[path], dict(walk_files(path))))
             plain[-1].ending = found_run.read_ending(plain[-1], runs)
     for run in plain if SEED not in pattern.names else ():
@@ -145,11 +147,15 @@ def _no_match_error(pattern: PathPattern, near_misses: Sequence[str]) -> Htsweep
 
 
 def _parse_values(name: str, texts: set[str]) -> dict[str, Any]:
-    """Return the value of each spelling. If two would be equal, as 3.1 and 3.10 are, all stay text."""
+    """Return the value of each spelling. As in a command, 1e-3 and 0.001 are one value.
+
+    If two differ only in zeros at an end, as the versions 3.1 and 3.10 or the rates 01 and 001 do, all stay text.
+    """
     if name == SEED:
         return {text: int(text) if text.isdecimal() else None for text in texts}
     values = {text: parameters.parse_value(re.sub(r"^0+(?=[0-9]+$)", "", _printable(text))) for text in texts}
-    return values if len(set(values.values())) == len(values) else {text: _printable(text) for text in texts}
+    unpadded = {(value, text.strip("0")) for text, value in values.items()}
+    return values if len(unpadded) == len(values) else {text: _printable(text) for text in texts}
 
 
 def _printable(name: str) -> str:
@@ -200,7 +206,7 @@ def _mark_duplicates(seeds: Seeds) -> None:
 
 def _in_order_of_time(runs: Sequence[FoundRun]) -> list[FoundRun]:
     """Sort runs by their start, or by the numbers in their paths. File times come last, since copying changes them."""
-    runs = sorted(runs, key=lambda run: natural_key(run.path))
+    runs = sorted(runs, key=lambda run: natural_sort_key(run.path))
     if all(run.started is not None for run in runs):
         return sorted(runs, key=lambda run: run.started or 0)
     if len({re.sub(r"\d+", "", run.path) for run in runs}) == 1:
@@ -212,11 +218,11 @@ def _make_results(title: str, seeds: Seeds, cache: MetricCache, query: Query) ->
     settings, results = loader.load_analysis_settings(Project.find(query.project)), []
     rows: dict[object, parameters.Params] = {}  # the seeds of a configuration share one dictionary
     label = "run_path" if any("path" in run.params for run in seeds) else "path"
-    for number, run in enumerate(sorted(seeds, key=lambda run: natural_key(run.path))):
+    for number, run in enumerate(sorted(seeds, key=lambda run: natural_sort_key(run.path))):
         params = rows.setdefault(frozenset(run.params.items()), run.params)
         result = RunResult(title, number, seeds[run], run.ending.state, params, labels={label: _printable(run.path)})
         result.facts = {"failure": run.ending.failure, "seconds": run.seconds}
-        result.is_included = result.state in query.include
+        result.is_included, result.killed = result.state in query.include, not result.done
         if result.done or result.is_included:
             result.files, result.cache, result.cache_key = run.files, cache, os.path.abspath(run.path)
             if run.is_tarball:

@@ -29,6 +29,7 @@ from htsweep.datasets.folders.found_run import (
     walk_files,
 )
 from htsweep.datasets.folders.path_pattern import TIMESTAMP
+from htsweep.metrics.cache import file_stamp
 from htsweep.metrics.load import READ_ERRORS
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
@@ -36,6 +37,8 @@ from htsweep.util.console import log, progress_bar
 from htsweep.util.files import write_text
 from htsweep.worker.metrics.readers.wandb_records import RecordParser
 
+# The parts of a path that say only when and how runs were launched.
+_LAUNCH = re.compile(rf"\b(multirun|outputs)\b|{TIMESTAMP}|20\d\d-[01]\d-[0-3]\d")
 _MLFLOW_ID = re.compile(r"[0-9a-f]{32}")
 _MLFLOW_ENDINGS = {"1": RUNNING, "2": QUEUED, "3": DONE, "4": CRASHED, "5": CANCELLED}
 _MLFLOW_TAGS = ("mlflow.runName", "mlflow.source.name", "mlflow.parentRunId")
@@ -71,7 +74,7 @@ class StoredRunFinder:
         except (*READ_ERRORS, OSError, AttributeError, yaml.YAMLError, HtsweepError) as error:
             log.warning(f"left out {folder}, whose records cannot be read: {' '.join(str(error).split())}")
             return FoundRun(folder, {}, {}, UNREADABLE)
-        run.names["folder"] = os.path.dirname(folder)
+        run.names["folder"] = _LAUNCH.sub("*", os.path.dirname(folder))
         return run
 
     def _read_hydra(self, folder: str) -> FoundRun:
@@ -245,8 +248,7 @@ class _WandbFiles:
             self._known = dict(json.loads(cache.read_bytes()))
 
     def read(self, path: str) -> tuple[dict[str, Any], int | None]:
-        path, status = os.path.abspath(path), os.stat(path)
-        stamp = [__version__, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        path, stamp = os.path.abspath(path), [__version__, *(file_stamp(path) or ())]
         with suppress(*READ_ERRORS):
             cached_stamp, config, code = self._known[path]
             if cached_stamp == stamp:

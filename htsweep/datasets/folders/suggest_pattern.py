@@ -18,6 +18,7 @@ _SEED_WORDS = ("seed", "s", "run", "trial", "rep")
 _TIME = re.compile(rf"{TIMESTAMP}|20\d\d-\d\d-\d\d|\d\d-\d\d-\d\d|1\d{{9}}")
 _NAMED_VALUE = re.compile(r"([A-Za-z][\w.]*=|[A-Za-z]+-?(?=[\d.]+(?:e-?\d+)?$))(.+)")
 _ENDS_IN_SEED = re.compile(r"(.+?)([-_]+(?:(?:seed|s|run)[-_=]?)?)(\d+)")
+_ENDS_IN_ENV = re.compile(r"(.+?)(_+)([^_]+-v\d+)")
 
 
 def suggest_pattern(folder: str) -> str:
@@ -43,14 +44,21 @@ def suggest_pattern(folder: str) -> str:
 def _describe_level(texts: Sequence[str], names: list[str]) -> str:
     """Return the pattern of one level of folders or files. `names` has the placeholders so far, and is extended."""
     rows = [re.split(r"([_,]+|\*)", _TIME.sub("*", text)) for text in texts]
+    is_ambiguous = False
     if len({tuple(row[1::2]) for row in rows}) > 1:
         matches = list(map(_ENDS_IN_SEED.fullmatch, texts))
         rows = [list(match.groups()) for match in matches if match]
         if len(rows) < len(texts) or len({row[1] for row in rows}) > 1:
             rows = [[text] for text in texts]
+        parts = [[*match.groups(), *row[1:]] for row in rows if (match := _ENDS_IN_ENV.fullmatch(row[0]))]
+        if len(parts) == len(rows) and len({row[1] for row in parts}) == 1:
+            rows, is_ambiguous = parts, True
     pattern = ""
     for column in zip(*rows):
         pattern += _describe_column(set(column), pattern, names)
+        if is_ambiguous and pattern.endswith("}"):  # td3_bc_Ant-v4 can be split in two ways
+            pattern = f"{pattern[:-1]}:{'|'.join(sorted(set(column)))}}}"
+        is_ambiguous = False
     return pattern
 
 
