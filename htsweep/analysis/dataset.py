@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import re
+import shlex
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from htsweep.analysis import metric_lookup, ranking
-from htsweep.analysis.metric_lookup import USAGE_NAMES, USAGE_PREFIX, MetricLookup
+from htsweep.analysis.metric_lookup import USAGE_NAMES, USAGE_PREFIX, MetricLookup, Wanted
 from htsweep.analysis.metric_selection import MetricCatalogue, MetricTie, RunCurve
 from htsweep.analysis.run_result import (
     SWEEP,
@@ -28,6 +32,7 @@ from htsweep.model import parameters
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 from htsweep.model.parameters import is_same_name
+from htsweep.model.values import ACTIVE_STATES
 from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.metrics.name_heuristics import Direction
 
@@ -36,7 +41,7 @@ from htsweep.worker.metrics.name_heuristics import Direction
 class ShownMetrics:
     """The metrics of a table or figure that has several. The datasets of all of them share this object."""
 
-    wanted: list[str | Metric]
+    wanted: list[Wanted]
     tie: MetricTie | None  # set if the first is not the main one: on a tie, or if a glob comes first
     is_guessed: bool  # whether they are a tie, and not what the user named
     line_merits: dict[Any, Any] = field(default_factory=dict)  # a cache, so that all panels colour the same lines
@@ -56,17 +61,18 @@ class Dataset:
     selection_notes: list[str] = field(default_factory=list)  # on how the runs were selected
     stale_notes: list[str] = field(default_factory=list)  # on the stale configurations that are left out
     unfiltered: list[RunResult] = field(default_factory=list)  # the runs before filters were applied
+    narrowed: list[str] = field(default_factory=list)  # parameters that varied before a filter such as lr<0.01
     best_over: list[str] = field(default_factory=list)  # parameters of which only the best value was kept
     parent: Dataset | None = None  # the dataset that this one is derived from; its curves are reused
     score_given: bool = False  # whether the user chose the kind of score
     superset: Dataset | None = None  # a larger dataset whose worst scores also count for failed runs here
     selection_metrics: Mapping[str, Metric] | None = None  # set in a `selector`: the metric of each sweep
-    wanted: str | Metric = ""  # a typed name or an entry of a `metric` list, in place of each sweep's main metric
+    wanted: Wanted = ""  # in place of each sweep's main metric
     shown: ShownMetrics | None = None  # set if this metric is shown beside others
     shares_goal: bool = False  # whether `goal` is for several metrics, and so not for one whose direction is known
     lookup: MetricLookup = field(default_factory=MetricLookup)
 
-    def for_metric(self, wanted: str | Metric) -> Dataset:
+    def for_metric(self, wanted: Wanted) -> Dataset:
         """Return the dataset of the same `RunResult`s for one metric, named as with -m.
 
         A wrong name is reported when scores are first used, and by `metric_error`.
@@ -129,8 +135,9 @@ class Dataset:
 
     @cached_property
     def varying(self) -> list[str]:
-        """The parameters that tell configurations apart."""
-        return [name for name in self._varying_or_repeats if name not in self.repeats]
+        """The parameters that tell configurations apart, from each other or from those that a filter left out."""
+        names = {*self._varying_or_repeats, *self.narrowed}.difference(self.repeats)
+        return [name for name in self.param_names if name in names]
 
     @cached_property
     def never_pooled(self) -> list[str]:
@@ -266,6 +273,27 @@ class Dataset:
             return []
         return list(dict.fromkeys(name for names in found.values() for name in names))
 
+    def logged_by_sweep(self, names: Sequence[str]) -> list[list[str]]:
+        """Return which of these metrics each sweep has. Sweeps that have none are left out."""
+        return list(filter(None, (self.lookup.find_logged(names, runs) for runs in self._sweeps.values())))
+
+    def make_tie(self, names: Sequence[str], option: str = "-m ") -> MetricTie:
+        """Return the error for a tie, with a hint that works when pasted. `option` is the text before the name."""
+        tie = MetricTie(self.title, list(names))
+        logged = self.logged_by_sweep(names) if len(self._sweeps) > 1 else []
+        common = [name for name in names if all(name in own for own in logged)]
+        if not common:
+            alternatives = ",".join(dict.fromkeys(own[0] for own in logged))
+            tie.hint = f"if these are one metric under different names, pass -m {shlex.quote(alternatives)}"
+            return tie
+        batches = {run.sweep: run.batch for run in self.runs if run.batch and run.batch.request}
+        files = [batch.request.file if batch and batch.request else "" for batch in map(batches.get, self._sweeps)]
+        place = " and ".join(files) if all(file.endswith((".yaml", ".yml")) for file in files) else "htsweep.yaml"
+        name = common[0]
+        value = name if re.fullmatch(r"\w[\w/.,@-]*", name) else json.dumps(name)
+        tie.hint = f"pass {option}{shlex.quote(name)}, or put this line in {place}: metric: {value}"
+        return tie
+
     def _group_by_setting(self, runs: Iterable[RunResult]) -> dict[Metric, list[RunResult]]:
         groups: dict[Metric, list[RunResult]] = {}
         for run in runs:
@@ -284,7 +312,7 @@ class Dataset:
     def metric_error(self) -> HtsweepError | None:
         """The error that prevents choosing a metric, if any. Some commands can work without a metric."""
         if self.tied_metrics:
-            return MetricTie(self.title, self.tied_metrics)
+            return self.make_tie(self.tied_metrics)
         return next(filter(None, (catalogue.error for catalogue in self.catalogues)), None)
 
     @property
@@ -296,7 +324,12 @@ class Dataset:
         if self.usage and any(run.done for run in self.runs):
             return str(self.wanted)
         if self.tied_metrics:
-            raise MetricTie(self.title, self.tied_metrics)
+            raise self.make_tie(self.tied_metrics)
+        states = Counter(run.state for run in self.runs if not run.is_baseline)
+        if not self.catalogues and states["failed"] and ACTIVE_STATES.isdisjoint(states):
+            counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
+            hint = "`htsweep status` says why they failed, and a plain table or plot takes --include failed"
+            raise HtsweepError(f"no run of {self.title} is done: {counts}", hint)
         if not self.catalogues:
             hint = "`htsweep status` says how far they are, and a plain table or plot takes --include running"
             raise HtsweepError(f"no run of {self.title} is done yet", hint)

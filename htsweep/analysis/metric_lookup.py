@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Union
 
 from htsweep.analysis.metric_selection import MetricCatalogue
 from htsweep.analysis.run_result import RunResult
@@ -18,6 +18,8 @@ from htsweep.worker.metrics import paths
 # What htsweep measures of each run, by the names that `runs()` and `htsweep usage` have.
 USAGE_NAMES = ("seconds", "used_memory_gb", "used_disk_gb", "cpu_hours", "gpu_hours")
 USAGE_PREFIX = "usage/"  # names a measure even if the runs log a metric of the same name
+# A typed name, an entry of a `metric` setting, or several names of which each sweep has one.
+Wanted = Union[str, Metric, tuple[str, ...]]
 
 
 def measure_usage(run: RunResult, name: str) -> float | None:
@@ -58,7 +60,7 @@ class MetricLookup:
                 self._catalogues[key] = self._by_reading[reading] = MetricCatalogue(title, runs, setting)
         return self._catalogues[key]
 
-    def find_setting(self, wanted: str | Metric, sweep: Sequence[RunResult]) -> Metric:
+    def find_setting(self, wanted: Wanted, sweep: Sequence[RunResult]) -> Metric:
         """Return the setting by which one sweep's runs have a metric. "" stands for the sweep's main metric.
 
         A name gets the goal and pattern of the sweep's own setting only if that setting is for the same metric.
@@ -67,6 +69,8 @@ class MetricLookup:
         own = first.metric_setting
         if isinstance(wanted, Metric):
             return wanted if wanted in own.listed else self.find_setting(wanted.name, sweep)
+        if isinstance(wanted, tuple):
+            return self.find_setting((self.find_logged(wanted, sweep) or wanted)[0], sweep)
         if not wanted:
             if "," not in own.name or own.pattern or not runs:
                 return own
@@ -75,6 +79,12 @@ class MetricLookup:
         if named := [setting for setting in known if setting.name == wanted]:
             return named[0]
         return self._find_by_reading(wanted, first, runs)
+
+    def find_logged(self, names: Iterable[str], sweep: Sequence[RunResult]) -> list[str]:
+        """Return those of the names that are metrics of one sweep."""
+        title, runs = sweep[0].sweep, runs_with_metrics(sweep)
+        settings = {name: self.find_setting(name, sweep) for name in names if runs}
+        return [name for name, setting in settings.items() if not self.catalogue(title, runs, setting).error]
 
     def _find_by_reading(self, wanted: str, first: RunResult, runs: Sequence[RunResult]) -> Metric:
         """Return the setting for a name that no setting has literally, by looking at what each setting reads."""

@@ -132,8 +132,6 @@ def author_notes(data: Dataset) -> list[str]:
     notes = list(data.stale_notes)
     if stale := [run.stale for run in data.runs if run.stale and run.done]:
         notes.append(describe_stale(stale))
-    if data.shown and data.shown.is_guessed:
-        notes.append(f"`metric: {data.shown.wanted[0]}` in htsweep.yaml would name the main metric, which is not known")
     notes += [*_mixed_source_notes(data), *_reader_notes(data), *_episode_notes(data)]
     notes += [f"skipped in {reason}" for reason in data.skipped[:_MAX_LISTED]]
     if len(data.skipped) > _MAX_LISTED:

@@ -18,11 +18,11 @@ from htsweep.analysis.scores import Scale, Scoring
 from htsweep.analysis.stats import samples
 from htsweep.config.analysis_settings import Metric
 from htsweep.config.project import SETTINGS_FILE, Project
-from htsweep.datasets import baselines, combine, display_names, score_ranges, sweep_runs
+from htsweep.datasets import combine, display_names, sweep_runs
 from htsweep.datasets.filters import apply_filters
 from htsweep.datasets.folders import locations
 from htsweep.datasets.query import Query
-from htsweep.datasets.shown_metrics import choose_metrics, choose_one_metric, require_selector
+from htsweep.datasets.shown_metrics import choose_metrics, choose_one_metric, explain_tie, require_selector
 from htsweep.datasets.sources import RunSource
 from htsweep.model.constants import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
@@ -60,8 +60,11 @@ def build_dataset(
     elif by and not each_run and not any(run.role == ROLE_CONFIRMING for run in data.runs):
         data = best_configuration.select_per_method(data, by)
     if query.normalize:
+        from htsweep.datasets import score_ranges  # only now, since it loads the readers of files
+
         data = data.normalize(score_ranges.read_score_ranges(ranges, data) if ranges else Scale())
     _check_score_step(data)
+    explain_tie(data)
     return data
 
 
@@ -71,6 +74,8 @@ def _load_labelled(sources: Sequence[RunSource], query: Query, each_run: bool) -
     labels = display_names.load_display_names(project)
     data = replace(data, display_names=labels, task_option=data.resolve_params(query.task) if query.task else None)
     for file in query.baseline:
+        from htsweep.datasets import baselines  # only now, since it loads the readers of files
+
         published = baselines.read_baselines(file, choose_one_metric(data, query.metric, "--baseline"))
         data = combine.add_baselines(data, file, published)
     data = apply_filters(replace(data, display_names=combine.inherit_method_labels(data)), query, each_run)

@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from htsweep.analysis import methods_and_tasks
 from htsweep.analysis.dataset import Dataset
 from htsweep.analysis.run_result import SWEEP, RunResult, group_by
 from htsweep.config.analysis_settings import DisplayNames, matches_value
-from htsweep.datasets.baselines import BaselineRun
 from htsweep.model import parameters
+
+if TYPE_CHECKING:
+    from htsweep.datasets.baselines import BaselineRun
 
 _MAX_UNSHARED_CONSTANTS = 3
 

@@ -30,7 +30,9 @@ def apply_filters(data: Dataset, query: Query, each_run: bool = False) -> Datase
     emptied = [name for name in dict.fromkeys(run.sweep for run in data.runs) if name not in kept]
     if emptied and all(condition.name != SWEEP for condition in on_params):
         log.warning(f"no run of {', '.join(emptied)} has {' and '.join(query.where)}")
-    return replace(data, title=" ".join([data.title, *query.where]), runs=passed)
+    plain = [condition for condition in on_params if condition.is_plain]
+    narrowed = replace(data, runs=_filter_sweeps(data, plain)).varying if on_scores or plain != on_params else []
+    return replace(data, title=" ".join([data.title, *query.where]), runs=passed, narrowed=narrowed)
 
 
 def split_by_kind(data: Dataset, texts: Sequence[str]) -> tuple[list[Filter], list[Filter]]:

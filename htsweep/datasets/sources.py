@@ -26,7 +26,6 @@ from htsweep.engine.read_status import read_stored_status
 from htsweep.engine.resolve_sweep import resolve
 from htsweep.engine.state.status import Status
 from htsweep.metrics.cache import MetricCache
-from htsweep.metrics.load import READ_ERRORS
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
@@ -172,6 +171,8 @@ class EvalInfoFile:
 
 def find_eval_info_files(folder: Path) -> Iterator[EvalInfoFile]:
     """Yield each evaluation under a folder. A task or training run that a file does not name is taken from its path."""
+    from htsweep.metrics.load import READ_ERRORS  # only now, since cached runs need no reader
+
     for index, file in enumerate(sorted(folder.rglob("eval_info.json"))):
         try:
             info = dict(json.loads(read_text(file)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -38,6 +39,11 @@ class Filter(NamedTuple):
         return [part.strip() for value in self.values for part in value.split(",")]
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it names the values that pass, instead of comparing, excluding or matching a pattern."""
+        return self.operator == "=" and not any(map(_WILDCARD.search, self.values))
+
+    @property
     def is_numeric(self) -> bool:
         """Whether all its values are numbers, as those of a filter on a metric are."""
         return None not in map(_to_number, self.alternatives)
@@ -58,6 +64,14 @@ def is_filter(text: str) -> bool:
 def split_filters(text: str) -> list[str]:
     """Split a text such as "algo=ppo lr < 0.01" into its filters."""
     return re.sub(r"\s+(?=!=|[=<>])|(?<=[=<>])\s+(?![^\s=<>]*[=<>])", "", text).split()
+
+
+def suggest_several(text: str) -> str:
+    """Return a hint if one filter seems to hold several, and otherwise ""."""
+    parts = split_filters(text)
+    if not (parts[1:] and all(map(is_filter, parts))):
+        return ""
+    return f"give each filter its own -w: {' '.join(f'-w {shlex.quote(part)}' for part in parts)}"
 
 
 def parse_filters(texts: Iterable[str]) -> list[Filter]:
@@ -82,7 +96,9 @@ def _parse_filter(text: str) -> Filter:
         raise HtsweepError(f"the filter {text!r} has no name before {sign}", "write it as in -w 'lr<0.01'")
     if sign in _COMPARISONS and _to_number(value) is None:
         hint = "write one number, as in 'lr<1e-3' or 'steps>=500k'. A range is two filters, and text takes = or !="
-        raise HtsweepError(f"the filter {text!r} compares with {value.strip()!r}, which is not a number", hint)
+        raise HtsweepError(
+            f"the filter {text!r} compares with {value.strip()!r}, which is not a number", suggest_several(text) or hint
+        )
     return Filter(name, "=" if sign == "==" else sign, (value,), text)
 
 
@@ -125,11 +141,9 @@ def find_passing(condition: Filter, values: Collection[Any]) -> set[Any]:
 def _find_equal(text: str, values: Collection[Any]) -> dict[str, set[Any]]:
     """Return the values that each alternative in a text matches."""
     shown = {format_value(value) for value in values}
-    if "," in text and text.strip() in shown:  # such as 64,64, which is also the alternatives 64 and 64
-        parts = [text, *(part for part in text.split(",") if not _WILDCARD.search(part))]
-        return {text: {value for part in parts for value in filter(_make_matcher(part, shown), values)}}
-    is_one_pattern = "*" in text and any("," in value for value in shown)  # 64,* is not 64 or anything
-    parts = [text] if is_one_pattern else text.split(",")
+    # 64,64 is not also 64, and 64,* is not 64 or anything.
+    is_one_value = text.strip() in shown or ("*" in text and any("," in value for value in shown))
+    parts = [text] if is_one_value else text.split(",")
     return {part.strip(): set(filter(_make_matcher(part, shown), values)) for part in parts}
 
 
@@ -147,4 +161,6 @@ def _refuse_unknown(condition: Filter, found: dict[str, set[Any]], values: Colle
     for text, matched in found.items():
         if not matched and text != _ABSENT:
             problem = f"no run has {condition.name}={text}, which the filter {condition.text!r} leaves out"
-            raise HtsweepError(problem, suggest(text, set(map(format_value, values))))
+            raise HtsweepError(
+                problem, suggest_several(condition.text) or suggest(text, set(map(format_value, values)))
+            )

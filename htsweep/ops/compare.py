@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep.analysis import best_configuration, methods_and_tasks, seed_roles
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.run_result import SWEEP, still_varying
+from htsweep.analysis.run_result import SWEEP, group_by, still_varying
 from htsweep.analysis.tables import comparison
 from htsweep.analysis.tables.comparison import MethodRuns
 from htsweep.analysis.tables.table import Table
@@ -80,6 +80,7 @@ def _group_and_compare(data: Dataset, sources: list[RunSource], filters: list[st
         return _compare_filters(data, filters, query)
     if len(sources) > 1 and _share_a_task(data):
         by = [SWEEP, VERSION_PARAMETER] if VERSION_PARAMETER in data.never_pooled else [SWEEP]
+        by += _unmatched_methods(data, by)
     else:
         by = _contrasted_parameters(data)
     groups = comparison.list_methods(data, by)
@@ -145,6 +146,25 @@ def _share_a_task(data: Dataset) -> bool:
     """
     own_runs = [run for run in data.runs if not run.is_baseline]
     return bool(still_varying(own_runs, data.task_params, [SWEEP]))
+
+
+def _unmatched_methods(data: Dataset, by: Sequence[str]) -> list[str]:
+    """Return the parameters by which a sweep holds several methods that the other sweeps have no match for.
+
+    A folder is no designed sweep, so any text in its paths or configurations may name a method.
+    """
+    if any(run.select_by.name for run in data.runs):  # then each sweep is shown at its best configuration
+        return []
+    sweeps, names = group_by(data.runs, [SWEEP]).values(), list[str]()
+    in_folders = [run for run in data.runs if not run.command]
+    for name in sorted(data.varying, key=lambda name: not methods_and_tasks.is_method_name(data, name)):
+        runs = data.runs if methods_and_tasks.is_method_name(data, name) else in_folders
+        runs = [run for run in runs if isinstance(run.params.get(name), str)]
+        values = [{run.params.get(name) for run in own} for own in sweeps]
+        is_task = data.task_option is None and set.intersection(*values) - {None}
+        if not is_task and any(own != values[0] for own in values):
+            names += still_varying(runs, [*by, *data.task_params, *data.repeats, *names], [name])
+    return names
 
 
 def _contrasted_parameters(data: Dataset) -> list[str]:

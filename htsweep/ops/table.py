@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -86,6 +86,8 @@ def table(
 
 def build_table(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     query, shape = split_options(options, TableShape)
+    if isinstance(shape.metrics, Iterable):
+        raise HtsweepError("`metrics` is True or False, and lists all metrics", f"write metric={shape.metrics!r}")
     kinds = [name for name in ("metrics", "runs", "aggregate", "pivot") if getattr(shape, name)]
     if len(kinds) > 1 and kinds != ["metrics", "runs"]:
         raise HtsweepError(f"--{kinds[0]} and --{kinds[1]} are two kinds of table", "give one of them")

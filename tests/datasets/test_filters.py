@@ -10,6 +10,7 @@ from conftest import Lab
 from helpers.laptop import laptop
 from helpers.metric_files import inside
 from helpers.synthetic_sweeps import Paper, around, rows
+from helpers.user_folders import curve, write
 
 import htsweep
 from htsweep.model.errors import HtsweepError
@@ -75,6 +76,8 @@ def test_filters_compare_and_match(grid, where, lines):
         ("stepz<3", "no parameter or metric 'stepz'", "'steps'"),
         ("retrun>3", "no parameter or metric 'retrun'", "'return'"),
         ("lr=<0.01", "no run has", "lr<=0.01"),
+        ("lr>0 algo=sac", "not a number", "-w 'lr>0' -w algo=sac"),
+        ("algo=sac lr>0", "no run has", "-w algo=sac -w 'lr>0'"),
         ("lr>1", "no run has lr>1", "0.01"),
         ("return>9", "no configuration", "from 0 to 4"),
     ],
@@ -83,6 +86,33 @@ def test_a_wrong_filter_is_explained(grid, where, problem, hint):
     with pytest.raises(HtsweepError, match=problem) as caught:
         grid.table(where=where)
     assert hint in caught.value.hint
+
+
+@pytest.mark.parametrize(
+    ("where", "shown"),
+    [
+        (["return>3"], {"algo": "b", "lr": 2}),
+        (["algo=b", "lr>1"], {"lr": 2}),
+        (["algo=b*", "lr!=1"], {"algo": "b", "lr": 2}),
+        (["algo=b", "lr=2"], {}),
+    ],
+)
+def test_what_passed_a_filter_is_named(paper, where, shown):
+    paper.sweep("s", {"--algo a --lr 1": [1], "--algo b --lr 1": [2], "--algo b --lr 2": [4]})
+    for table in (paper.table(where=where), paper.table(where=where, runs=True)):
+        assert {name: table[name][0] for name in ("algo", "lr") if name in table} == shown
+
+
+def test_best_names_the_only_configuration_that_passed(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for lr in (1, 2):
+        write(tmp_path / f"e/lr{lr}/log.csv", curve(lr))
+    assert htsweep.best(tmp_path / "e/lr{lr}", where="lr<2")[0]["params"] == {"lr": 1}
+
+
+def test_a_value_with_a_comma_is_not_also_its_parts(paper):
+    paper.sweep("s", {"--net 64": [1], "--net 64,64": [2], "--net 32": [3]})
+    assert [sorted(paper.table(where=f"net={text}")["mean"]) for text in ("64,64", "64,32")] == [[2], [1, 3]]
 
 
 def test_a_score_selects_whole_configurations_and_only_lists_of_runs_drop_seeds(paper):

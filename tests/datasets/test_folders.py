@@ -3,10 +3,13 @@
 import os
 import shlex
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers.metric_files import ResultsFolder
+from helpers.metric_files import ResultsFolder, npy
 from helpers.synthetic_sweeps import rows
 from helpers.user_folders import curve, listing, outside, said, write  # noqa: F401
 
@@ -174,6 +177,7 @@ def test_a_log_that_ends_in_an_error(log, state):
         (["ppo_0", "td3_bc_1"], "old/{param1}_{seed}.csv"),
         (["lr0.1_s0_20240101-120000/log", "lr1e-3_s1_20240102-120000/log"], "old/lr{lr}_s{seed}_*"),
         (["ppo/run0", "sac/run1"], "old/{param1}/run{seed}.csv"),
+        (["ppo_Ant-v4_0", "td3_bc_Hop-v4_1"], "old/{param1:ppo|td3_bc}_{env}_{seed}.csv"),
         (["log"], "old/*.csv"),
     ],
 )
@@ -236,3 +240,52 @@ def test_what_a_run_printed_is_read_with_the_metric_setting():
     write("old/0/slurm-7.out", "It scored 4\n")
     write("old/1/train.log", "It scored 6\n")
     assert rows(htsweep.table("old/{seed}"), "seeds", "mean") == [[2, 5]]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "counts"),
+    [(("1e-3", "0.001"), [2]), (("1", "1.0"), [2]), (("3.1", "3.10"), [1, 1]), (("01", "001"), [1, 1])],
+)
+def test_spellings_of_one_number_are_one_value(spellings, counts):
+    for seed, text in enumerate(spellings):
+        write(f"e/lr{text}_s{seed}/log.csv", curve(seed))
+    assert htsweep.table("e/lr{lr}_s{seed}")["seeds"].tolist() == counts
+    assert htsweep.table("e/lr{lr}_s{seed}", where=f"lr={spellings[1]}")["seeds"].tolist() == counts[:1]
+
+
+@pytest.mark.parametrize("name", ["algo", "param1"])
+def test_a_folder_of_several_methods_is_compared_method_by_method(name):
+    write_old()
+    for seed in range(5):
+        write(f"new/Ant-v4/seed{seed}/log.csv", curve(19 + seed))
+    table = htsweep.compare("new/{env}/seed{seed}", OLD.replace("algo", name))
+    assert rows(table, "A", "B", "B-A")[:2] == [["new", "old ppo", -9], ["new", "old sac", 1]]
+
+
+def test_arrays_with_other_names_and_settings_can_be_compared(local):
+    (local.root / "a.npy").write_bytes(npy(np.arange(30.0)))
+    local.write("experiments/s.yaml", "command: cp a.npy results/returns.npy\nseed_args: []\nmetric: {step: row * 1}")
+    local.cli("submit", "s")
+    for seed in range(2):
+        write(local.root / f"flat/{seed}.npy", npy(np.arange(30.0) + 2))
+    both = ["s", "flat/{seed}.npy"]
+    names = local.said("compare", *both, status=2).partition(" pass -m ")[2]
+    table = htsweep.compare("s", local.root / both[1], metric=names, project=local.root)
+    assert table["B-A"].tolist() == [2]
+    assert "s has a `metric` setting that flat does not" in local.said("table", *both, "--metrics", status=2)
+
+
+def test_the_cut_last_row_of_a_run_that_is_not_done_is_left_out():
+    write("old/seed0/log.csv", curve(1))
+    write("old/seed1/log.csv", curve(500) + "200,5")
+    write("old/seed1/job.err", CRASH)
+    assert htsweep.table("old/seed{seed}", include="failed")["latest"].tolist() == [500]
+
+
+def test_a_table_of_a_cached_sweep_loads_no_reader(local):
+    local.shell_sweep("printf 'step,return\\n1,5\\n' > results/log.csv")
+    local.cli("submit", "s")
+    code = "import sys; from htsweep.cli import main; main(['table', 's']); print(*sys.modules)"
+    for _ in range(2):
+        loaded = subprocess.check_output([sys.executable, "-c", code], cwd=local.root, text=True).split()
+    assert "htsweep.ops.table" in loaded and "htsweep.worker.metrics.readers" not in loaded

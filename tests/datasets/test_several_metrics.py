@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers.metric_files import ResultsFolder, inside, npy
 from helpers.synthetic_sweeps import NOISE, legend, notes, rows
+from matplotlib.text import Text
 
 import htsweep
 from htsweep import HtsweepError
@@ -143,7 +144,7 @@ def test_the_first_metric_selects_for_all(paper):
     table = paper.table(metric="accuracy,f1", best_over="lr")
     assert table["eval/f1"].tolist() == [10] and "chosen by the first metric, final eval/accuracy" in notes(table)
     assert paper.table(metric="eval/*", best_over="lr", select_by="loss")["eval/accuracy"].tolist() == [80]
-    assert "metric: eval/accuracy" in paper.cli("table", "-m", "eval/*", "--best-over", "lr", status=2)
+    assert "--select-by eval/accuracy" in paper.cli("table", "-m", "eval/*", "--best-over", "lr", status=2)
 
 
 def test_what_takes_one_metric_uses_the_main_one_and_refuses_several(models):
@@ -195,6 +196,32 @@ def test_sweeps_that_share_no_metric_are_not_mixed(paper):
     assert paper.table()[["return", "accuracy"]].fillna(-1).values.tolist() == [[5, -1], [-1, 7]]
     assert "which is the main metric" in paper.cli("compare", status=2)
     assert len(legend(paper.plot())) == 2
+
+
+def test_one_metric_under_two_names(paper):
+    write_sweep(paper, "a", {"--lr 1": {"eval_return": 5}})
+    write_sweep(paper, "b", {"--lr 1": {"return": 7}})
+    option = paper.cli("compare", status=2).partition(" pass ")[2].split()
+    assert "B is better" in paper.cli("compare", *option)
+    assert rows(paper.table(metric=option[1]), "sweep", "mean") == [["a", 5], ["b", 7]]
+    assert {"eval_return", "return"} < set(paper.table(metric=["eval_return", "return"]))
+
+
+def test_the_advice_on_a_tie_is_only_on_the_terminal(tied):
+    assert "metric: alpha" in tied.cli("table") and "metric: alpha" not in tied.stdout
+    assert not any("metric:" in " ".join(text.get_text().split()) for text in tied.plot().findobj(Text))
+
+
+def test_metrics_does_not_take_names(models):
+    with pytest.raises(HtsweepError) as caught:
+        models.table(metrics=["f1", "loss"])
+    assert "metric=['f1', 'loss']" in caught.value.hint
+
+
+def test_sweeps_get_no_verdict_on_a_pool_of_methods(models):
+    write_sweep(models, "t", {"--algo ours": scores(85, 0, 0)})
+    assert rows(models.compare(metric="accuracy"), "A", "B", "B-A")[2] == ["s a", "t ours", -5]
+    assert models.compare("sweep=s", "sweep=t", metric="accuracy").attrs["notes"][0].startswith("no verdict")
 
 
 def test_a_plot_has_a_row_of_panels_for_each_metric(paper):
@@ -281,3 +308,11 @@ def test_commands_of_a_launched_sweep_on_a_tie_and_with_a_list(launched):
     launched.settings("metric: [{name: beta, goal: max}, alpha]\n")
     assert htsweep.best("s", project=launched.root)[0]["params"] == {"x": 1}
     assert "takes one metric" in launched.said("best", "s", "-m", "alpha", "-m", "beta", status=2)
+
+
+def test_a_tie_names_the_sweeps_own_file_and_failures_are_called_so(local):
+    local.write("p.sh", PROGRAM + "exit $(($2 - 1))")
+    local.write("experiments/s.yaml", "command: bash p.sh\nsweep_params: {x: [1, 2]}")
+    local.cli("submit", "s", 1, status=1)
+    assert "in experiments/s.yaml: metric: alpha" in local.said("best", "s", status=2)
+    assert "is done: 1 failed" in local.said("table", "s", "-w", "x=2", status=2)

@@ -185,7 +185,7 @@ def test_the_best_rate_is_no_part_of_a_method_that_is_a_number(paper):
 
 
 def test_named_sweeps_are_the_compared_groups(paper):
-    paper.sweep("both", {"--algo a": around(1), "--algo b": around(2)}).sweep("one", {"--algo c": around(9)})
+    paper.sweep("both", {"--act a": around(1), "--act b": around(2)}).sweep("one", {"--act c": around(9)})
     assert "A: both, B: one;" in paper.compare().attrs["caption"]
 
 

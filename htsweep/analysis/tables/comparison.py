@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.methods_and_tasks import guess_shared_task_params
+from htsweep.analysis.methods_and_tasks import guess_shared_task_params, is_method_name
 from htsweep.analysis.run_result import SWEEP, GroupKey, RunResult, group_by, varying_within
 from htsweep.analysis.stats import estimates, samples, significance
 from htsweep.analysis.stats.distributions import normal_quantile
@@ -116,7 +116,8 @@ def _compare_groups(data: Dataset, groups: ComparedGroups) -> ComparisonResult:
     available = sum(len(runs_a[key]) + len(runs_b[key]) for key in pairs)
     if unpaired_runs := available - sum(len(runs) for pair in all_pairs for runs in pair.runs):
         remarks.append(f"left out: {plural(unpaired_runs, 'run')} whose {name} the other group lacks")
-    return ComparisonResult(tester, pairs, _make_row(data, all_pairs), test, _why_no_verdict(data, all_pairs), remarks)
+    obstacle = _find_pooled_methods(data, all_pairs, groups.contrasted) or _why_no_verdict(data, all_pairs)
+    return ComparisonResult(tester, pairs, _make_row(data, all_pairs), test, obstacle, remarks)
 
 
 def _task_params(data: Dataset, groups: ComparedGroups) -> list[str]:
@@ -147,6 +148,18 @@ def _no_common_task_error(
     first, second = (parameters.format_label(run.params, names) or f"no {names[0]}" for run in examples)
     hint = "name the task with --task PARAM, or pool all runs with --task none"
     return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
+
+
+def _find_pooled_methods(
+    data: Dataset, pairs: list[GroupPair], contrasted: Collection[str]
+) -> ComparisonVerdict | None:
+    """Refuse a verdict if one group pools methods, and the other has just one. A filter may ask for such a pool."""
+    names = [name for name in data.varying if name not in contrasted and is_method_name(data, name)]
+    for a, b in (pair.runs for pair in pairs):
+        for name in sorted(set(varying_within([a], names)) ^ set(varying_within([b], names))):
+            why = f", since a group pools several values of {name}; give a filter such as {name}=NAME for each group"
+            return ComparisonVerdict("no verdict", why)
+    return None
 
 
 def _why_no_verdict(data: Dataset, pairs: list[GroupPair]) -> ComparisonVerdict | None:

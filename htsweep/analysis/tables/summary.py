@@ -16,6 +16,7 @@ from htsweep.analysis.run_result import RunResult, varying_within
 from htsweep.analysis.stats import estimates, samples
 from htsweep.analysis.stats.estimates import Estimate, Sample, Statistic
 from htsweep.analysis.tables.table import ScoreCell, Table
+from htsweep.config.analysis_settings import Metric
 from htsweep.metrics.curve import ROW, Curve
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
@@ -171,8 +172,12 @@ def metric_table(data: Dataset) -> Table:
 
 def _catalogues_to_list(data: Dataset) -> list[MetricCatalogue]:
     catalogues = data.listed_catalogues if data.shown or data.usage else data.catalogues
-    if len({run.metric_setting for run in data.runs if run.done and not run.is_baseline}) > 1 and catalogues[1:]:
-        raise HtsweepError(f"{data.title} each have their own `metric` setting", "list their metrics one at a time")
+    settings = {run.sweep: run.metric_setting for run in data.runs if run.done and not run.is_baseline}
+    if len(set(settings.values())) > 1 and catalogues[1:]:
+        first = next(sweep for sweep in settings if settings[sweep] != Metric())
+        other = next(sweep for sweep in settings if settings[sweep] != settings[first])
+        problem = f"{first} has a `metric` setting that {other} does not share"
+        raise HtsweepError(problem, "list their metrics one at a time")
     return catalogues
 
 

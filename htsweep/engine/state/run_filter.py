@@ -8,7 +8,7 @@ from typing import NamedTuple
 from htsweep.model import parameters
 from htsweep.model.constants import VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError, suggest
-from htsweep.model.filters import Filter, find_passing
+from htsweep.model.filters import Filter, find_passing, suggest_several
 from htsweep.store.batch import Batch
 
 _MIN_VERSION_DIGITS = 4
@@ -70,6 +70,8 @@ def no_match_error(owner: str, conditions: Sequence[Filter], rows: Sequence[para
     """Return the error for filters that no run passes. `owner` is empty, or a text such as " of train"."""
     problem = f"no run{owner} has {' and '.join(condition.text for condition in conditions)}"
     for condition in conditions:
+        if hint := not condition.values[1:] and suggest_several(condition.text):
+            return HtsweepError(problem, hint)
         if condition.operator == "=" and condition.values[0].startswith(("<", ">", "!")):
             return HtsweepError(
                 problem, "to compare, write it as in 'lr<=0.01' or 'algo!=sac'; in a sweep file, as a list"

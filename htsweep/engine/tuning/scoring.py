@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from htsweep.analysis import notes
 from htsweep.analysis.dataset import Dataset
-from htsweep.analysis.metric_selection import MetricTie
 from htsweep.analysis.run_result import RunResult, group_by, preload_metrics, sweep_cache
 from htsweep.analysis.scores import Scoring
 from htsweep.analysis.stats import samples, significance
@@ -44,6 +43,7 @@ class SearchScorer:
             result = RunResult(self.title, status.run.number, status.run.seed, "done", rows[status.run.command])
             result.metric_setting, result.select_by, result.repeats = search.metric, search.select_by, search.repeats
             result.command, result.off_by_default, result.decided_by = status.run.command, off_by_default, decided_by
+            result.batch = status.batch
             result.locate_files(ledger, status.only_merged, cache)
             results.append(result)
         deadline = time.monotonic() + seconds
@@ -70,12 +70,18 @@ class SearchScorer:
         rules = search.rules
         data = Dataset(self.title, results, Scoring.parse(rules.score), score_given=bool(rules.explicit_score))
         data.unfiltered = list(self.loaded.values())
+        _refuse_tie(data)
         if error := data.metric_error:
             raise HtsweepError(str(error), f"{error.hint} (if the program has a bug, fix it and `submit --rerun`)")
         if search.tune:
             data = data.selection_dataset
         data.require_direction(_goal_hint(search))
         return data
+
+
+def _refuse_tie(data: Dataset) -> None:
+    if data.tied_metrics:
+        raise data.make_tie(data.tied_metrics, "-s metric.name=")
 
 
 def _goal_hint(search: Search) -> str:
@@ -87,8 +93,7 @@ def require_goal(state: SweepState, search: Search) -> None:
     """Ask for the metric or the goal before anything is submitted, if the done runs show that it will be needed."""
     scorer = SearchScorer(state, search, _READ_SECONDS)
     data = Dataset(scorer.title, list(scorer.loaded.values()))
-    if data.tied_metrics:
-        raise MetricTie(data.title, data.tied_metrics)
+    _refuse_tie(data)
     if data.is_scored:
         (data.selection_dataset if search.tune else data).require_direction(_goal_hint(search))
 

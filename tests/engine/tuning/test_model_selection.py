@@ -196,6 +196,14 @@ def test_a_search_that_has_decided_keeps_its_metric_on_a_tie(local):
     assert found["params"] == {"lr": 3} and "final val_f1" in local.cli("table", "s")
 
 
+@pytest.mark.slow
+def test_the_option_that_a_tie_suggests_lets_a_search_go_on(local):
+    write_sweep(local, "log = f\"step,val_acc,val_f1\\n1,{a['seed'] - a['lr']},{a['lr']}\\n\"", SMALL % "")
+    option = local.said("submit", "s", status=2).partition(" pass ")[2].partition(",")[0]
+    local.cli("submit", "s", *option.split())
+    assert local.json("best", "s")["best"][0]["params"] == {"lr": 1}
+
+
 # The worst rate has the best single fold.
 FOLDED = """
 acc = a["lr"] * (1 + 30 * (a["fold"] > 0)) + 50 * ((a["lr"], a["fold"]) == (0.1, 0)) + a["seed"] / 1e3
