@@ -32,8 +32,7 @@ class MetricTie(HtsweepError):
     """No metric was named, and several are equally likely to be the main one."""
 
     def __init__(self, title: str, names: list[str]) -> None:
-        hint = f"pass -m {names[0]}, or put this line in htsweep.yaml or the sweep's file: metric: {names[0]}"
-        super().__init__(f"which is the main metric of {title}: {', '.join(names)}?", hint)
+        super().__init__(f"which is the main metric of {title}: {', '.join(names)}?", "name it with -m")
         self.names = names
 
 

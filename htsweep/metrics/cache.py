@@ -55,7 +55,7 @@ class RunFiles(NamedTuple):
 
         if self.files is None:
             return load.load_tarball(self.tarball or "", setting, self.logs, self.killed)
-        return load.load_files(self.files, setting, self.logs)
+        return load.load_files(self.files, setting, self.logs, self.killed)
 
 
 class Stamp(NamedTuple):

@@ -70,11 +70,11 @@ def load_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: 
         return RunMetrics.from_curves(skipped=[str(error)])
 
 
-def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]) -> RunMetrics:
+def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> RunMetrics:
     """Load a run's metrics from unpacked files. `files` maps each name in the tarball to a path."""
     readable = {name: path for name, path in files.items() if choose_reader(name, wanted)}
     others = [(name, 1, io.BytesIO()) for name in files if name not in readable]  # they are only named
-    return load_open_files(lambda: itertools.chain(_open_paths(readable), others), wanted, logs)
+    return load_open_files(lambda: itertools.chain(_open_paths(readable), others), wanted, logs, killed)
 
 
 def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
