@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -138,18 +139,27 @@ class CsvReader(LineReader):
             self._read_cells(decode(lines), self.line_count + above)
 
     def _read_numbers(self, lines: bytes) -> bool:
-        """Read full rows of plain numbers as one JSON list, which is the fastest way. Return False for other lines."""
+        """Read rows of plain numbers and blanks as one JSON list, which is the fastest way. Return False for others."""
         width, separator = len(self.names), self.separator.encode()
-        marks = lines.translate(None, b"0123456789.eE+-")
+        marks, empty_row = lines.translate(None, b"0123456789.eE+-"), separator * (width - 1) + b"\n"
         rows = range(self.table.length, self.table.length + len(marks) // width)
-        if marks != (separator * (width - 1) + b"\n") * len(rows) or lines[-1:] != b"\n":
+        if marks != empty_row * len(rows) or lines[-1:] != b"\n":
             return False
+        text = b"," + lines.translate(bytes.maketrans(separator + b"\n", b",,"))
+        has_blanks = b",," in text[:4096]  # a later one fails below, and takes the slower way
+        if has_blanks and (separator == b" " or b"\n" + empty_row in b"\n" + lines):
+            return False
+        text = text.replace(b",,", b",null,").replace(b",,", b",null,") if has_blanks else text
         try:
-            cells = self.options.parse_json(b"[%b]" % lines[:-1].translate(bytes.maketrans(separator + b"\n", b",,")))
+            cells = self.options.parse_json(b"[%b]" % text[1:-1])
         except ValueError:
             return False
-        for index, name in enumerate(self.names):
-            self.table.add_column(name, rows if name else (), cells[index::width])
+        for index, name in filter(operator.itemgetter(1), enumerate(self.names)):
+            column = cells[index::width]
+            if self.blank_may_be_nan and column[-1] is None:
+                self.table.last_blanks[name] = rows[-1]
+            filled = [row for row, cell in zip(rows, column) if cell is not None] if has_blanks else rows
+            self.table.add_column(name, filled, [cell for cell in column if cell is not None] if has_blanks else column)
         self.table.length = rows.stop
         return True
 
