@@ -47,7 +47,7 @@ def mlflow(number, config, score, state="done", stage="active", experiment="1", 
 def sacred(number, config, score, state="done", top="top/a/b"):
     status = {"done": "COMPLETED", "failed": "FAILED", "cancelled": "INTERRUPTED", "running": "RUNNING"}[state]
     record = {"experiment": {"name": "e"}, "command": "main", "status": status}
-    write(f"{top}/{number}/run.json", json.dumps(record | {"start_time": f"2024-01-31T12:{number:02}:00.5"}))
+    write(f"{top}/{number}/run.json", json.dumps(record | {"start_time": f"2024-01-31T12:{number:02}:00.500000"}))
     write(f"{top}/{number}/config.json", json.dumps(config))
     write(f"{top}/{number}/metrics.json", json.dumps({"return": {"steps": [0, 100], "values": [0, score]}}))
     write(f"{top}/_sources/data.csv", curve(99))

@@ -93,7 +93,8 @@ class ResultsFolder:
 
     def finals(self):
         """The mean final score of each metric that `table` shows by default."""
-        (row,) = json.loads(self.cli("table", "--format", "json"))["rows"]
+        self.cli("table", "-o", "table.json")
+        (row,) = json.loads((self.folder / "table.json").read_text())["rows"]
         return {name: cell["mean"] for name, cell in row["metrics"].items()}
 
     def cli(self, command, *words, status=0):
