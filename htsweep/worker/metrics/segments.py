@@ -131,8 +131,8 @@ def _join_logs(logs: list[MetricLog], successive: Sequence[list[str]], resumed: 
         elif all(map(_continues, group, group[1:])):
             joined.append(_merge_logs(group).with_note(_JOINED))
         else:
-            joined += [log.with_note(_NOT_JOINED if log.paths[-1] in starts else "") for log in group]
-    return joined
+            joined += group
+    return [log.with_note(_NOT_JOINED) if len(log.paths) == 1 and log.paths[0] in starts else log for log in joined]
 
 
 def _continues(earlier: MetricLog, later: MetricLog) -> bool:
