@@ -72,6 +72,18 @@ def test_a_resumed_wandb_run_is_one_curve_and_two_runs_are_two(tmp_path):
     assert ResultsFolder(tmp_path / "folds", folds, folds).finals() == {"run-1/acc": 2, "run-2/acc": 4}
 
 
+def test_the_wandb_runs_that_a_program_starts_after_each_checkpoint_are_one_curve(tmp_path):
+    first, second = ([wandb.history({"acc": acc + step}, step) for step in (0, 1)] for acc in (1, 3))
+    files = wandb_run("zzz", *first) | wandb_run("yyy", *second, time="010000")
+    files["before-checkpoint-files.json"] = json.dumps([list(files)])
+    assert ResultsFolder(tmp_path, files).default() == ([0, 1, 2, 3], [1, 2, 3, 4])
+
+
+def test_two_results_that_are_equal_by_chance_are_both_kept(tmp_path):
+    files = {f"{split}/metrics.json": '{"acc": 1}' for split in ("train", "val")}
+    assert set(ResultsFolder(tmp_path, files).curves()) == {"train/acc", "val/acc"}
+
+
 def test_mlflow_without_steps_out_of_order_with_data_sets_and_with_a_logged_model(tmp_path):
     run = f"mlruns/1/{RUN_IDS[0]}"
     files = {

@@ -21,7 +21,8 @@ _TIME = re.compile(
     | (?<!\d) (?: 1[5-9]\d{{8,11}}(?:\.\d+)? | \d\d[-_:]\d\d[-_:]\d\d )""",
     re.X,
 )
-_NUMBER = re.compile(r"(?<![a-z])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])|\d+")  # a number, or a hexadecimal id
+# The ID of a W&B run, a hexadecimal ID, or a number
+_NUMBER = re.compile(r"(?<=run-\*-).*\.wandb$|(?<![a-z])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])|\d+")
 _GROUP_WORD_AT_END = re.compile(rf"(?<![a-z])({'|'.join(sorted(GROUP_WORDS))})[-_= ]?$", re.I)
 
 

@@ -126,7 +126,8 @@ def _join_logs(logs: list[MetricLog], successive: Sequence[list[str]], resumed: 
     joined = []
     for group in _group_by(map(_merge_logs, versions), lambda log: (log.is_wanted, paths.mask_numbers(log.paths[-1]))):
         files = [log.paths[-1] for log in group]
-        if len(group) == 1 or files in resumed:
+        is_restart = files in resumed or (files in successive and files[0].endswith(".wandb"))  # each start has an ID
+        if len(group) == 1 or is_restart:
             joined.append(_merge_logs(group))
         elif all(map(_continues, group, group[1:])):
             joined.append(_merge_logs(group).with_note(_JOINED))
@@ -161,7 +162,7 @@ def _merge_logs(logs: list[MetricLog]) -> MetricLog:
 
 
 def _join_series(parts: list[Series]) -> Series:
-    if len({part.axis for part in parts} | {ROW}) == 2 and ROW not in (part.axis for part in parts):
+    if all(part.axis == parts[0].axis != ROW for part in parts):
         return curves.join_segments(parts)
     kept = [
         old
@@ -175,12 +176,13 @@ def _join_series(parts: list[Series]) -> Series:
 def _drop_summaries(logs: list[MetricLog]) -> list[MetricLog]:
     """Drop what only repeats another log: its last value, as a tracker's summary does, or the log in another format."""
     seen: dict[str, tuple[str, Series]] = {}
-    for log in sorted(logs, key=lambda log: -max(len(series.steps) for series in log.curves.values())):
+    for log in sorted(logs, key=lambda log: log.paths[-1].endswith(".json")):
         stem = posixpath.splitext(paths.strip_segment_parts(log.paths[-1]))[0]
-        is_summary = bool(re.search(r"(wandb-summary|(^|/)metrics)\.json$", log.paths[-1]))
+        is_summary = log.paths[-1].endswith(("wandb-summary.json", "metrics.json"))
         for name, series in list(log.curves.items()):
             other_stem, other = seen.setdefault(name.replace(".", "/"), (stem, series))
-            repeated = other.values[-1:] if is_summary else other.values if stem == other_stem else ()
+            is_tracked = is_summary and re.search(r"(/run-\w+|plots/metrics)$", other_stem)
+            repeated = other.values[-1:] if is_tracked else other.values if stem == other_stem else ()
             if other is not series and list(series.values) == list(repeated):
                 del log.curves[name]
     return [log for log in logs if log.curves]
