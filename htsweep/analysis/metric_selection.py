@@ -119,9 +119,12 @@ class MetricCatalogue:
         if not names:
             problem = "; ".join([f"there is no metric {self.setting.name!r} in {self.title}", *self.skipped[:2]])
             raise self._make_error(problem, suggest(self.setting.name, in_file))
-        if self.setting.step and not any(map(self._has_user_step, names)):
+        with_step = list(filter(self._has_user_step, names))
+        if not with_step:
             raise self._missing_step_error(names[0])
-        distinct = self._drop_copies(list(filter(self._has_user_step, names)))
+        distinct = self._drop_copies(with_step)
+        if with_step != names and not (self.setting.name or distinct[1:]):
+            self._require_step_of_tied(self._drop_copies(names), with_step)
         if self.setting.name and distinct[1:]:
             hint = f"choose from: {', '.join(distinct)}"
             raise self._make_error(f"there are several metrics {self.setting.name!r}", hint)
@@ -137,6 +140,12 @@ class MetricCatalogue:
         names = self._drop_copies(self._find_defaults(held_out)) if held_out else []
         is_clear = len(names) == 1 and self._meaning(names[0]).kind != "bookkeeping"
         return replace(self.setting, name=names[0], goal="") if is_clear else None
+
+    def _require_step_of_tied(self, tied: list[str], with_step: list[str]) -> None:
+        """Raise if the user's step would settle a tie between different columns."""
+        columns = {self.source(name).column for name in with_step}
+        if tied[1:] and (lacking := [name for name in tied if self.source(name).column not in columns]):
+            raise self._missing_step_error(lacking[0])
 
     def _has_user_step(self, name: str) -> bool:
         return any(curve.source.over_step for curve in self.metrics[name].values())

@@ -563,6 +563,11 @@ def test_metrics_that_agree_in_one_run_are_no_copies(tmp_path):
     assert len(ResultsFolder(tmp_path / "other", trainer(4), trainer(3)).finals()) == 2
 
 
+def test_a_step_chooses_no_other_column_that_ends_alike(tmp_path):
+    files = log("step,acc 10,1 20,2", name="a.csv") | log("epoch,aux/acc 1,3 2,4", name="b.csv")
+    assert "-m aux/acc is logged by epoch" in ResultsFolder(tmp_path, files).table("--step", "epoch", status=2)
+
+
 def test_a_single_number_that_sacred_wraps_keeps_its_name(tmp_path):
     info = json.dumps({"acc": {"py/object": "numpy.float64", "value": 5}})
     assert ResultsFolder(tmp_path, {"info.json": info}).curves() == {"acc": ([0], [5])}
