@@ -23,7 +23,7 @@ from htsweep.store import read_tarball
 from htsweep.store.read_tarball import OpenFile
 from htsweep.worker.metrics import name_heuristics, paths, segments
 from htsweep.worker.metrics.curves import Series
-from htsweep.worker.metrics.file_formats import STREAMS, guess_format, matches_file_setting
+from htsweep.worker.metrics.file_formats import STREAMS, choose_format, matches_file_setting
 from htsweep.worker.metrics.name_heuristics import HELD_OUT, ROW
 from htsweep.worker.metrics.readers import open_reader
 from htsweep.worker.metrics.readers.base import MAX_BYTES, Reader, ReadOptions
@@ -106,23 +106,18 @@ def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> Run
     logs: dict[str, MetricLog] = {}
     for curve in curves:
         file, values = curve["file"], [float("nan") if value is None else value for value in curve["values"]]
-        is_wanted = _is_named_by_user(file, wanted) if wanted.file else not wanted.pattern or file in STREAMS
+        is_wanted = matches_file_setting(file, wanted.file) if wanted.file else not wanted.pattern or file in STREAMS
         is_monitor = curve["column"].startswith("monitor/")
         series = Series(curve["axis"], curve["steps"], values, is_minor=is_monitor)
         logs.setdefault(file, MetricLog([file], {}, is_wanted)).curves[curve["column"]] = series
     return RunMetrics.from_curves(_attach_sources(segments.add_roles(list(logs.values())), wanted))
 
 
-def _is_named_by_user(name: str, wanted: Metric) -> bool:
-    return matches_file_setting(paths.original_path(name), wanted.file)
-
-
 def choose_reader(name: str, wanted: Metric) -> str:
     """Return the format in which a file is read, or "" if it is not read."""
     if name in SEGMENT_LISTS:
         return "list of segments"
-    is_named = _is_named_by_user(name, wanted)
-    return "pattern" if is_named and wanted.pattern else guess_format(paths.original_path(name), is_named)
+    return choose_format(paths.original_path(name), wanted.file, wanted.pattern)
 
 
 class _RunLoader:

@@ -115,9 +115,8 @@ def _list_plain_files(data: bytes) -> list[tuple[str, int, int]] | None:
         try:
             name, size_field, checksum, kind, magic, prefix = _HEADER.unpack(header)
             size = int(size_field.rstrip(b"\0"), 8)
-            is_intact = int(checksum.rstrip(b"\0 "), 8) == sum(header.replace(b"\0", b"")) - sum(checksum) + 8 * ord(
-                " "
-            )
+            total = sum(header.replace(b"\0", b"")) - sum(checksum) + 8 * ord(" ")  # its own field counts as spaces
+            is_intact = int(checksum.rstrip(b"\0 "), 8) == total
         except (struct.error, ValueError):
             return None
         start += tarfile.BLOCKSIZE

@@ -183,7 +183,7 @@ def _check_is_one_run(run: FoundRun, pattern: PathPattern) -> None:
 
 
 def _mark_duplicates(seeds: Seeds) -> None:
-    """Of the runs with the same parameters and seed, keep the last one that is done, or else the last one."""
+    """Count only one of the runs that have the same parameters and seed: the latest done run, or else the latest."""
     same: dict[object, list[FoundRun]] = defaultdict(list)
     for run, seed in seeds.items():
         if seed is not None:
@@ -193,10 +193,8 @@ def _mark_duplicates(seeds: Seeds) -> None:
         kept = max(reversed(_in_order_of_time(runs)), key=lambda run: (run.ending == DONE, run.has_metric_file))
         replaced += [(run, kept) for run in runs if run is not kept and run.ending == DONE]
         for run in runs:
-            if run is not kept and run.ending.state in (
-                "done",
-                "failed",
-            ):  # a failure that was made good does not count
+            # A failure does not count against its configuration if the run was repeated.
+            if run is not kept and run.ending.state in ("done", "failed"):
                 run.ending = _DUPLICATE if run.ending == DONE else Ending("failed")
     if replaced:
         run, kept = replaced[0]

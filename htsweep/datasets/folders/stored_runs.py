@@ -71,7 +71,7 @@ class StoredRunFinder:
         readers = {"hydra": self._read_hydra, "mlflow": self._read_mlflow, "wandb": self._read_wandb}
         try:
             run = readers.get(library, _read_sacred)(folder)
-        except (*READ_ERRORS, OSError, AttributeError, yaml.YAMLError, HtsweepError) as error:
+        except (*READ_ERRORS, OSError, yaml.YAMLError, HtsweepError) as error:
             log.warning(f"left out {folder}, whose records cannot be read: {' '.join(str(error).split())}")
             return FoundRun(folder, {}, {}, UNREADABLE)
         run.names["folder"] = _LAUNCH.sub("*", os.path.dirname(folder))

@@ -36,6 +36,12 @@ def guess_format(name: str, named_by_user: bool = False) -> str:
     return "text" if named_by_user else ""
 
 
+def choose_format(name: str, file: str, pattern: str) -> str:
+    """Return the format of a file under the settings `metric.file` and `metric.pattern`, or "" if it is not read."""
+    is_named = matches_file_setting(name, file)
+    return "pattern" if is_named and pattern else guess_format(name, is_named)
+
+
 def matches_file_setting(name: str, pattern: str) -> bool:
     """Return whether the setting `metric.file` matches a file. The setting may start with results/."""
     return bool(pattern) and any(match_patterns([pattern], path) for path in (name, f"results/{name}"))

@@ -105,3 +105,8 @@ class Table:
         for name, words in texts.items():
             self.add_column(name, list(words), list(words.values()), is_text=True)
         return self
+
+
+def step_name(metric: str) -> str:
+    """Return a name for the step column of a table that holds one metric, which may itself be called `step`."""
+    return "global_step" if metric == "step" else "step"

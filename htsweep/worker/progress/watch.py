@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from .. import file_patterns, filesystem
 from ..metrics import name_heuristics, segments
 from ..metrics.curves import Series
-from ..metrics.file_formats import STREAMS, guess_format, matches_file_setting
+from ..metrics.file_formats import STREAMS, choose_format
 from ..metrics.name_heuristics import ROW, counter_rank
 from ..metrics.readers import open_reader
 from ..metrics.readers.base import Reader, ReadOptions
@@ -189,8 +189,7 @@ class MetricWatcher:
         roots = (results, base.partition("/")[0], "home")
         for path in dict.fromkeys(path for root in roots for path in _walk_files(root)):
             name = filesystem.relative_name(path, (results, base, *filesystem.WORK_DIR_AND_PARENTS, "home"))
-            is_named = matches_file_setting(name, self.options.file)
-            file_format = "pattern" if is_named and self.options.pattern else guess_format(name, is_named)
+            file_format = choose_format(name, self.options.file, self.options.pattern)
             if file_format:
                 with suppress(OSError):
                     status = os.stat(path)

@@ -12,7 +12,7 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import Any
 
-from ..table import Table
+from ..table import Table, step_name
 from .base import Reader, ReadOptions
 from .protobuf import read_fields, read_varint
 
@@ -77,7 +77,7 @@ class TensorBoardReader(Reader):
             self.rest, self.unwanted = bytearray(), 2**62
         for tag, points in self.points.items():
             if tag not in self.by_tag:
-                self.by_tag[tag] = Table(step="step" if tag != "step" else "global_step")
+                self.by_tag[tag] = Table(step=step_name(tag))
                 self.tables.append(self.by_tag[tag])
             table = self.by_tag[tag]
             rows = range(table.length, table.length + len(points) // 2)

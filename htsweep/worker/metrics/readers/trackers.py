@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..table import Table
+from ..table import Table, step_name
 from . import json_file
 from .base import LineReader, Reader, ReadOptions, decode
 from .wandb_records import RecordParser
@@ -62,7 +62,7 @@ class MlflowReader(LineReader):
     def __init__(self, path: str, options: ReadOptions) -> None:
         run, self.name = re.split(r"(?<=[0-9a-f]{32}/metrics)/", path, maxsplit=1)
         super().__init__(run, options)
-        self.table.step = "step" if self.name != "step" else "global_step"
+        self.table.step = step_name(self.name)
 
     def read_lines(self, lines: bytes) -> None:
         whole_lines = lines[: lines.rfind(b"\n") + 1] if self.size else lines
@@ -83,7 +83,7 @@ class DvcliveReader(LineReader):
         folder, _, file = path.rpartition("plots/metrics/")
         super().__init__(f"{folder}plots/metrics", options)
         self.name = file[: -len(".tsv")]
-        self.table.step = "step" if self.name != "step" else "global_step"
+        self.table.step = step_name(self.name)
 
     def read_lines(self, lines: bytes) -> None:
         rows = [line.split("\t")[-2:] for line in decode(lines).splitlines()]
