@@ -17,31 +17,29 @@ from htsweep.model.step_formula import StepFormula
 from htsweep.worker.metrics.name_heuristics import name_matches
 
 
-class _ComputedSteps(RunMetrics):
-    """A run's curves, in which those over the formula's base are over the formula instead."""
+def _compute_steps(metrics: RunMetrics, formula: StepFormula, params: Params, owner: str) -> RunMetrics:
+    """Return a run's curves, in which those over the formula's base are over the formula instead."""
 
-    def __init__(self, metrics: RunMetrics, formula: StepFormula, params: Params, owner: str) -> None:
-        self._metrics, self._formula, self._params, self._owner = metrics, formula, params, owner
-        self.sources = [item._replace(axis=formula.text) if item.over_step else item for item in metrics.sources]
-        self.skipped = metrics.skipped
-
-    def curve(self, index: int) -> Curve:
-        base, values = self._metrics.curve(index)
-        if not self.sources[index].over_step:
+    def curve(index: int) -> Curve:
+        base, values = metrics.curve(index)
+        if not metrics.sources[index].over_step:
             return base, values
         try:
             with np.errstate(all="ignore"):
-                steps = self._formula.compute(base, self._params, self._owner)
+                steps = formula.compute(base, params, owner)
         except ZeroDivisionError:
             steps = base * np.nan
-        problem = f"the step {self._formula.text!r}"
+        problem = f"the step {formula.text!r}"
         if not np.isfinite(steps).all():
-            raise HtsweepError(f"{problem} divides by zero or overflows in {self._owner}", "check the formula")
+            raise HtsweepError(f"{problem} divides by zero or overflows in {owner}", "check the formula")
         if not (np.diff(steps) > 0).all():
-            hint = f"it must grow with {self._formula.base}; check the formula, and the run's parameters"
-            raise HtsweepError(f"{problem} does not rise in {self._owner}", hint)
+            hint = f"it must grow with {formula.base}; check the formula, and the run's parameters"
+            raise HtsweepError(f"{problem} does not rise in {owner}", hint)
         whole = steps.round()  # so that 3 * 0.1 * 1000 is the step 300
         return whole if np.allclose(steps, whole, rtol=1e-14, atol=0) else steps, values
+
+    sources = [source._replace(axis=formula.text) if source.over_step else source for source in metrics.sources]
+    return RunMetrics(sources, metrics.skipped, curve)
 
 
 def base_setting(setting: Metric, params: Params) -> Metric:
@@ -65,7 +63,7 @@ def read_with_steps(read: Callable[[Metric], RunMetrics], setting: Metric, param
         if _has_column(metrics, step):
             break
         if any(source.over_step for source in metrics.sources):
-            return _ComputedSteps(metrics, formula, params, owner)
+            return _compute_steps(metrics, formula, params, owner)
     metrics = read(setting)
     if metrics.sources and not any(source.over_step for source in metrics.sources):
         # A run that only lacks the column is left out, as it is with a plain step.

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Union
 
-from htsweep.analysis.metric_selection import MetricCatalogue
+from htsweep.analysis.metric_selection import FoundMetrics, MetricCatalogue, find_metrics
 from htsweep.analysis.run_result import RunResult
 from htsweep.config.analysis_settings import Metric
 from htsweep.model.errors import HtsweepError, suggest
@@ -49,15 +47,14 @@ class MetricLookup:
 
     step: str = ""  # from --step
     _catalogues: dict[Any, MetricCatalogue] = field(default_factory=dict)
-    _by_reading: dict[Any, MetricCatalogue] = field(default_factory=dict)
+    _found: dict[Any, FoundMetrics] = field(default_factory=dict)
 
     def catalogue(self, title: str, runs: Sequence[RunResult], setting: Metric) -> MetricCatalogue:
         key, reading = (title, setting, *runs), (reading_of(setting), *runs)
         if key not in self._catalogues:
-            if reading in self._by_reading:
-                self._catalogues[key] = _copy_with(self._by_reading[reading], title=title, setting=setting)
-            else:
-                self._catalogues[key] = self._by_reading[reading] = MetricCatalogue(title, runs, setting)
+            if reading not in self._found:
+                self._found[reading] = find_metrics(runs, setting)
+            self._catalogues[key] = MetricCatalogue(title, self._found[reading], setting)
         return self._catalogues[key]
 
     def find_setting(self, wanted: Wanted, sweep: Sequence[RunResult]) -> Metric:
@@ -105,16 +102,6 @@ class MetricLookup:
         return plain
 
 
-def _copy_with(catalogue: MetricCatalogue, **changes: Any) -> MetricCatalogue:
-    """Return a copy of a catalogue that has read nothing again, and has not chosen a metric yet."""
-    other = copy.copy(catalogue)
-    for name, member in vars(MetricCatalogue).items():
-        if isinstance(member, cached_property):
-            vars(other).pop(name, None)
-    vars(other).update(changes)
-    return other
-
-
 def _match_setting(typed: str, catalogue: MetricCatalogue) -> Metric | None:
     """Return the catalogue's setting if it is for the typed metric. If it is for several, it gets that name."""
     setting, matches = catalogue.setting, catalogue.match_name(typed, catalogue.metrics)
@@ -145,7 +132,8 @@ def find_candidates(catalogue: MetricCatalogue) -> list[str]:
                 for name, by_run in catalogue.metrics.items()
                 if (of_sweep := {run: curve for run, curve in by_run.items() if run.sweep == sweep})
             }
-            names += find_candidates(_copy_with(catalogue, metrics=own))
+            found = FoundMetrics(own, catalogue.skipped, catalogue.decided_by)
+            names += find_candidates(MetricCatalogue(catalogue.title, found, catalogue.setting))
     return list(dict.fromkeys(names))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from htsweep.worker.metrics import name_heuristics
 from htsweep.worker.metrics.name_heuristics import HELD_OUT, TEST, VALIDATION, name_matches, split_words
 
 _COMPARED_RUNS = 20
+Layout = tuple[CurveSource, ...]  # the sources of one run, which most runs of a sweep share
 
 
 class RunCurve(NamedTuple):
@@ -36,25 +37,43 @@ class MetricTie(HtsweepError):
         self.names = names
 
 
-class MetricCatalogue:
-    """The metrics of runs that share one `metric` setting."""
+class FoundMetrics(NamedTuple):
+    """What reading the files of several runs gave."""
 
-    def __init__(self, title: str, runs: Sequence[RunResult], setting: Metric) -> None:
+    metrics: dict[str, dict[RunResult, RunCurve]]  # those that most runs have come first
+    skipped: list[str]  # a message for each file, or part of one, that could not be read
+    decided_by: Metric  # the metric by which the runs' search has decided so far, if they share one
+
+
+def find_metrics(runs: Sequence[RunResult], setting: Metric) -> FoundMetrics:
+    layouts: dict[RunResult, Layout] = {}
+    distinct: dict[Layout, Layout] = {}
+    skipped: dict[str, list[RunResult]] = defaultdict(list)
+    preload_metrics(runs, setting)
+    for run in runs:
+        loaded = run.read_metrics(setting)
+        layouts[run] = distinct.setdefault(layout := tuple(loaded.sources), layout)
+        for reason in dict.fromkeys(loaded.skipped):
+            skipped[re.sub(r"^[^:]*/", "", reason)].append(run)
+    named = dict(zip(map(id, distinct), _name_curves(distinct)))  # by id, as hashing is slow
+    metrics: dict[str, dict[RunResult, RunCurve]] = defaultdict(dict)
+    for run, layout in layouts.items():
+        for name, curve in named[id(layout)].items():
+            metrics[name][run] = curve
+    searches = {run.decided_by for run in runs}
+    return FoundMetrics(
+        dict(sorted(metrics.items(), key=lambda item: -len(item[1]))),
+        [f"{describe_runs(affected)}: {reason}" for reason, affected in skipped.items()],
+        searches.pop() if len(searches) == 1 else Metric(),
+    )
+
+
+class MetricCatalogue:
+    """Chooses among the metrics of runs that share one `metric` setting."""
+
+    def __init__(self, title: str, found: FoundMetrics, setting: Metric) -> None:
         self.title, self.setting = title, setting
-        searches = {run.decided_by for run in runs}
-        self.decided_by = searches.pop() if len(searches) == 1 else Metric()
-        sources: dict[RunResult, list[CurveSource]] = {}
-        interned: dict[Any, Any] = {}  # keeps one copy of values that many runs share
-        skipped: dict[str, list[RunResult]] = defaultdict(list)
-        preload_metrics(runs, setting)
-        for run in runs:
-            loaded = run.read_metrics(setting)
-            run_sources = [interned.setdefault(source, source) for source in loaded.sources]
-            sources[run] = interned.setdefault(tuple(run_sources), run_sources)
-            for reason in dict.fromkeys(loaded.skipped):
-                skipped[re.sub(r"^[^:]*/", "", reason)].append(run)
-        self.skipped = [f"{describe_runs(affected)}: {reason}" for reason, affected in skipped.items()]
-        self.metrics = dict(sorted(_index_by_name(sources).items(), key=lambda item: -len(item[1])))
+        self.metrics, self.skipped, self.decided_by = found
 
     def source(self, name: str) -> CurveSource:
         """Return a metric's source in the first run that has it."""
@@ -83,7 +102,7 @@ class MetricCatalogue:
         if not by_run or by_run.keys() >= set(others):
             return {run: by_run[run] for run in others if run in by_run}
         sample = next(iter(by_run))
-        together = MetricCatalogue(self.title, list(dict.fromkeys([sample, *others])), self.setting).metrics.values()
+        together = find_metrics(list(dict.fromkeys([sample, *others])), self.setting).metrics.values()
         matching = next(runs for runs in together if runs.get(sample) == by_run[sample])
         axes = {curve.source.axis for curve in by_run.values()}
         found = {run: matching[run] for run in others if run in matching}
@@ -272,29 +291,21 @@ def _keep_best(names: list[str], key: Callable[[str], Any]) -> list[str]:
     return [name for name, name_key in zip(names, keys) if name_key == best]
 
 
-def _index_by_name(sources: dict[RunResult, list[CurveSource]]) -> dict[str, dict[RunResult, RunCurve]]:
-    """Name the curves of all runs, and return each metric's curve in each run.
-
-    Runs with equal sources share one list, so each distinct list is named only once.
-    """
-    distinct = {id(run_sources): run_sources for run_sources in sources.values()}  # by id, as hashing is slow
-    columns: dict[int, dict[str, list[int]]] = {key: defaultdict(list) for key in distinct}
-    layouts: dict[str, Counter[naming.Files]] = defaultdict(Counter)
-    for key, run_sources in distinct.items():
-        for index, source in enumerate(run_sources):
-            columns[key][source.column].append(index)
-        for column, indexes in columns[key].items():
-            layouts[column][tuple(run_sources[index].file for index in indexes)] += 1
-    names = {column: naming.name_metrics(column, files) for column, files in layouts.items()}
-    named: dict[int, dict[str, RunCurve]] = {key: {} for key in distinct}
-    for key, run_sources in distinct.items():
-        for column, indexes in columns.pop(key).items():
-            for name, index in zip(names[column][tuple(run_sources[index].file for index in indexes)], indexes):
-                while name in named[key]:  # eval/return may be both a column and the return in eval.csv
-                    name = f"{run_sources[index].file}/{name}"
-                named[key][name] = RunCurve(run_sources[index], index)
-    metrics: dict[str, dict[RunResult, RunCurve]] = defaultdict(dict)
-    for run, run_sources in sources.items():
-        for name, curve in named[id(run_sources)].items():
-            metrics[name][run] = curve
-    return metrics
+def _name_curves(layouts: Collection[Layout]) -> list[dict[str, RunCurve]]:
+    """Return the curves of each layout by their metrics' names."""
+    columns: list[dict[str, list[RunCurve]]] = [defaultdict(list) for _ in layouts]
+    files: dict[str, set[naming.Files]] = defaultdict(set)
+    for layout, by_column in zip(layouts, columns):
+        for index, source in enumerate(layout):
+            by_column[source.column].append(RunCurve(source, index))
+        for column, curves in by_column.items():
+            files[column].add(tuple(curve.source.file for curve in curves))
+    names = {column: naming.name_metrics(column, of_column) for column, of_column in files.items()}
+    named: list[dict[str, RunCurve]] = [{} for _ in layouts]
+    for by_name, by_column in zip(named, columns):
+        for column, curves in by_column.items():
+            for name, curve in zip(names[column][tuple(curve.source.file for curve in curves)], curves):
+                while name in by_name:  # eval/return may be both a column and the return in eval.csv
+                    name = f"{curve.source.file}/{name}"
+                by_name[name] = curve
+    return named

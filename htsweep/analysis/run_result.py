@@ -104,17 +104,15 @@ class RunResult:
 
     def _read_logged(self, setting: Metric) -> RunMetrics:
         if files := self._metric_files:
-            return self.cache.read(files, setting) if self.cache else files.read(setting)
-        if self.reported_curves is None:
-            return RunMetrics.from_curves()
+            return self.cache.reader(setting).read(files) if self.cache else files.read(setting)
         from htsweep.metrics import load
 
-        return load.load_progress_report(self.reported_curves, setting)
+        return load.load_progress_report(self.reported_curves or (), setting)
 
     @property
     def is_cached(self) -> bool:
-        files = self._metric_files
-        return bool(files and self.cache and self.cache.has(files, base_setting(self.metric_setting, self.params)))
+        files, setting = self._metric_files, base_setting(self.metric_setting, self.params)
+        return bool(files and self.cache and self.cache.reader(setting).find(files))
 
     def key(self, names: Iterable[str]) -> GroupKey:
         return tuple([self.params.get(name) for name in names])

@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from htsweep import __version__
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics.curve import CurveSource, Floats, RunMetrics
+from htsweep.metrics.curve import Curve, CurveSource, RunMetrics
 from htsweep.model.errors import HtsweepError
 from htsweep.store.array_cache import DEFAULT_NAME, ArrayCache, Record
 from htsweep.util import parallel
@@ -70,12 +71,6 @@ class MetricCache:
         self.folder = folder
         self._readers: dict[tuple[str, ...], _CachedReader] = {}
 
-    def read(self, run: RunFiles, setting: Metric) -> RunMetrics:
-        return self.reader(setting).read(run)
-
-    def has(self, run: RunFiles, setting: Metric) -> bool:
-        return bool(self.reader(setting).find(run))
-
     def reader(self, setting: Metric) -> _CachedReader:
         """Return the reader for a setting. Settings that differ only in which metric they choose share one."""
         options = (setting.file, setting.step, setting.pattern, setting.pattern and setting.name)
@@ -103,15 +98,28 @@ class _CachedReader:
         return record if record and record.stamp == stamp.digest else None
 
     def read(self, run: RunFiles) -> RunMetrics:
-        if record := self.find(run):
-            return _CachedMetrics(self, run, record)
-        metrics = self.add(run)
-        self.tidy()
-        return metrics
+        """Return a run's curves. If they are cached, each is read from the disk when it is asked for."""
+        if not (record := self.find(run)):
+            metrics = self.add(run)
+            self.tidy()
+            return metrics
+        sources, skipped = _parse_description(record.description)
+
+        def curve(index: int) -> Curve:
+            try:
+                return np.frombuffer(record.read(2 * index)), np.frombuffer(record.read(2 * index + 1))
+            except OSError:
+                self.store.discard(record.path)
+            if (again := self.read(run)).sources != sources:
+                problem = f"{run.tarball or run.key} changed while it was being read"
+                raise HtsweepError(problem, "run your command again")
+            return again.curve(index)
+
+        return RunMetrics(sources, skipped, curve)
 
     def add(self, run: RunFiles) -> RunMetrics:
         metrics = run.read(self.setting)
-        arrays = (bytes(array) for curve in metrics.arrays for array in curve)
+        arrays = (array.tobytes() for index in range(len(metrics.sources)) for array in metrics.curve(index))
         description = json.dumps([metrics.sources, metrics.skipped], separators=(",", ":"))
         self.store.add(run.key, self.stamps[run.key].digest, description, arrays, run.paths(self.setting))
         return metrics
@@ -120,25 +128,6 @@ class _CachedReader:
         self.store.save()
         unseen = self.store.records.keys() - self.stamps.keys()
         self.store.tidy(gone={key for key in unseen if os.path.isabs(key) and not os.path.exists(key)})
-
-
-class _CachedMetrics(RunMetrics):
-    """The curves of a cached run. Each is read from the disk when it is asked for."""
-
-    def __init__(self, reader: _CachedReader, run: RunFiles, record: Record) -> None:
-        self.sources, self.skipped = _parse_description(record.description)
-        self._reader, self._run, self._record = reader, run, record
-
-    def _read_arrays(self, index: int) -> tuple[Floats, Floats]:
-        try:
-            return self._record.read(2 * index), self._record.read(2 * index + 1)
-        except OSError:
-            self._reader.store.discard(self._record.path)
-        again = self._reader.read(self._run)
-        if again.sources != self.sources:
-            place = self._run.tarball or self._run.key
-            raise HtsweepError(f"{place} changed while it was being read", "run your command again")
-        return again._read_arrays(index)
 
 
 @functools.lru_cache(maxsize=64)

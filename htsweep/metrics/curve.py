@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-import struct
-from array import array
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Union
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from htsweep.worker.metrics.name_heuristics import ROW as ROW
 
-if TYPE_CHECKING:
-    from htsweep.worker.metrics.curves import Series
-
-Floats = Union[bytes, memoryview]  # the bytes of an array of doubles
 Array = Any  # numpy's own array type needs parameters that differ between the versions we support
 Curve = tuple[Array, Array]  # increasing steps, and values
 
@@ -36,36 +28,9 @@ class CurveSource(NamedTuple):
     over_step: bool  # whether its axis is the step that the user named; true if none was named
 
 
-class RunMetrics:
-    """All the curves of one run."""
+class RunMetrics(NamedTuple):
+    """All the curves of one run. Its lists and arrays may be shared with other runs, and so must not be changed."""
 
-    def __init__(self, sources: list[CurveSource], skipped: list[str], arrays: list[tuple[Floats, Floats]]) -> None:
-        self.sources = sources  # may be shared with other runs, and so must not be changed
-        self.skipped = skipped  # a message for each file, or part of one, that could not be read
-        self.arrays = arrays
-
-    @staticmethod
-    def from_curves(curves: Iterable[tuple[CurveSource, Series]] = (), skipped: Iterable[str] = ()) -> RunMetrics:
-        by_source = dict(curves)
-        distinct = {id(series.steps): series.steps for series in by_source.values()}
-        steps = {key: _to_floats(numbers) for key, numbers in distinct.items()}
-        arrays = [(steps[id(series.steps)], _to_floats(series.values)) for series in by_source.values()]
-        return RunMetrics(list(by_source), list(skipped), arrays)
-
-    def curve(self, index: int) -> Curve:
-        """Return the steps and values of one of `sources`, as read-only arrays."""
-        steps, values = self._read_arrays(index)
-        return np.frombuffer(steps), np.frombuffer(values)
-
-    def _read_arrays(self, index: int) -> tuple[Floats, Floats]:
-        return self.arrays[index]
-
-
-def _to_floats(numbers: Any) -> Floats:
-    """Return the bytes of a list or an array of numbers. An array of floats is not copied."""
-    if isinstance(numbers, (list, tuple, range)) or not len(numbers):
-        return struct.pack(f"{len(numbers)}d", *numbers)
-    view = memoryview(numbers)
-    return (
-        (view if view.format == "d" and view.c_contiguous else memoryview(array("d", numbers))).cast("B").toreadonly()
-    )
+    sources: list[CurveSource]
+    skipped: list[str]  # a message for each file, or part of one, that could not be read
+    curve: Callable[[int], Curve]  # returns the curve of one of `sources`, by its index

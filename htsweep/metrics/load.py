@@ -15,9 +15,10 @@ from contextlib import ExitStack
 from typing import IO, Any
 
 import msgspec
+import numpy as np
 
 from htsweep.config.analysis_settings import Metric
-from htsweep.metrics.curve import CurveSource, RunMetrics
+from htsweep.metrics.curve import Curve, CurveSource, RunMetrics
 from htsweep.model.units import format_list
 from htsweep.store import read_tarball
 from htsweep.store.read_tarball import OpenFile
@@ -67,7 +68,7 @@ def load_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: 
         with ExitStack() as opened:  # around the readers, which is where damage in a large file shows
             return load_open_files(open_members, wanted, logs, killed)
     except read_tarball.UnreadableTarball as error:
-        return RunMetrics.from_curves(skipped=[str(error)])
+        return _to_metrics([], wanted, [str(error)])
 
 
 def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> RunMetrics:
@@ -87,17 +88,15 @@ def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
 def load_open_files(
     open_files: FileOpener, wanted: Metric, logs: Mapping[str, str], killed: bool = False
 ) -> RunMetrics:
-    run = _RunLoader(wanted, killed)
-    found = run.read_all(open_files, logs)
-    return RunMetrics.from_curves(_attach_sources(found, wanted), run.describe_skipped(found))
+    run = _RunLoader(open_files, wanted, logs, killed)
+    return _to_metrics(run.found, wanted, run.describe_skipped())
 
 
 def find_used_files(open_files: FileOpener, setting: Metric, logs: Mapping[str, str]) -> set[str]:
     """Return the names of the files and streams that a run's metrics come from, or would if they could be read."""
     used = set(SEGMENT_LISTS)
     for wanted in {(item.file, item.pattern): item for item in setting.listed}.values():
-        run = _RunLoader(wanted)
-        run.read_all(open_files, logs)
+        run = _RunLoader(open_files, wanted, logs)
         used.update(run.errors, (name for name, reader in run.readers if any(table.numbers for table in reader.tables)))
     return used
 
@@ -110,7 +109,7 @@ def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> Run
         is_monitor = curve["column"].startswith("monitor/")
         series = Series(curve["axis"], curve["steps"], values, is_minor=is_monitor)
         logs.setdefault(file, MetricLog([file], {}, is_wanted)).curves[curve["column"]] = series
-    return RunMetrics.from_curves(_attach_sources(segments.add_roles(list(logs.values())), wanted))
+    return _to_metrics(segments.add_roles(list(logs.values())), wanted, [])
 
 
 def choose_reader(name: str, wanted: Metric) -> str:
@@ -121,36 +120,30 @@ def choose_reader(name: str, wanted: Metric) -> str:
 
 
 class _RunLoader:
-    """Reads a run's files one by one."""
+    """Reads a run's metric files. Only if there are none, it reads what the run printed: to files, or else to `logs`."""
 
-    def __init__(self, wanted: Metric, killed: bool = False) -> None:
+    def __init__(self, open_files: FileOpener, wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> None:
         self.options = ReadOptions(wanted.name, wanted.file, wanted.step, wanted.pattern, _to_floats, _parse_json)
-        self.wanted, self.killed = wanted, killed
+        self.killed = killed
         self.readers: list[tuple[str, Reader]] = []
         self.segment_lists: dict[str, list[list[str]]] = {name: [] for name in SEGMENT_LISTS}
-        self.unread: list[str] = []  # the files of no known format
-        self.unread_texts: set[str] = set()  # the text files that are no tables
+        self.unread: dict[str, str] = {}  # the format, if any, of each file that no reader took
         self.errors: dict[str, Exception] = {}
-
-    def read_all(self, open_files: FileOpener, logs: Mapping[str, str]) -> list[MetricLog]:
-        """Read the metric files. Only if there are none, read what the run printed: to log files, or else to `logs`."""
         for file in open_files():
-            self._read(*file, choose_reader(file[0], self.wanted))
-        for file in _open_paths(logs) if self.wanted.pattern and not self.wanted.file else ():
+            self._read(*file, choose_reader(file[0], wanted))
+        for file in _open_paths(logs) if wanted.pattern and not wanted.file else ():
             if not any(name in STREAMS and reader.tables for name, reader in self.readers):
                 self._read(*file, "pattern")
-        texts = self._open_texts(open_files)
-        for printed in (texts, _open_paths(logs), ()):
-            found = segments.build_logs([reader for _, reader in self.readers], *self.segment_lists.values())
-            if self.wanted.pattern or any(log.is_wanted for log in found):
+        for printed in (self._open_texts(open_files), _open_paths(logs), ()):
+            self.found = segments.build_logs([reader for _, reader in self.readers], *self.segment_lists.values())
+            if wanted.pattern or any(log.is_wanted for log in self.found):
                 break
             for file in printed:
                 self._read(*file, "printed")
-        return found
 
     def _open_texts(self, open_files: FileOpener) -> Iterator[OpenFile]:
-        if self.unread_texts:
-            yield from (file for file in open_files() if file[0] in self.unread_texts)
+        if "text" in self.unread.values():
+            yield from (file for file in open_files() if self.unread.get(file[0]) == "text")
 
     def _read(self, name: str, size: int, content: IO[bytes], file_format: str) -> None:
         try:
@@ -167,27 +160,28 @@ class _RunLoader:
                 self.readers.append((name, reader))
             elif reader and reader.max_bytes == MAX_BYTES:
                 raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
-            elif file_format == "text":
-                self.unread_texts.add(name)
             elif size:
-                self.unread.append(name)
+                self.unread[name] = file_format
         except READ_ERRORS as error:
             self.errors[name] = error
 
-    def describe_skipped(self, found: list[MetricLog]) -> list[str]:
+    def describe_skipped(self) -> list[str]:
         """Return a message for each file or part that could not be read. If nothing was found, name the other files."""
         parts = [(name, error) for name, reader in self.readers if reader.tables for error in reader.errors.values()]
         skipped = [f"{name}: {error}" for name, error in (*self.errors.items(), *parts)]
-        unread = sorted({name.rpartition("/")[2] for name in (*self.unread, *self.unread_texts)}, key=_unread_rank)
-        return skipped if found or not unread else [*skipped, f"files that were not read: {format_list(unread, 5)}"]
+        if self.unread and not self.found:
+            unread = sorted({name.rpartition("/")[2] for name in self.unread}, key=_unread_rank)
+            skipped.append(f"files that were not read: {format_list(unread, 5)}")
+        return skipped
 
 
 def _unread_rank(name: str) -> tuple[bool, str]:
     return not name.endswith((".pkl", ".pickle", ".h5", ".parquet", ".xlsx", ".yaml", ".mat", ".db")), name
 
 
-def _attach_sources(logs: list[MetricLog], wanted: Metric) -> Iterator[tuple[CurveSource, Series]]:
+def _to_metrics(logs: list[MetricLog], wanted: Metric, skipped: list[str]) -> RunMetrics:
     has_match = bool(wanted.pattern) and any(log.is_wanted for log in logs)
+    found: dict[CurveSource, Series] = {}
     for log in logs:
         file = log.file
         for name, series in log.curves.items():
@@ -196,7 +190,13 @@ def _attach_sources(logs: list[MetricLog], wanted: Metric) -> Iterator[tuple[Cur
             episodic = not wanted.step and _may_be_episodes(name_heuristics.descriptive_name(file, name), series)
             over_step = not wanted.step or name_heuristics.either_matches(series.axis, wanted.step)
             how = series.axis, series.notes, series.location, series.role, series.is_minor, series.window
-            yield CurveSource(file, name, *how, len(series.steps) == 1, episodic, log.is_wanted, over_step), series
+            found[CurveSource(file, name, *how, len(series.steps) == 1, episodic, log.is_wanted, over_step)] = series
+    curves = list(found.values())
+
+    def curve(index: int) -> Curve:
+        return np.asarray(curves[index].steps, float), np.asarray(curves[index].values, float)
+
+    return RunMetrics(list(found), skipped, curve)
 
 
 def _may_be_episodes(name: str, series: Series) -> bool:
