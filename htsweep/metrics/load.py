@@ -120,7 +120,7 @@ def choose_reader(name: str, wanted: Metric) -> str:
 
 
 class _RunLoader:
-    """Reads a run's metric files. Only if there are none, it reads what the run printed: to files, or else to `logs`."""
+    """Reads a run's metric files. If there are none, it reads what the run printed: to files, or else to `logs`."""
 
     def __init__(self, open_files: FileOpener, wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> None:
         self.options = ReadOptions(wanted.name, wanted.file, wanted.step, wanted.pattern, _to_floats, _parse_json)
