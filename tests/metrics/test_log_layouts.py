@@ -166,6 +166,9 @@ GAPS = {
         {"a.jsonl": jsonl(*({"epoch": n, "val_acc": n if n % 2 else None, "loss": 1} for n in range(5)))},
         [1, 3], [1, 3], ""),
     "a last line that was cut off": ({"a.csv": "step,return,fps\n1,50,9\n2,60,9\n3,7"}, [1, 2], [50, 60], ""),
+    "other tables that pandas appended to the file": (
+        log(",loss,lr 0,4,1 1,3,1 ,0,1 0,90,2 1,5,80 ,cat,dog recall,1,1 ,loss,lr 0,2,1 1,1,1"),
+        [0, 1, 5, 6], [4, 3, 2, 1], ""),
     "a header that gains a column": (log("step,return 1,5 step,lr,return 2,0.1,6"), [1, 2], [5, 6], ""),
 }  # fmt: skip
 FILES = {

@@ -84,6 +84,8 @@ class TableCurves:
         axis, steps, _ = self._choose_axis(name, column.rows)
         steps = steps if labels and axis != ROW and min(steps) < max(steps) else ()
         for label in labels:
+            if label == INDEX_COLUMN and str not in map(type, self.labels[label].at(column.rows)):
+                continue  # it only numbers these rows
             kind = "group" if label == INDEX_COLUMN else guess_label_kind(label)
             groups = _find_parts(kind, column.rows, self.labels[label], steps) if label != name else {}
             total = name_heuristics.find_total_label(groups) if kind or len(groups) <= MAX_PARTS else None

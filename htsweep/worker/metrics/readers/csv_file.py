@@ -170,8 +170,8 @@ class CsvReader(LineReader):
             width = len(self.names)
             if not any(cells) or cells[0][:1] == "#":
                 continue
-            if not self.known_names.isdisjoint(cells) and not any(map(looks_like_number, cells)):
-                self._add_columns(list(zip(*rows)))  # a restart has written a new header
+            if self._is_header(cells):
+                self._add_columns(list(zip(*rows)))
                 self.names, rows = _name_columns(cells), []
             elif len(cells) == width:
                 rows.append(cells)
@@ -182,6 +182,12 @@ class CsvReader(LineReader):
             elif "".join(cells).strip() and (len(cells) > width or text.endswith("\n")):  # or it was being written
                 rows.append(cells + [""] * (width - len(cells)))
         self._add_columns(list(zip(*rows)))
+
+    def _is_header(self, cells: list[str]) -> bool:
+        """Return whether a line is a header that a restart wrote again, or that of a table that pandas appended."""
+        if self.names[0] == INDEX_COLUMN and not cells[0] and all(cells[1:]):
+            return cells[1:] == list(map(str, range(len(cells) - 1))) or not any(map(looks_like_number, cells))
+        return not self.known_names.isdisjoint(cells) and not any(map(looks_like_number, cells))
 
     def _add_columns(self, columns: Sequence[Sequence[str]]) -> None:
         if not columns:
