@@ -184,6 +184,10 @@ PRINTED = {
     "batches, and then their epoch": (
         "epoch 1 AUC: 0.25\nepoch 1 done, AUC: 0.5\nepoch 2 AUC: 0\nepoch 2 done, AUC: 1\n", "AUC", [1, 2], [0.5, 1]),
     "a sentence": ("[1, 50] loss: 1.5\nAccuracy of the net on the 500 test images: 55 %\n", "test/Accuracy", [1], [55]),
+    "is, in place of a colon": (
+        "Epoch 1, val mse is 0.5.\nEpoch 2, the val mse is: 0.25.\n", "val/mse", [1, 2], [0.5, 0.25]),
+    "source code in a warning": (
+        "Starting epoch 0\n    def __len__(self):\n        return 10\nEpoch 0 loss 2\n", "loss", [0], [2]),
     "one result": ("done\naccuracy: 91.5%\n", "accuracy", [0], [91.5]),
     "Stable-Baselines3's box": (
         BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),

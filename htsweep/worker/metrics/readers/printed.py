@@ -24,7 +24,15 @@ _NAME = re.compile(
     (?:(?:tensor|array|np\.float\d+)\()? [\[('"]* \s* $""",
     re.X,
 )
-_TOP_K = re.compile(r"(?i)\b(top) (?=\d\b)")
+_RESPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?i)\b(top) (?=\d\b)", r"\1"),
+        (r" (is|was):? (?=-?\d)", ": "),
+        (r"\b[Tt]he ", ""),
+        (r"(?m)^[ \t]+return \S.*", ""),  # source code, as in a warning or a traceback
+    )
+]
 _MEAN_SO_FAR = re.compile(r" +\( *[\d.e+-]+\)")  # follows the value of one batch, as in "Loss 0.41 (0.36)"
 _HEADING = re.compile(r"(?i)(?:^|[-=:\]] ?)(val|valid|validation|dev|test|testing|evaluation)\W*$")  # for the next line
 _SENTENCE = re.compile(r"(?:^|[-:\]] )(\w+) ((?:of|on) [^:=]*):([ \d.%]+)$")  # "Accuracy on 500 test images: 55 %"
@@ -91,7 +99,10 @@ class PrintedReader(LineReader):
 
     def read_lines(self, lines: bytes) -> None:
         _check_gap(self, lines)
-        self.table.add_rows(self._parse(_TOP_K.sub(r"\1", _clean(lines))))
+        text = _clean(lines)
+        for pattern, replacement in _RESPELLINGS:
+            text = pattern.sub(replacement, text)
+        self.table.add_rows(self._parse(text))
         columns = self.table.numbers
         repeated = [name for name in columns if len(set(columns[name].values[-999:])) > 1]
         start = min((columns[name].rows[0] for name in filter(counter_rank, repeated)), default=0)
