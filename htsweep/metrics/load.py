@@ -184,10 +184,13 @@ def _to_metrics(logs: list[MetricLog], wanted: Metric, skipped: list[str]) -> Ru
     found: dict[CurveSource, Series] = {}
     for log in logs:
         file = log.file
+        scores = (series for name, series in log.curves.items() if name_heuristics.is_score_name(name))
+        training_axes = {series.axis for series in scores if series.role not in HELD_OUT} - {ROW}
         for name, series in log.curves.items():
             if has_match and not log.is_wanted and name == wanted.name:
                 continue
-            episodic = not wanted.step and _may_be_episodes(name_heuristics.descriptive_name(file, name), series)
+            is_curve = wanted.step or (series.role in HELD_OUT and series.axis in training_axes)
+            episodic = not is_curve and _may_be_episodes(name_heuristics.descriptive_name(file, name), series)
             over_step = not wanted.step or name_heuristics.either_matches(series.axis, wanted.step)
             how = series.axis, series.notes, series.location, series.role, series.is_minor, series.window
             found[CurveSource(file, name, *how, len(series.steps) == 1, episodic, log.is_wanted, over_step)] = series

@@ -188,6 +188,10 @@ PRINTED = {
         "Epoch 1, val mse is 0.5.\nEpoch 2, the val mse is: 0.25.\n", "val/mse", [1, 2], [0.5, 0.25]),
     "source code in a warning": (
         "Starting epoch 0\n    def __len__(self):\n        return 10\nEpoch 0 loss 2\n", "loss", [0], [2]),
+    "a number before its counter": ("1 epoch, LOSS 0.5\n2 epoch, LOSS 0.25\n", "LOSS", [1, 2], [0.5, 0.25]),
+    "an acronym": ("Iter 1: SR 40%\nIter 2: SR 43.5%\n", "SR", [1, 2], [40, 43.5]),
+    "evaluating": ("Episode: 1, Score: -7\nEvaluating...  Score: -3\n", "evaluating/Score", [1], [-3]),
+    "a short word for validation": ("Epoch: 1 | Train Loss: 3 Vali Loss: 7 Test Loss: 4\n", "vali/Loss", [1], [7]),
     "one result": ("done\naccuracy: 91.5%\n", "accuracy", [0], [91.5]),
     "Stable-Baselines3's box": (
         BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),
@@ -199,6 +203,28 @@ def test_printed_lines_are_read_without_a_pattern(tmp_path, case):
     text, name, *curve = case
     sweep = ResultsFolder(tmp_path, {"train.log": text})
     assert sweep.runs()["metric"][0] == name and list(sweep.default()) == curve
+
+
+def coco_summary(kind, *values):
+    limits = ("0.50:0.95 | area=   all", "0.50      | area=   all", "0.50:0.95 | area= small")
+    lines = (f" Average Precision  (AP) @[ IoU={at} | maxDets=100 ] = {value}\n" for at, value in zip(limits, values))
+    return f"IoU metric: {kind}\n" + "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "finals"),
+    [
+        (
+            "Epoch: 1 loss: 3\n" + coco_summary("bbox", 0.5, 0.75, 0.25) + coco_summary("segm", 0.375, 0.625, 0.125),
+            {"val/bbox/AP": 0.5, "val/bbox/AP50": 0.75, "val/segm/AP": 0.375, "val/segm/AP50": 0.625},
+        ),
+        ("Epoch 1\nINFO - accuracy | 0.75 | 0.5\n", {"accuracy": 0.75, "accuracy (2)": 0.5}),
+        ("1 epoch, ACC 91%, EER 5.5%, bestEER 4%\n", {"ACC": 91, "EER": 5.5}),
+    ],
+    ids=["COCO's summary", "two values side by side", "an error rate"],
+)
+def test_printed_scores_that_tie_are_all_shown(tmp_path, text, finals):
+    assert ResultsFolder(tmp_path, {"train.log": text}).finals() == finals
 
 
 def test_the_line_of_one_class_is_a_metric_of_its_own(tmp_path):

@@ -129,6 +129,8 @@ AXES = {
     "a history inside a single record": ({"a.json": '[{"lr": 1, "val_acc": [5, 7, 9]}]'}, range(3), [5, 7, 9], ""),
     "an evaluation with neither steps nor a trend": (
         {"eval.json": '{"returns": [10, 30, 20, 25, 15]}'}, range(5), [10, 30, 20, 25, 15], "one evaluation"),
+    "an evaluation with no trend after each episode of training": (
+        log("episode,reward,test_reward 0,1,10 1,2,30 2,3,20 3,4,25 4,5,15"), range(5), [10, 30, 20, 25, 15], ""),
     "a row of totals": (log("epoch,acc 1,5 2,7 mean,6"), [1, 2], [5, 7], "without a step"),
     "steps under another name": (
         log("training_iteration,timesteps_total,episode_reward_max,episode_reward_mean 1,40,9,2 2,80,9,3"),
@@ -224,6 +226,8 @@ FILES = {
     "two columns with no header": (log("1000,10 2000,20", name="return.csv"), [1000, 2000], [10, 20], ""),
     "a mean and a spread at each step": (
         {"a.npz": npz(steps=range(4), returns=[[9, 1]] * 4)}, range(4), [5] * 4, ""),
+    "the size of the test set beside a curve": (
+        {"a.json": '{"val_loss": [3, 2], "n_test_images": 99}'}, [0, 1], [3, 2], ""),
     "a count of epochs beside the arrays": ({"a.npz": npz(epochs=3, acc=[1, 2, 3])}, range(3), [1, 2, 3], ""),
     "a monitor that was started again": (
         {"monitor.csv": monitor(0, "1,2,1") + monitor(9, "3,4,2")}, [2, 6], [1, 3], ""),

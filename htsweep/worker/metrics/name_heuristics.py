@@ -24,7 +24,7 @@ _UNITS = tuple(
 _CUMULATIVE = _words("total global cumulative lifetime env environment")
 _BESIDE_UNIT = _CUMULATIVE | _words("num n number current id idx index ix time sampled trainer")
 ROLES = {
-    **dict.fromkeys(("eval", "evaluate", "evaluation", "val", "valid", "validation", "dev"), VALIDATION),
+    **dict.fromkeys(_words("eval evaluate evaluating evaluation val vali valid validation dev"), VALIDATION),
     **dict.fromkeys(("test", "testing"), TEST),
     **dict.fromkeys(("train", "training", "rollout", "exploration"), TRAINING),
 }
@@ -32,7 +32,7 @@ ROLES = {
 _RETURNS = _words("return reward ret rew")
 _LOSSES = _words("loss losse crossentropy nll")
 _LOWER = _LOSSES | _words(
-    "error err mse rmse mae mape perplexity ppl bpb bpc bpd wer cer fid kid fvd lpips regret cost ece brier"
+    "error err mse rmse mae mape perplexity ppl bpb bpc bpd wer cer eer fid kid fvd lpips regret cost ece brier"
 )
 _HIGHER = _RETURNS | _words(
     "accuracy acc prec success successe win won f1 auc auroc precision recall iou miou dice bleu rouge psnr ssim r2 "
@@ -151,7 +151,7 @@ def guess_meaning(name: str) -> Meaning:
         return Meaning("return", "return", is_plain)
     if keyword:
         return Meaning("loss" if keyword in _LOSSES else "score", keyword, is_plain)
-    return Meaning("" if _SETTINGS.isdisjoint(words) else "bookkeeping")
+    return Meaning("" if _SETTINGS.isdisjoint((*words, *split_words(name)[:1])) else "bookkeeping")
 
 
 def _find_keyword(name: str) -> str:

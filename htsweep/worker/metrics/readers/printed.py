@@ -30,6 +30,8 @@ _RESPELLINGS = [
         (r"(?i)\b(top) (?=\d\b)", r"\1"),
         (r" (is|was):? (?=-?\d)", ": "),
         (r"\b[Tt]he ", ""),
+        (r"(?im)^(\d+) (epoch|episode|step),", r"\2 \1,"),
+        (r"\b(\w+) +\| +([\d.]+) +\| +([\d.]+)(?=[ |]*\n)", r"\1: \2 \1: \3"),  # such as training and validation
         (r"(?m)^[ \t]+return \S.*", ""),  # source code, as in a warning or a traceback
     )
 ]
@@ -39,6 +41,8 @@ _SENTENCE = re.compile(r"(?:^|[-:\]] )(\w+) ((?:of|on) [^:=]*):([ \d.%]+)$")  # 
 _LIST = re.compile(r",\s*-?\d")
 _LOG_LEVEL = re.compile(r"\b(INFO|DEBUG|WARNING)\b")
 _SECTION = re.compile(r"\| (\S+/) +\| +\|")  # a heading in the table that Stable-Baselines3 prints
+_COCO_KIND = re.compile(r"(?:IoU metric: |Evaluate annotation type \*)(\w+)")
+_COCO_SCORE = re.compile(r"\((A[PR])\) @\[ IoU=0\.(\d+)(:\S+)? *\| area= *(\w+) \| maxDets= *(\d+) \]( = .*)")
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6}
 _MAX_LINE = 4096
 
@@ -55,14 +59,15 @@ def _check_gap(reader: Reader, lines: bytes) -> None:
 @lru_cache(maxsize=4096)
 def _parse_label(text: str) -> tuple[str, str, str]:
     """Return a role word in the text before a number, a label such as `cat:`, and the number's name, or else ""."""
-    roles = [word for word in re.split(r"[\s:,|\[\]()]+", text) if word.lower() in ROLES]
+    roles = [word for word in re.split(r"[\s:,|\[\]()]+|\.\.\.", text) if word.lower() in ROLES]
     role, match = "".join(roles[-1:]).lower(), _NAME.search(_LOG_LEVEL.sub("|", text[-120:]))
     words = [word for word in match["name"].split() if word.lower() not in ROLES] if match else []
     if not (match and words):
         return role, "", ""
     if counter_rank(words[-1]) and not is_score_name("_".join(words)):
         return role, "", "_".join(words[-2:] if counter_rank("_".join(words[-2:])) else words[-1:]).lower()
-    return role, match["label"] or "", "_".join(words) if match["mark"] or is_score_name(words[-1]) else ""
+    is_name = match["mark"] or is_score_name(words[-1]) or re.fullmatch("[A-Z]{2,}", match["name"])
+    return role, match["label"] or "", "_".join(words) if is_name else ""
 
 
 def _parse_line(line: str, prefix: str) -> dict[str, float]:
@@ -87,6 +92,16 @@ def _parse_line(line: str, prefix: str) -> dict[str, float]:
     return row
 
 
+def _name_coco_score(line: str, kind: str) -> str:
+    """Return a line of pycocotools' summary with its score's usual name, such as AP50, or any other line as it is."""
+    match = _COCO_SCORE.search(line)
+    if not match:
+        return line
+    name, iou, is_range, area, most, value = match.groups()
+    suffix = f"_{area}" if area != "all" else iou if not is_range else most if name == "AR" else ""
+    return f"val/{kind}/{name}{suffix}{value}"
+
+
 class PrintedReader(LineReader):
     """Reads names and numbers. A line that has no step of its own gets the last one that was printed."""
 
@@ -94,6 +109,7 @@ class PrintedReader(LineReader):
         super().__init__(path, options)
         self.counters: dict[str, float] = {}
         self.heading = self.section = ""
+        self.coco_kind = "coco"
         self.table.may_average = False
         self.box: dict[str, float] = {}
 
@@ -114,7 +130,8 @@ class PrintedReader(LineReader):
     def _parse(self, text: str) -> Iterator[dict[str, float]]:
         for line in text.split("\n"):
             line = line.rstrip().rpartition("\r")[2][:_MAX_LINE]  # a progress bar's last state
-            row, heading = _parse_line(line, self.heading), _HEADING.search(line)
+            self.coco_kind = (_COCO_KIND.findall(line) or [self.coco_kind])[0]
+            row, heading = _parse_line(_name_coco_score(line, self.coco_kind), self.heading), _HEADING.search(line)
             self.heading = heading[1].lower() if heading else "" if any(map(is_score_name, row)) else self.heading
             if line.startswith("| ") and line.count("|") == 3:  # the lines of such a table are one row
                 heading = _SECTION.match(line)
