@@ -185,11 +185,12 @@ def _to_metrics(logs: list[MetricLog], wanted: Metric, skipped: list[str]) -> Ru
     for log in logs:
         file = log.file
         scores = (series for name, series in log.curves.items() if name_heuristics.is_score_name(name))
-        training_axes = {series.axis for series in scores if series.role not in HELD_OUT} - {ROW}
+        trained = {(series.axis, series.steps[-1]) for series in scores if series.role not in HELD_OUT}
         for name, series in log.curves.items():
             if has_match and not log.is_wanted and name == wanted.name:
                 continue
-            is_curve = wanted.step or (series.role in HELD_OUT and series.axis in training_axes)
+            is_beside_training = series.role in HELD_OUT and (series.axis, series.steps[-1]) in trained
+            is_curve = wanted.step or (is_beside_training and series.axis != ROW)
             episodic = not is_curve and _may_be_episodes(name_heuristics.descriptive_name(file, name), series)
             over_step = not wanted.step or name_heuristics.either_matches(series.axis, wanted.step)
             how = series.axis, series.notes, series.location, series.role, series.is_minor, series.window
