@@ -241,9 +241,12 @@ class MetricCatalogue:
         keywords, are_single = {self._meaning(name).keyword for name in best}, self.source(best[0]).single
 
         def is_rival(name: str) -> bool:
-            if self.source(name).single > are_single and not self.source(name).role:  # such as an option
+            source, meaning = self.source(name), self._meaning(name)
+            if source.single > are_single and not source.role:  # such as an option
                 return False
-            is_part = self._meaning(name).keyword in keywords
+            is_part = meaning.keyword in keywords
+            if is_part and are_single > source.single and source.role in HELD_OUT:
+                return meaning.is_plain and not source.is_minor  # one value does not go before a curve of evaluations
             return rank(name) < rank(best[0]) or (rank(name) == rank(best[0]) and not is_part)
 
         defaults = [name for name in names if name in best or is_rival(name)]

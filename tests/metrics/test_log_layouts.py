@@ -228,6 +228,7 @@ FILES = {
         {"a.npz": npz(steps=range(4), returns=[[9, 1]] * 4)}, range(4), [5] * 4, ""),
     "the size of the test set beside a curve": (
         {"a.json": '{"val_loss": [3, 2], "n_test_images": 99}'}, [0, 1], [3, 2], ""),
+    "accuracies": ({"a.json": '{"losses": [3, 2], "accuracies": [5, 7]}'}, [0, 1], [5, 7], ""),
     "a count of epochs beside the arrays": ({"a.npz": npz(epochs=3, acc=[1, 2, 3])}, range(3), [1, 2, 3], ""),
     "a monitor that was started again": (
         {"monitor.csv": monitor(0, "1,2,1") + monitor(9, "3,4,2")}, [2, 6], [1, 3], ""),
@@ -322,6 +323,9 @@ TIES = {
         {"fold_0/acc": 0, "fold_1/acc": 1}),
     "a column for each fold": (log("step,fold0_acc,fold1_acc 1,3,5"), {"fold0_acc": 3, "fold1_acc": 5}),
     "a last evaluation of the best checkpoint": (trainer(3), {"eval_wer": 3, "log_history.eval_wer": 4}),
+    "one evaluation beside a curve of tests": (
+        log("step,return,test_return 1,1,2 2,3,5") | log("return,length 7,9", name="eval.csv"),
+        {"eval/return": 7, "test_return": 5}),
     "monitors of two tasks": (
         {f"Toy-v{n}/monitor.csv": monitor(0, f"{n},10,1").replace("v0", f"v{n}") for n in (3, 4)},
         {"Toy-v3/monitor/return": 3, "Toy-v4/monitor/return": 4}),

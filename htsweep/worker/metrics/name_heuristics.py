@@ -74,7 +74,8 @@ def split_words(name: str) -> tuple[str, ...]:
 
 
 def _singular_words(name: str) -> list[str]:
-    return [word if word in _KNOWN else re.sub("(?<=.)s$", "", word) for word in split_words(name)]
+    words = (word.replace("accuracies", "accuracy") for word in split_words(name))
+    return [word if word in _KNOWN else re.sub("(?<=.)s$", "", word) for word in words]
 
 
 def _last_part_words(name: str) -> set[str]:
