@@ -229,6 +229,9 @@ FILES = {
     "the size of the test set beside a curve": (
         {"a.json": '{"val_loss": [3, 2], "n_test_images": 99}'}, [0, 1], [3, 2], ""),
     "accuracies": ({"a.json": '{"losses": [3, 2], "accuracies": [5, 7]}'}, [0, 1], [5, 7], ""),
+    "a cumulative reward beside one of its terms": (log("step,cumulative_reward,reward_ctrl 1,5,2"), [1], [5], ""),
+    "a list of records in a .log": ({"a.log": json.dumps([{"acc": n, "epoch": n} for n in (1, 2)], indent=1)},
+                                    [1, 2], [1, 2], ""),
     "a count of epochs beside the arrays": ({"a.npz": npz(epochs=3, acc=[1, 2, 3])}, range(3), [1, 2, 3], ""),
     "a monitor that was started again": (
         {"monitor.csv": monitor(0, "1,2,1") + monitor(9, "3,4,2")}, [2, 6], [1, 3], ""),
@@ -326,6 +329,9 @@ TIES = {
     "one evaluation beside a curve of tests": (
         log("step,return,test_return 1,1,2 2,3,5") | log("return,length 7,9", name="eval.csv"),
         {"eval/return": 7, "test_return": 5}),
+    "columns of a text file with no header": (
+        {"rewards.txt": "5\t30\t7\n2\t10\t3\n8\t40\t9\n1\t20\t3\n"},
+        {"rewards": 8, "rewards[0]": 1, "rewards[1]": 20, "rewards[2]": 3}),
     "monitors of two tasks": (
         {f"Toy-v{n}/monitor.csv": monitor(0, f"{n},10,1").replace("v0", f"v{n}") for n in (3, 4)},
         {"Toy-v3/monitor/return": 3, "Toy-v4/monitor/return": 4}),
@@ -381,6 +387,13 @@ def test_the_episodes_of_a_last_evaluation_are_scored_by_their_mean(tmp_path, fi
     sweep = ResultsFolder(tmp_path, files)
     assert sweep.runs()["final"][0] == 3 and "episodes of one evaluation" in sweep.table()
     assert sweep.runs(step="episode" if "eval.csv" in files else "step")["final"][0] == 1
+
+
+def test_a_text_file_of_numbers_is_read_if_the_setting_names_it(tmp_path):
+    sweep = ResultsFolder(tmp_path, {"sac.txt": "200 400 600 800\n1.5 2.5 3.5 4.5\n"})
+    assert "not read: sac.txt" in sweep.table(status=2)
+    (tmp_path / "htsweep.yaml").write_text("metric: {file: sac.txt}")
+    assert sweep.default() == ([200, 400, 600, 800], [1.5, 2.5, 3.5, 4.5])
 
 
 def test_the_rows_of_a_list_can_still_be_had(tmp_path):

@@ -40,7 +40,9 @@ _HIGHER = _RETURNS | _words(
 )
 _ONLY_ALONE = _words("map ap top score cost")  # scores in `val_map`, but not in `feature_map`
 _KEYWORDS = _HIGHER | _LOWER | _ONLY_ALONE
-_FILLERS = _words("mean average avg total sum rate final overall value episode episodic ep epoch pc sparse categorical")
+_FILLERS = _words(
+    "mean average avg total sum cumulative rate final overall value episode episodic ep epoch pc sparse categorical"
+)
 _EXTREMES = _words("min max best")
 _NOT_SCORES = _words("std stddev stderr var variance to until gap diff weight coef scale count length len label pred")
 _TIMES = _words("time timestamp elapsed runtime duration second sec ms hour eta fps sps throughput speed mem memory")

@@ -32,6 +32,8 @@ def open_reader(file_format: str, path: str, start: bytes, options: ReadOptions)
         file_format = "jsonl"
     elif file_format == "text" and start.lstrip().startswith(b'{"'):
         file_format = "json" if start.count(b"\n") < 2 else "jsonl"
+    elif file_format == "text" and re.match(rb'\s*\[\s*{\s*"', start):
+        file_format = "json"
     elif file_format in ("csv", "text"):
         return csv_file.open_table(path, start, options, is_sure=file_format == "csv")
     return _READERS[file_format](path, options)

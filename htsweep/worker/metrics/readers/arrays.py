@@ -83,7 +83,8 @@ def matrix_to_tables(name: str, rows: Sequence[Sequence[float]], path: str) -> l
         return [Table({step: steps, **named}, step)]
     if width > height and name_heuristics.is_episode_list(name or stem):  # a row may be an evaluation, or a seed
         return [Table({f"{name}[row means]": _means(rows)}), Table({f"{name}[column means]": _means(columns)})]
-    return [Table(_matrix_columns(name, rows, stem))]
+    is_text = not path.endswith((".npy", ".npz", ".json"))  # whose columns may be different things, under any name
+    return [Table(_matrix_columns(name, rows, "" if is_text else stem))]
 
 
 def _are_steps(numbers: Sequence[Any]) -> bool:

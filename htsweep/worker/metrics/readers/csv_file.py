@@ -13,7 +13,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..cells import has_commas, looks_like_number, parse_cell, parse_columns
-from ..name_heuristics import counter_rank, is_score_name
+from ..file_formats import matches_file_setting
+from ..name_heuristics import counter_rank, file_stem, is_score_name
 from ..table import INDEX_COLUMN
 from . import arrays
 from .base import LineReader, Reader, ReadOptions, decode
@@ -75,15 +76,15 @@ def _name_columns(header: list[str]) -> list[str]:
     return [names[0] or INDEX_COLUMN, *names[1:]]
 
 
-def _starts_like_table(lines: list[CsvLine]) -> bool:
-    """Return whether there is a header near the top and then numeric lines as wide, or else one number on each line."""
+def _starts_like_table(lines: list[CsvLine], may_be_matrix: bool) -> bool:
+    """Return whether there is a header near the top and then numeric lines as wide, or else only numbers."""
     rows = [line.cells for line in lines[:_SAMPLE]]
     numeric = [2 * sum(map(looks_like_number, row)) > sum(map(bool, row)) for row in rows]
     if not any(numeric[: _MAX_LINES_ABOVE_HEADER + 2]):
         return False
     first = numeric.index(True)
     if first == 0:
-        return all(numeric) and all(len(row) == 1 for row in rows)
+        return all(numeric) and (may_be_matrix or all(len(row) == 1 for row in rows))
     header, below = rows[first - 1], rows[first:-1] or rows[first:]
     is_header = len(header) > 1 and not any(map(looks_like_number, header))
     return is_header and all(abs(len(row) - len(header)) <= 1 for row in below)
@@ -97,7 +98,8 @@ def open_table(path: str, start: bytes, options: ReadOptions, is_sure: bool = Tr
         lines = split_csv(text, separator)
         if is_sure and lines[1:] and lines[0].cells[1:] and _is_header_with_step(lines[0]) and _has_number(lines[1]):
             break
-    if not (any(map(_has_number, lines)) if is_sure else _starts_like_table(lines)):
+    may_be_matrix = is_score_name(file_stem(path)) or matches_file_setting(path, options.file)  # others hold data
+    if not (any(map(_has_number, lines)) if is_sure else _starts_like_table(lines, may_be_matrix)):
         return None
     header = _find_header(lines)
     if not header:

@@ -66,7 +66,8 @@ def _parse_label(text: str) -> tuple[str, str, str]:
         return role, "", ""
     if counter_rank(words[-1]) and not is_score_name("_".join(words)):
         return role, "", "_".join(words[-2:] if counter_rank("_".join(words[-2:])) else words[-1:]).lower()
-    is_name = match["mark"] or is_score_name(words[-1]) or re.fullmatch("[A-Z]{2,}", match["name"])
+    ending = "_".join(words[-2:]) if name_heuristics.is_generic_name(words[-1]) else words[-1]  # as in "error rate"
+    is_name = match["mark"] or is_score_name(ending) or re.fullmatch("[A-Z]{2,}", match["name"])
     return role, match["label"] or "", "_".join(words) if is_name else ""
 
 
