@@ -128,6 +128,14 @@ def test_a_value_that_several_runs_share_is_a_parameter(name, values, seeds):
     assert rows(htsweep.table("top"), name, "seeds", "mean") == [[values[0], 2, 10], [values[1], 2, 90]]
 
 
+@pytest.mark.parametrize(("name", "seconds"), [("run_name", "010101"), ("tag", "012234")])
+def test_runs_that_started_in_the_same_second_keep_their_configurations(name, seconds):
+    for number, second in enumerate(seconds):
+        mlflow(number, {"width": number // 3, "seed": number % 3, name: f"try_20240131_12000{second}"}, number)
+    table = htsweep.table("top")
+    assert rows(table, "width", "seeds", "mean") == [[0, 3, 1], [1, 3, 4]] and name not in table
+
+
 def test_runs_that_lack_a_path_are_not_pooled_with_those_that_have_one():
     for seed in range(4):
         sacred(seed, {"seed": seed, "teacher_dir": "ab"[seed] if seed < 2 else None}, seed)
@@ -189,6 +197,13 @@ def test_a_resumed_wandb_run_is_one_run_and_its_end_is_noticed():
         htsweep.table("top")
     wandb(1, {"lr": 1}, 1, run_id="same")
     assert rows(htsweep.runs("top"), "state", "final") == [["done", 1]]
+
+
+@pytest.mark.parametrize("store", [sacred, wandb])
+def test_a_pattern_with_a_seed_keeps_the_stored_parameters(store):
+    for seed, width in enumerate([64, 64, 8]):
+        store(seed, {"width": width, "seed": seed, "out_dir": f"seed{seed}"}, width + seed, top=f"old/ppo/seed{seed}")
+    assert rows(htsweep.table("old/{algo}/seed{seed}"), "width", "seeds", "mean") == [[8, 1, 10], [64, 2, 64.5]]
 
 
 def test_a_pattern_takes_the_end_of_a_run_from_the_library_in_its_folder():

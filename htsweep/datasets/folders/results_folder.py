@@ -122,18 +122,26 @@ def _match_pattern(pattern: PathPattern, finder: StoredRunFinder) -> tuple[list[
     inner = {match.path: finder.find(match.path) for match in progress_bar(matches, description="finding runs")}
     # Without {seed}, a folder of several stored runs is not one run.
     holds_many = SEED not in pattern.names and any(runs[1:] or not pattern.names for runs in inner.values())
-    plain, stored = [], []
+    plain: list[FoundRun] = []
+    stored: list[FoundRun] = []
     for path, runs in inner.items():
         if runs and (holds_many or runs[0].path == path):
             for run in runs:
                 run.params, run.placeholders = run.params | params[path], tuple(pattern.names)
             stored += runs
         elif os.path.basename(path) not in _SACRED_OWN_FOLDERS:
-            plain.append(FoundRun(path, params[path], dict(walk_files(path))))
-            plain[-1].ending = found_run.read_ending(plain[-1], runs)
-    for run in plain if SEED not in pattern.names else ():
-        _check_is_one_run(run, pattern)
+            run = FoundRun(path, _shared_params(runs) | params[path], dict(walk_files(path)))
+            run.ending, run.placeholders = found_run.read_ending(run, runs), tuple(pattern.names)
+            (stored if runs else plain).append(run)
+            if SEED not in pattern.names:
+                _check_is_one_run(run, pattern)
     return plain, stored
+
+
+def _shared_params(runs: Sequence[FoundRun]) -> parameters.Params:
+    """Return the parameters on which the stored runs in one folder agree. Those of other folds, say, may differ."""
+    configs = [run.params for run in runs if run.ending not in (DELETED, UNREADABLE)] or [{}]
+    return {name: value for name, value in configs[0].items() if all(own.get(name, value) == value for own in configs)}
 
 
 def _no_match_error(pattern: PathPattern, near_misses: Sequence[str]) -> HtsweepError:

@@ -83,8 +83,9 @@ def drop_run_names(seeds: Mapping[FoundRun, int | None]) -> list[str]:
         if _is_placeholder(runs, name) or _INPUT.search(parameters.normalize_name(name)):
             continue
         values = {run: value for run in runs if (value := run.params.get(name, run.names.get(name))) is not None}
-        masked = _mask(values, seeds)
-        if _RUN_NAME.fullmatch(parameters.normalize_name(name)) and _all_differ(masked):
+        is_run_name = bool(_RUN_NAME.fullmatch(parameters.normalize_name(name)))
+        masked = _mask(values, seeds, is_run_name)
+        if is_run_name and _all_differ(masked):
             masked = dict.fromkeys(masked, "*")
         if masked != values or name in stored:
             doubtful[name] = masked
@@ -105,12 +106,16 @@ def _keep_if_needed(name: str, values: Mapping[FoundRun, Any], runs: Iterable[Fo
     return True
 
 
-def _mask(values: Mapping[FoundRun, Any], seeds: Mapping[FoundRun, int | None]) -> dict[FoundRun, Any]:
-    """Replace the time and the run's ID by `*` if no two runs share a value, and the seed if every value has it."""
-    if _all_differ(values):
+def _mask(values: Mapping[FoundRun, Any], seeds: Mapping[FoundRun, int | None], is_name: bool) -> dict[FoundRun, Any]:
+    """Replace the time and the run's ID by `*`, and the seed if every value has it.
+
+    A time that many runs share may tell launches apart, and stays. In a run's name, it is only that of parallel starts.
+    """
+    has_own_times = is_name or 2 * len(set(values.values())) > max(len(values), 2)
+    if has_own_times:
         values = {run: "*" if _TIME.fullmatch(str(value)) else value for run, value in values.items()}
     texts = {run: value for run, value in values.items() if isinstance(value, str)}
-    if _all_differ(values):
+    if has_own_times:
         texts = {run: _TIME.sub("*", text.replace(run.own_id or "*", "*")) for run, text in texts.items()}
     seedless = {
         run: re.subn(rf"(.*)(?<!\d)(?<!\d\.)(?<!-v)0*{seeds[run]}(?!\.?\d)", r"\1*", text, count=1)
