@@ -138,6 +138,7 @@ class MetricCatalogue:
         if not names:
             problem = "; ".join([f"there is no metric {self.setting.name!r} in {self.title}", *self.skipped[:2]])
             raise self._make_error(problem, suggest(self.setting.name, in_file))
+        names += self._find_validation_twins(names[0], in_file) if self.setting.name else []
         with_step = list(filter(self._has_user_step, names))
         if not with_step:
             raise self._missing_step_error(names[0])
@@ -159,6 +160,14 @@ class MetricCatalogue:
         names = self._drop_copies(self._find_defaults(held_out)) if held_out else []
         is_clear = len(names) == 1 and self._meaning(names[0]).kind != "bookkeeping"
         return replace(self.setting, name=names[0], goal="") if is_clear else None
+
+    def _find_validation_twins(self, match: str, names: list[str]) -> list[str]:
+        """Return the validation metrics that a short name means as much as its match: `loss_val` beside `test/loss`."""
+        typed, meaning = self.setting.name, self._meaning(match)
+        if typed == match or self.setting.file or name_heuristics.guess_role(typed) or self.source(match).role != TEST:
+            return []
+        twins = (name for name in names if self.source(name).role == VALIDATION and not name_matches(name, typed))
+        return [name for name in twins if meaning.is_plain and self._meaning(name) == meaning]
 
     def _require_step_of_tied(self, tied: list[str], with_step: list[str]) -> None:
         """Raise if the user's step would settle a tie between different columns."""

@@ -91,6 +91,8 @@ def filter_by_scores(
     passed, ranges = set(data.runs), {}
     for condition in conditions:
         scored = _open_metric(data, condition.name, shown)
+        if scored.is_scored and scored.metric != condition.name:
+            log.info(f"the filter {condition.text} is on {scored.metric}")
         if each_run:
             passed &= score_filter.passing_runs(scored, condition)
         else:

@@ -470,6 +470,14 @@ def test_the_default_is_no_models_vocabulary_or_videos_metadata(tmp_path):
     assert list(ResultsFolder(tmp_path, log("step,loss 1,2") | others).curves()) == ["loss"]
 
 
+def test_a_short_name_does_not_choose_the_test_set_over_validation(tmp_path):
+    sweep = ResultsFolder(tmp_path, log("epoch,acc_val,test/accuracy,test/f1 1,3,4,5"))
+    for options in (("-m", "accuracy"), ("-w", "accuracy>1")):
+        assert "choose from: test/accuracy, acc_val" in sweep.table(*options, status=2)
+    assert sweep.runs(metric="test/accuracy")["final"][0] == 4 and sweep.runs(metric="f1")["final"][0] == 5
+    assert "the filter f1>1 is on test/f1" in sweep.table("-w", "f1>1")
+
+
 def test_a_metric_that_few_runs_have_is_no_default(tmp_path):
     plain = log("step,return 1,2")
     assert set(ResultsFolder(tmp_path, log("step,return,eval_return 1,2,3"), plain, plain).runs()["metric"]) == {
