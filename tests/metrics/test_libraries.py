@@ -188,6 +188,9 @@ PRINTED = {
         "Epoch 1, val mse is 0.5.\nEpoch 2, the val mse is: 0.25.\n", "val/mse", [1, 2], [0.5, 0.25]),
     "source code in a warning": (
         "Starting epoch 0\n    def __len__(self):\n        return 10\nEpoch 0 loss 2\n", "loss", [0], [2]),
+    "is, before a tensor": ("Epoch 1, loss is tensor(0.5)\nEpoch 2, loss is  .25\n", "loss", [1, 2], [0.5, 0.25]),
+    "a tensor": ("Epoch 1, loss: tensor(0.5, grad_fn=<MeanBackward0>)\n", "loss", [1], [0.5]),
+    "an indented return": ("Episode 1\n  return = 5\nEpisode 2\n  return : 7\n", "return", [1, 2], [5, 7]),
     "a number before its counter": ("1 epoch, LOSS 0.5\n2 epoch, LOSS 0.25\n", "LOSS", [1, 2], [0.5, 0.25]),
     "an acronym": ("Iter 1: SR 40%\nIter 2: SR 43.5%\n", "SR", [1, 2], [40, 43.5]),
     "evaluating": ("Episode: 1, Score: -7\nEvaluating...  Score: -3\n", "evaluating/Score", [1], [-3]),
@@ -220,12 +223,20 @@ def coco_summary(kind, *values):
             {"val/bbox/AP": 0.5, "val/bbox/AP50": 0.75, "val/segm/AP": 0.375, "val/segm/AP50": 0.625},
         ),
         ("Epoch 1\nINFO - accuracy | 0.75 | 0.5\n", {"accuracy": 0.75, "accuracy (2)": 0.5}),
+        ("Epoch 1\nreward | 1 | 2\nEpoch 2\nreward | -1 | 2e-3", {"reward": -1, "reward (2)": 0.002}),
         ("1 epoch, ACC 91%, EER 5.5%, bestEER 4%\n", {"ACC": 91, "EER": 5.5}),
     ],
-    ids=["COCO's summary", "two values side by side", "an error rate"],
+    ids=["COCO's summary", "two values side by side", "any two numbers", "an error rate"],
 )
 def test_printed_scores_that_tie_are_all_shown(tmp_path, text, finals):
     assert ResultsFolder(tmp_path, {"train.log": text}).finals() == finals
+
+
+@pytest.mark.parametrize("line", ["val mse is {}", "val mse | 1 | {}"])
+def test_a_printed_nan_stays_in_the_curve(tmp_path, line):
+    text = f"Epoch 1\n{line.format(0.5)}\nEpoch 2\n{line.format('nan')}\n"
+    *_, (steps, values) = ResultsFolder(tmp_path, {"train.log": text}).curves(metric="*").values()
+    assert steps == [1, 2] and str(values) == "[0.5, nan]"
 
 
 def test_the_line_of_one_class_is_a_metric_of_its_own(tmp_path):

@@ -20,19 +20,20 @@ _NUMBER = re.compile(
 )
 _NAME = re.compile(
     r"""(?:\b(?P<label>[^\W\d]\w*):\ +)? (?P<name>(?:[^\W\d_][\w/.@-]*\ ){0,3} [^\W\d_][\w/.@-]*)
-    (?:\ ?\(%\))? ['"]? \s* (?P<mark>[:=|\u2502]?) \s*
-    (?:(?:tensor|array|np\.float\d+)\()? [\[('"]* \s* $""",
+    (?:\ ?\(%\))? ['"]? \s* (?P<mark>[:=|\u2502]?) \s* [\[('"]* \s* $""",
     re.X,
 )
+_VALUE = r"(?i:-?(?:[\d.]*\d(?:e[-+]?\d+)?|nan\b|inf\b))"
 _RESPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?i)\b(top) (?=\d\b)", r"\1"),
-        (r" (is|was):? (?=-?\d)", ": "),
+        (r"tensor\(|array\(|np\.float\d+\(", ""),
+        (rf" (is|was):? +(?={_VALUE})", ": "),
         (r"\b[Tt]he ", ""),
         (r"(?im)^(\d+) (epoch|episode|step),", r"\2 \1,"),
-        (r"\b(\w+) +\| +([\d.]+) +\| +([\d.]+)(?=[ |]*\n)", r"\1: \2 \1: \3"),  # such as training and validation
-        (r"(?m)^[ \t]+return \S.*", ""),  # source code, as in a warning or a traceback
+        (rf"(?m)\b(\w+) +\| +({_VALUE}) +\| +({_VALUE})(?=[ |]*$)", r"\1: \2 \1: \3"),  # as for training and validation
+        (r"(?m)^[ \t]+return [^\s:=].*", ""),  # source code, as in a warning or a traceback
     )
 ]
 _MEAN_SO_FAR = re.compile(r" +\( *[\d.e+-]+\)")  # follows the value of one batch, as in "Loss 0.41 (0.36)"
