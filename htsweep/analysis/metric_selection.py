@@ -254,8 +254,9 @@ class MetricCatalogue:
             if source.single > are_single and not source.role:  # such as an option
                 return False
             is_part = meaning.keyword in keywords
-            if is_part and are_single > source.single and source.role in HELD_OUT:
-                return meaning.is_plain and not source.is_minor  # one value does not go before a curve of evaluations
+            is_evaluation = meaning.is_plain and source.role in HELD_OUT and not source.is_minor
+            if is_part and is_evaluation and are_single > source.single:
+                return True  # one value does not go before a curve of evaluations
             return rank(name) < rank(best[0]) or (rank(name) == rank(best[0]) and not is_part)
 
         defaults = [name for name in names if name in best or is_rival(name)]

@@ -171,6 +171,7 @@ GAPS = {
     "other tables that pandas appended to the file": (
         log(",loss,lr 0,4,1 1,3,1 ,0,1 0,90,2 1,5,80 ,cat,dog recall,1,1 ,loss,lr 0,2,1 1,1,1"),
         [0, 1, 5, 6], [4, 3, 2, 1], ""),
+    "an appended table of only numbers": (log(",loss,lr 0,4,1 1,3,1 ,0,1 0,90,2 1,5,80"), [0, 1], [4, 3], ""),
     "a header that gains a column": (log("step,return 1,5 step,lr,return 2,0.1,6"), [1, 2], [5, 6], ""),
 }  # fmt: skip
 FILES = {
@@ -332,6 +333,8 @@ TIES = {
     "columns of a text file with no header": (
         {"rewards.txt": "5\t30\t7\n2\t10\t3\n8\t40\t9\n1\t20\t3\n"},
         {"rewards": 8, "rewards[0]": 1, "rewards[1]": 20, "rewards[2]": 3}),
+    "one test beside an unknown validation of the same score": (
+        log("step,val_zeta_acc 1,2 2,5") | {"b.json": '{"test_acc": 7}'}, {"val_zeta_acc": 5, "test_acc": 7}),
     "monitors of two tasks": (
         {f"Toy-v{n}/monitor.csv": monitor(0, f"{n},10,1").replace("v0", f"v{n}") for n in (3, 4)},
         {"Toy-v3/monitor/return": 3, "Toy-v4/monitor/return": 4}),

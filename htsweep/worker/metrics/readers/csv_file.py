@@ -156,6 +156,8 @@ class CsvReader(LineReader):
             cells = self.options.parse_json(b"[%b]" % text[1:-1])
         except ValueError:
             return False
+        if self.names[0] == INDEX_COLUMN and None in cells[::width]:
+            return False  # the header of a further table, whose columns have numbers for names
         for index, name in filter(operator.itemgetter(1), enumerate(self.names)):
             column = cells[index::width]
             if self.blank_may_be_nan and column[-1] is None:
