@@ -19,8 +19,9 @@ _NUMBER = re.compile(
     re.X | re.I,
 )
 _NAME = re.compile(
-    r"""(?:\b(?P<label>[^\W\d]\w*):\ +)? (?P<name>(?:[^\W\d_][\w/.@-]*\ ){0,3} [^\W\d_][\w/.@-]*)
-    (?:\ ?\(%\))? ['"]? \s* (?P<mark>[:=|\u2502]?) \s* [\[('"]* \s* $""",
+    r"""(?:\b(?P<label>[^\W\d]\w*):\ +(?![\w.]+\($))? (?P<name>(?:[^\W\d_][\w/.@-]*\ ){0,3} [^\W\d_][\w/.@-]*)
+    (?:\ ?\(%\))? ['"]? \s* (?P<mark>[:=|\u2502]?) \s*
+    (?:(?:tensor|array|np\.float\d+)\()? [\[('"]* \s* $""",
     re.X,
 )
 _VALUE = r"(?i:-?(?:[\d.]*\d(?:e[-+]?\d+)?|nan\b|inf\b))"
@@ -28,8 +29,7 @@ _RESPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?i)\b(top) (?=\d\b)", r"\1"),
-        (r"tensor\(|array\(|np\.float\d+\(", ""),
-        (rf" (is|was):? +(?={_VALUE})", ": "),
+        (rf" (is|was):? +(?={_VALUE}|tensor\()", ": "),
         (r"\b[Tt]he ", ""),
         (r"(?im)^(\d+) (epoch|episode|step),", r"\2 \1,"),
         (rf"(?m)\b(\w+) +\| +({_VALUE}) +\| +({_VALUE})(?=[ |]*$)", r"\1: \2 \1: \3"),  # as for training and validation
