@@ -24,11 +24,11 @@ from htsweep.store import read_tarball
 from htsweep.store.read_tarball import OpenFile
 from htsweep.worker.metrics import name_heuristics, paths, segments
 from htsweep.worker.metrics.curves import Series
-from htsweep.worker.metrics.file_formats import STREAMS, choose_format, matches_file_setting
+from htsweep.worker.metrics.file_formats import choose_format, is_wanted
 from htsweep.worker.metrics.name_heuristics import HELD_OUT, ROW
 from htsweep.worker.metrics.readers import open_reader
 from htsweep.worker.metrics.readers.base import MAX_BYTES, Reader, ReadOptions
-from htsweep.worker.metrics.segments import MetricLog
+from htsweep.worker.metrics.segments import MetricLog, Round
 from htsweep.worker.outputs.metric_segments import CONTINUATIONS_FILE, RESUMED_FILE
 from htsweep.worker.spec import ProgressCurve
 
@@ -105,10 +105,9 @@ def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> Run
     logs: dict[str, MetricLog] = {}
     for curve in curves:
         file, values = curve["file"], [float("nan") if value is None else value for value in curve["values"]]
-        is_wanted = matches_file_setting(file, wanted.file) if wanted.file else not wanted.pattern or file in STREAMS
-        is_monitor = curve["column"].startswith("monitor/")
-        series = Series(curve["axis"], curve["steps"], values, is_minor=is_monitor)
-        logs.setdefault(file, MetricLog([file], {}, is_wanted)).curves[curve["column"]] = series
+        log = logs.setdefault(file, MetricLog([file], {}, is_wanted(file, wanted.file, wanted.pattern)))
+        name = curve["column"]
+        log.curves[name] = Series(curve["axis"], curve["steps"], values, is_minor=name.startswith("monitor/"))
     return _to_metrics(segments.add_roles(list(logs.values())), wanted, [])
 
 
@@ -129,27 +128,23 @@ class _RunLoader:
         self.segment_lists: dict[str, list[list[str]]] = {name: [] for name in SEGMENT_LISTS}
         self.unread: dict[str, str] = {}  # the format, if any, of each file that no reader took
         self.errors: dict[str, Exception] = {}
-        for file in open_files():
-            self._read(*file, choose_reader(file[0], wanted))
-        for file in _open_paths(logs) if wanted.pattern and not wanted.file else ():
-            if not any(name in STREAMS and reader.tables for name, reader in self.readers):
-                self._read(*file, "pattern")
-        for printed in (self._open_texts(open_files), _open_paths(logs), ()):
-            self.found = segments.build_logs([reader for _, reader in self.readers], *self.segment_lists.values())
-            if wanted.pattern or any(log.is_wanted for log in self.found):
-                break
-            for file in printed:
-                self._read(*file, "printed")
+        found = segments.read_logs(self._read_rounds(open_files, wanted, logs))
+        self.found = segments.combine_logs(found, *self.segment_lists.values())
 
-    def _open_texts(self, open_files: FileOpener) -> Iterator[OpenFile]:
-        if "text" in self.unread.values():
-            yield from (file for file in open_files() if self.unread.get(file[0]) == "text")
+    def _read_rounds(self, open_files: FileOpener, wanted: Metric, logs: Mapping[str, str]) -> Iterator[Round]:
+        yield [self._read(*file, choose_reader(file[0], wanted)) for file in open_files()]
+        if not wanted.pattern:
+            if "text" in self.unread.values():
+                yield [self._read(*file, "printed") for file in open_files() if self.unread.get(file[0]) == "text"]
+            yield [self._read(*file, "printed") for file in _open_paths(logs)]
+        elif not wanted.file:
+            yield from ([self._read(*file, "pattern")] for file in _open_paths(logs))
 
-    def _read(self, name: str, size: int, content: IO[bytes], file_format: str) -> None:
+    def _read(self, name: str, size: int, content: IO[bytes], file_format: str) -> Reader | None:
         try:
             if name in self.segment_lists:
                 self.segment_lists[name] = msgspec.json.decode(content.read(), type=list[list[str]])
-                return
+                return None
             start = content.read(BLOCK_BYTES) if file_format else b""
             reader = open_reader(file_format, name, start, self.options) if start else None
             if reader and size <= reader.max_bytes:
@@ -158,12 +153,14 @@ class _RunLoader:
                 if not (self.killed and reader.is_incremental):  # or its last line may be cut off
                     reader.finish()
                 self.readers.append((name, reader))
-            elif reader and reader.max_bytes == MAX_BYTES:
+                return reader
+            if reader and reader.max_bytes == MAX_BYTES:
                 raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
-            elif size:
+            if size:
                 self.unread[name] = file_format
         except READ_ERRORS as error:
             self.errors[name] = error
+        return None
 
     def describe_skipped(self) -> list[str]:
         """Return a message for each file or part that could not be read. If nothing was found, name the other files."""

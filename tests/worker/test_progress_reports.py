@@ -141,6 +141,13 @@ def test_what_a_program_prints_is_read_by_the_pattern():
     assert run.poll() == ([5, 6], [0.5, 0.75])
 
 
+def test_the_pattern_searches_stderr_only_if_stdout_has_no_match():
+    run = Run(name="score", pattern=r"got (?P<value>\S+)")
+    run.write("../out", "got 1\n")
+    run.write("../err", "got 2\n")
+    assert run.poll() == ([0], [1]) and len(run.details["curves"]) == 1
+
+
 def test_what_a_program_prints_is_read_until_it_writes_a_metric_file():
     run = Run()
     run.write("../out", "step 5 loss: 0.5\n")

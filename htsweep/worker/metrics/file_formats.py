@@ -42,6 +42,11 @@ def choose_format(name: str, file: str, pattern: str) -> str:
     return "pattern" if is_named and pattern else guess_format(name, is_named)
 
 
+def is_wanted(name: str, file: str, pattern: str) -> bool:
+    """Return whether the settings `metric.file` and `metric.pattern` select a file or stream. Without them, all are."""
+    return matches_file_setting(name, file) if file else not pattern or name in STREAMS
+
+
 def matches_file_setting(name: str, pattern: str) -> bool:
     """Return whether the setting `metric.file` matches a file. The setting may start with results/."""
     return bool(pattern) and any(match_patterns([pattern], path) for path in (name, f"results/{name}"))

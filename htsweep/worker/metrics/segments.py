@@ -9,20 +9,20 @@ import posixpath
 import re
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, List, NamedTuple, Optional, TypeVar
 
 from . import curves, name_heuristics, paths
 from .curves import Series
-from .file_formats import matches_file_setting
 from .name_heuristics import ROW
 from .readers.base import Reader
 from .readers.csv_file import MonitorReader
-from .readers.printed import PatternReader
 from .table import Table
 from .table_to_curves import TableCurves
 
 T = TypeVar("T")
-_TRACKER_ID = re.compile(r"(?<=run-)\w+(?=\.wandb$)|[0-9a-f]{32}(?=/metrics$)")
+Round = List[Optional[Reader]]  # files that are read together; None stands for one without metrics
+_TRACKER_ID = re.compile(r"run-\w+(?=\.wandb$)|[0-9a-f]{32}(?=/metrics$)")
+_ID_IN_FOLDER = re.compile(r"(?<=\d{6})-\w+(?=/run-)")  # as in wandb/run-TIME-ID/run-ID.wandb
 _JOINED = "the numbered files are one curve, since each continues the steps of the previous one"
 _NOT_JOINED = "this file is not joined to the similar one across a checkpoint: nothing shows that they form one curve"
 
@@ -32,7 +32,8 @@ class MetricLog(NamedTuple):
 
     paths: list[str]  # in the order in which they were written
     curves: dict[str, Series]
-    is_wanted: bool = True  # whether the `file` or `pattern` of the setting, if it has one, selects this log
+    is_wanted: bool  # whether the `file` or `pattern` of the setting, if it has one, selects this log
+    start_time: float = 0.0
 
     @property
     def file(self) -> str:
@@ -50,37 +51,40 @@ def _group_by(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
     return list(groups.values())
 
 
-def build_logs(
-    readers: Sequence[Reader], successive: Sequence[list[str]] = (), resumed: Sequence[list[str]] = ()
+def read_logs(rounds: Iterable[Round]) -> list[MetricLog]:
+    """Return the curves of each file. Later rounds, such as printed output, are read until a log is wanted."""
+    logs: list[MetricLog] = []
+    for readers in rounds:
+        groups = _group_by((reader for reader in readers if reader and reader.tables), _log_key)
+        logs += (log for log in map(_read_log, groups) if log.curves)
+        if any(log.is_wanted for log in logs):
+            break
+    return logs
+
+
+def combine_logs(
+    logs: list[MetricLog], successive: Sequence[list[str]] = (), resumed: Sequence[list[str]] = ()
 ) -> list[MetricLog]:
-    """Return the curves of a run's files, whether the run has ended or not.
+    """Return the curves of a run, whether it has ended or not.
 
     `successive` has lists of files that the worker saw start one after another, between checkpoints. Each list in
     `resumed` is one log whatever its steps, since each file was started where the previous one was cut off.
     """
-    groups = _group_by((reader for reader in readers if reader.tables), _log_key)
-    logs = [log for log in map(_read_log, groups) if log.curves]
     if logs[1:]:
         logs = _drop_summaries(_join_logs(logs, successive, resumed))
-    return add_roles(_number_tracker_runs(logs, {group[0].path: group[0].tables[0].start_time for group in groups}))
-
-
-def _is_wanted(reader: Reader) -> bool:
-    if reader.options.pattern:
-        return isinstance(reader, PatternReader)
-    return not reader.options.file or matches_file_setting(paths.original_path(reader.path), reader.options.file)
+    return add_roles(_number_tracker_runs(logs))
 
 
 def _log_key(reader: Reader) -> object:
     """Return a key that the files of one log share, such as the monitors of a vectorised environment."""
     if isinstance(reader, MonitorReader):
-        return _is_wanted(reader), paths.mask_numbers(reader.path), reader.environment
+        return reader.is_wanted, paths.mask_numbers(reader.path), reader.environment
     return reader.path
 
 
 def _read_log(files: list[Reader]) -> MetricLog:
     first, tables = files[0], [table for reader in files for table in reader.tables]
-    step = first.options.step if _is_wanted(first) else ""
+    step = first.options.step if first.is_wanted else ""
     found: dict[str, Series] = {}
     for table in [_merge_monitors(tables)] if isinstance(first, MonitorReader) else tables:
         found.update(TableCurves(table, step, first.errors).build())
@@ -93,7 +97,8 @@ def _read_log(files: list[Reader]) -> MetricLog:
             if series.axis == axis.axis != ROW and 2 * len(curves.find_falls(axis.values)) < len(points):
                 new_steps, values = zip(*points)
                 found[metric] = Series(*curves.make_curve(name, new_steps, values)[:4], *series[4:])
-    return MetricLog(sorted({reader.path for reader in files}, key=paths.write_order_key), found, _is_wanted(first))
+    names = sorted({reader.path for reader in files}, key=paths.write_order_key)
+    return MetricLog(names, found, first.is_wanted, tables[0].start_time)
 
 
 def _merge_monitors(monitors: list[Table]) -> Table:
@@ -188,14 +193,11 @@ def _drop_summaries(logs: list[MetricLog]) -> list[MetricLog]:
     return [log for log in logs if log.curves]
 
 
-def _number_tracker_runs(logs: list[MetricLog], start_times: dict[str, float]) -> list[MetricLog]:
+def _number_tracker_runs(logs: list[MetricLog]) -> list[MetricLog]:
     """Replace the random ID in the path of each run of W&B or MLflow by its number, so that all seeds agree."""
     tracked = [log for log in logs if _TRACKER_ID.search(log.paths[0])]
-    for number, log in enumerate(sorted(tracked, key=lambda log: (start_times[log.paths[0]], log.paths[0])), 1):
-        log.paths[:] = [
-            re.sub(r"(?<=\d{6})-\w+/(?=run-)", "/", _TRACKER_ID.sub(f"run-{number}", path)).replace("run-run-", "run-")
-            for path in log.paths
-        ]
+    for number, log in enumerate(sorted(tracked, key=lambda log: (log.start_time, log.paths[0])), 1):
+        log.paths[:] = [_TRACKER_ID.sub(f"run-{number}", _ID_IN_FOLDER.sub("", path)) for path in log.paths]
     return logs
 
 

@@ -21,6 +21,8 @@ from ..metrics.table import Table
 if TYPE_CHECKING:
     from ..spec import MetricSpec
 
+    Source = tuple[str, str, str]  # the arguments of `_WatchedFile`
+
 MAX_CELLS = 200_000  # a larger table is thinned, to bound the worker's memory
 BYTES_PER_POLL = 512 * 1024  # bytes that one poll reads from a growing file
 SAMPLES = 48  # if a file has grown by more than that, this many evenly spaced pieces are read, and always the end
@@ -48,36 +50,28 @@ class FileCurve(NamedTuple):
     estimated: bool  # whether its steps are estimated, since not all rows were read
 
 
-class _Candidate(NamedTuple):
-    """A file that may hold metrics."""
-
-    path: str
-    name: str  # in the run's results
-    file_format: str
-    status: os.stat_result
-
-
 class _WatchedFile:
-    """One file that is being followed."""
+    """One file that is being followed. `name` is its name in the run's results."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: str, name: str, file_format: str) -> None:
+        self.path, self.name, self.file_format = path, name, file_format
         self.reader: Reader | None = None
         self.stamp: tuple[int, int] | None = None
         self.offset = 0  # the end of what was read
         self.fingerprint = b""
         self.has_gaps = False
 
-    def poll(self, candidate: _Candidate, options: ReadOptions) -> None:
-        size, previous = candidate.status.st_size, self.stamp
-        self.stamp = size, candidate.status.st_mtime_ns
+    def poll(self, options: ReadOptions) -> None:
+        status = os.stat(self.path)
+        size, previous, self.stamp = status.st_size, self.stamp, (status.st_size, status.st_mtime_ns)
         if self.stamp == previous and not (self.reader and self.offset < size):
             return
         reader, self.reader = self.reader, None  # after an error, the next poll starts again
-        with open(candidate.path, "rb") as file:
+        with open(self.path, "rb") as file:
             if not (reader and reader.is_incremental and self._read_fingerprint(file) == self.fingerprint):
                 file.seek(0)
                 start, self.offset, self.has_gaps = file.read(_START_BYTES), 0, False
-                reader = open_reader(candidate.file_format, candidate.name, start[: start.rfind(b"\n") + 1], options)
+                reader = open_reader(self.file_format, self.name, start[: start.rfind(b"\n") + 1], options)
             if reader and (reader.is_incremental or size <= MAX_WHOLE_FILE):
                 self._read_new(reader, file, size)
                 self.reader, self.fingerprint = reader, self._read_fingerprint(file)
@@ -140,11 +134,11 @@ class MetricWatcher:
     def __init__(self, metric: MetricSpec, initial_stamps: filesystem.FileStamps, logs: tuple[str, str]) -> None:
         self.options = ReadOptions(metric["name"], metric["file"], metric["step"], metric["pattern"])
         self.initial_stamps, self.logs = initial_stamps, logs
-        self.files: dict[tuple[str, str], _WatchedFile] = {}
+        self.files: dict[Source, _WatchedFile] = {}
 
     def poll(self, cwd: str) -> list[FileCurve]:
         """Return every curve, the most likely main metric first."""
-        logs = self._read_logs(cwd)
+        logs = segments.combine_logs(segments.read_logs(self._read_rounds(cwd)))
         sampled = {file.reader.path for file in self.files.values() if file.reader and file.has_gaps}
         ranked = []
         for log in logs:
@@ -155,25 +149,19 @@ class MetricWatcher:
                     ranked.append((self._rank(metric, log.is_wanted), metric))
         return [metric for _, metric in sorted(ranked, key=lambda pair: pair[0])]
 
-    def _read_logs(self, cwd: str) -> list[segments.MetricLog]:
-        files = sorted(self._find_candidates(os.path.relpath(cwd)), key=lambda file: -file.status.st_mtime_ns)
-        files = sorted(files[:MAX_FILES], key=lambda file: file.name)
-        streams = [_Candidate(path, name, "printed", os.stat(path)) for path, name in zip(self.logs, STREAMS)]
-        texts = [file._replace(file_format="printed") for file in files if file.file_format == "text"]
-        choices = [files, texts, streams]  # what a run printed counts only if it has no metric file
+    def _read_rounds(self, cwd: str) -> Iterator[segments.Round]:
+        files, streams = self._find_files(os.path.relpath(cwd)), list(zip(self.logs, STREAMS))
+        texts = [(path, name, "printed") for path, name, file_format in files if file_format == "text"]
+        rounds = [files, texts, [(*stream, "printed") for stream in streams]]
         if self.options.pattern:
-            choices = [files + [stream._replace(file_format="pattern") for stream in streams if not self.options.file]]
+            rounds[1:] = ([(*stream, "pattern")] for stream in streams if not self.options.file)
         before, self.files = self.files, {}
-        for candidates in choices:
-            for candidate in candidates:
-                key = candidate.path, candidate.file_format
-                self.files[key] = before.get(key) or _WatchedFile()
+        for sources in rounds:
+            for source in sources:
+                self.files[source] = before.get(source) or _WatchedFile(*source)
                 with suppress(Exception):  # a file may hold anything, or be half written
-                    self.files[key].poll(candidate, self.options)
-            logs = segments.build_logs([file.reader for file in self.files.values() if file.reader])
-            if any(log.is_wanted for log in logs):
-                break
-        return logs
+                    self.files[source].poll(self.options)
+            yield [self.files[source].reader for source in sources]
 
     def _rank(self, metric: FileCurve, is_wanted: bool) -> tuple[Any, ...]:
         file, name, curve, _ = metric
@@ -183,27 +171,25 @@ class MetricWatcher:
         rank = name_heuristics.rank_metric(file, name, curve.role, curve.is_minor)
         return not is_named, not is_wanted, not is_plain, is_option, rank, len(name)
 
-    def _find_candidates(self, base: str) -> Iterator[_Candidate]:
-        """Yield each file that the run wrote and that may hold metrics."""
-        results = filesystem.resolve_path(f"{base}/results")
-        roots = (results, base.partition("/")[0], "home")
-        for path in dict.fromkeys(path for root in roots for path in _walk_files(root)):
-            name = filesystem.relative_name(path, (results, base, *filesystem.WORK_DIR_AND_PARENTS, "home"))
-            file_format = choose_format(name, self.options.file, self.options.pattern)
-            if file_format:
-                with suppress(OSError):
-                    status = os.stat(path)
-                    if [status.st_size, status.st_mtime_ns] != self.initial_stamps.get(path, [])[:2]:
-                        yield _Candidate(path, name, file_format, status)
+    def _find_files(self, base: str) -> list[Source]:
+        """Return the newest files that the run wrote and that may hold metrics, in the order of their names."""
+        results, ages = filesystem.resolve_path(f"{base}/results"), {}
+        for root in (results, base.partition("/")[0], "home"):
+            for path, status in _walk_files(root):
+                name = filesystem.relative_name(path, (results, base, *filesystem.WORK_DIR_AND_PARENTS, "home"))
+                file_format = choose_format(name, self.options.file, self.options.pattern)
+                if file_format and [status.st_size, status.st_mtime_ns] != self.initial_stamps.get(path, [])[:2]:
+                    ages[path, name, file_format] = -status.st_mtime_ns
+        return sorted(sorted(ages, key=ages.__getitem__)[:MAX_FILES], key=lambda source: source[1])
 
 
-def _walk_files(folder: str) -> Iterator[str]:
+def _walk_files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
     """Yield the regular files below a folder. Reading a pipe would take data away from the program."""
     with suppress(OSError):
         for name in filesystem.list_folder(folder):
             with suppress(OSError):
-                mode = os.lstat(f"{folder}/{name}").st_mode
-                if stat.S_ISREG(mode):
-                    yield f"{folder}/{name}"
-                elif stat.S_ISDIR(mode) and name[0] != "." and not file_patterns.is_cache(name):
+                status = os.lstat(f"{folder}/{name}")
+                if stat.S_ISREG(status.st_mode):
+                    yield f"{folder}/{name}", status
+                elif stat.S_ISDIR(status.st_mode) and name[0] != "." and not file_patterns.is_cache(name):
                     yield from _walk_files(f"{folder}/{name}")

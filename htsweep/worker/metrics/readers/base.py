@@ -6,6 +6,8 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ..file_formats import is_wanted
+from ..paths import original_path
 from ..table import Table
 
 MAX_BYTES = 256 * 1024**2
@@ -36,6 +38,7 @@ class Reader:
 
     def __init__(self, path: str, options: ReadOptions) -> None:
         self.path, self.options = path, options  # the files of one log, as MLflow writes them, share a path
+        self.is_wanted = is_wanted(original_path(path), options.file, options.pattern)
         self.tables: list[Table] = []
         self.errors: dict[str, str] = {}  # for each kind of problem, the first part that could not be read
         self.rest = bytearray()  # what has not been parsed yet
