@@ -147,15 +147,16 @@ def _continues(earlier: MetricLog, later: MetricLog) -> bool:
     numbers = set(map(float, re.findall(r"[0-9]+", later.paths[-1])))
     # Single steps too easily rise by chance, unless they are in the path too.
     is_sure = any(len(old.steps) + len(new.steps) > 2 or new.steps[0] in numbers for old, new in pairs)
-    return is_sure and all(
-        old.axis != ROW and (new.steps[0] > old.steps[0] + 0.05 * (old.steps[-1] - old.steps[0]) or _extends(old, new))
-        for old, new in pairs
-    )
+    for old, new in pairs:
+        starts_later = new.steps[0] > old.steps[0] + 0.05 * (old.steps[-1] - old.steps[0])
+        if old.axis == ROW or not (starts_later or (len(new.values) > len(old.values) and _repeats(old, new))):
+            return False
+    return is_sure
 
 
-def _extends(old: Series, new: Series) -> bool:
-    """Return whether a curve begins with all values of a shorter one, as the history in a later checkpoint does."""
-    return len(new.values) > len(old.values) and bytes(array("d", new.values)).startswith(bytes(array("d", old.values)))
+def _repeats(old: Series, new: Series) -> bool:
+    """Return whether a curve begins with all values of another, as the history in a later checkpoint does."""
+    return len(new.values) > 1 and bytes(array("d", new.values)).startswith(bytes(array("d", old.values)))
 
 
 def _merge_logs(logs: list[MetricLog]) -> MetricLog:
@@ -169,11 +170,7 @@ def _merge_logs(logs: list[MetricLog]) -> MetricLog:
 def _join_series(parts: list[Series]) -> Series:
     if all(part.axis == parts[0].axis != ROW for part in parts):
         return curves.join_segments(parts)
-    kept = [
-        old
-        for old, new in zip(parts, parts[1:])
-        if not (_extends(old, new) or (len(old.values) > 1 and old[:3] == new[:3]))
-    ]
+    kept = [old for old, new in zip(parts, parts[1:]) if not _repeats(old, new)]
     values = [value for part in (*kept, parts[-1]) for value in part.values]
     return parts[-1]._replace(axis=ROW, steps=range(len(values)), values=values)
 
