@@ -8,7 +8,7 @@ from typing import Any
 from ..table import Table, step_name
 from . import json_file
 from .base import LineReader, Reader, ReadOptions, decode
-from .wandb_records import RecordParser
+from .wandb_records import RecordParser, flatten
 
 
 class WandbReader(Reader):
@@ -49,10 +49,8 @@ class WandbSummaryReader(Reader):
     """Reads wandb-summary.json, which has the last value of each metric."""
 
     def finish(self) -> None:
-        summary = dict(self.options.parse_json(bytes(self.rest)))
-        media = {name for name, value in summary.items() if isinstance(value, dict) and "_type" in value}
-        row = {name: value for name, value in summary.items() if name not in media and not name.startswith("_")}
-        self.tables = [Table().add_rows([json_file.to_row(row)])]
+        summary = flatten("summary", dict(self.options.parse_json(bytes(self.rest))))
+        self.tables = [Table().add_rows([json_file.to_row(summary)])]
         self.tables[0].is_minor = True
 
 

@@ -81,7 +81,7 @@ class RecordParser:
 
 def _read(kind: str | None, message: bytes) -> Iterator[Record]:
     if kind in ("history", "summary", "config"):
-        yield Record(kind, _flatten(kind, _read_items(kind, message)))
+        yield Record(kind, flatten(kind, _read_items(kind, message)))
     elif kind:
         fields = dict(read_fields(message))
         if kind == "exit":
@@ -115,7 +115,7 @@ def _read_items(kind: str, message: bytes) -> dict[str, Any]:
     return dict(zip(names, values))
 
 
-def _flatten(kind: str, row: dict[str, Any]) -> dict[str, Any]:
+def flatten(kind: str, row: dict[str, Any]) -> dict[str, Any]:
     """Join nested names. Leave out W&B's own settings, and media, whose sizes would look like metrics."""
     while dict in map(type, row.values()):
         row = dict(pair for name, value in row.items() for pair in _unnest(name, value))
