@@ -46,19 +46,19 @@ class FoundMetrics(NamedTuple):
 
 
 def find_metrics(runs: Sequence[RunResult], setting: Metric) -> FoundMetrics:
-    layouts: dict[RunResult, Layout] = {}
-    distinct: dict[Layout, Layout] = {}
+    layouts: dict[Layout, int] = {}  # numbered, so that each is named only once
+    numbers: dict[RunResult, int] = {}
     skipped: dict[str, list[RunResult]] = defaultdict(list)
     preload_metrics(runs, setting)
     for run in runs:
         loaded = run.read_metrics(setting)
-        layouts[run] = distinct.setdefault(layout := tuple(loaded.sources), layout)
+        numbers[run] = layouts.setdefault(tuple(loaded.sources), len(layouts))
         for reason in dict.fromkeys(loaded.skipped):
             skipped[re.sub(r"^[^:]*/", "", reason)].append(run)
-    named = dict(zip(map(id, distinct), _name_curves(distinct)))  # by id, as hashing is slow
+    named = _name_curves(layouts)
     metrics: dict[str, dict[RunResult, RunCurve]] = defaultdict(dict)
-    for run, layout in layouts.items():
-        for name, curve in named[id(layout)].items():
+    for run, number in numbers.items():
+        for name, curve in named[number].items():
             metrics[name][run] = curve
     searches = {run.decided_by for run in runs}
     return FoundMetrics(
@@ -269,16 +269,15 @@ class MetricCatalogue:
 
     def _drop_copies(self, names: list[str]) -> list[str]:
         """Return the names without those that only repeat another curve, or its last value, in the first runs."""
-        runs = list(dict.fromkeys(run for name in names[: len(names) > 1] for run in self.metrics[name]))[
-            :_COMPARED_RUNS
-        ]
+        if len(names) < 2:
+            return names
+        runs = list(dict.fromkeys(run for name in names for run in self.metrics[name]))[:_COMPARED_RUNS]
         loaded = {run: run.read_metrics(self.setting) for run in runs}
+        sources = {name: self.source(name) for name in names}
         originals: dict[Any, list[tuple[CurveSource, bytes]]] = defaultdict(list)
         copies = set()
-        for name in sorted(
-            names, key=lambda name: (self.source(name).single, self.source(name).axis == ROW, len(name))
-        ):
-            source, at = self.source(name), self.metrics[name]
+        for name in sorted(names, key=lambda name: (sources[name].single, sources[name].axis == ROW, len(name))):
+            source, at = sources[name], self.metrics[name]
             # TensorBoard keeps single precision.
             values = [loaded[run].curve(at[run].index)[1].astype("f4").tobytes() for run in runs if run in at]
             key = source.role in HELD_OUT and source.role, self._meaning(name).keyword, *(row[-4:] for row in values)

@@ -25,17 +25,14 @@ _NAME = re.compile(
     re.X,
 )
 _VALUE = r"(?i:-?(?:[\d.]*\d(?:e[-+]?\d+)?|nan\b|inf\b))"
-_RESPELLINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?i)\b(top) (?=\d\b)", r"\1"),
-        (rf" (is|was):? +(?={_VALUE}|tensor\()", ": "),
-        (r"\b[Tt]he ", ""),
-        (r"(?im)^(\d+) (epoch|episode|step),", r"\2 \1,"),
-        (rf"(?m)\b(\w+) +\| +({_VALUE}) +\| +({_VALUE})(?=[ |]*$)", r"\1: \2 \1: \3"),  # as for training and validation
-        (r"(?m)^[ \t]+return [^\s:=].*", ""),  # source code, as in a warning or a traceback
-    )
-]
+_RESPELLINGS = (
+    (r"(?i)\b(top) (?=\d\b)", r"\1"),
+    (rf" (is|was):? +(?={_VALUE}|tensor\()", ": "),
+    (r"\b[Tt]he ", ""),
+    (r"(?im)^(\d+) (epoch|episode|step),", r"\2 \1,"),
+    (rf"(?m)\b(\w+) +\| +({_VALUE}) +\| +({_VALUE})(?=[ |]*$)", r"\1: \2 \1: \3"),  # as for training and validation
+    (r"(?m)^[ \t]+return [^\s:=].*", ""),  # source code, as in a warning or a traceback
+)
 _MEAN_SO_FAR = re.compile(r" +\( *[\d.e+-]+\)")  # follows the value of one batch, as in "Loss 0.41 (0.36)"
 _HEADING = re.compile(r"(?i)(?:^|[-=:\]] ?)(val|valid|validation|dev|test|testing|evaluation)\W*$")  # for the next line
 _SENTENCE = re.compile(r"(?:^|[-:\]] )(\w+) ((?:of|on) [^:=]*):([ \d.%]+)$")  # "Accuracy on 500 test images: 55 %"
@@ -48,13 +45,11 @@ _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6}
 _MAX_LINE = 4096
 
 
-def _clean(lines: bytes) -> str:
-    return _STYLE.sub("", decode(lines).replace("\r\n", "\n"))
-
-
-def _check_gap(reader: Reader, lines: bytes) -> None:
+def _to_text(reader: Reader, lines: bytes) -> str:
+    """Return printed lines without their colours. If lines are missing, the reader gets an error."""
     if GAP_NOTICE in lines:
         reader.errors["gap"] = "the middle of the log, which was cut to fit max_log"
+    return _STYLE.sub("", decode(lines).replace("\r\n", "\n"))
 
 
 @lru_cache(maxsize=4096)
@@ -116,10 +111,9 @@ class PrintedReader(LineReader):
         self.box: dict[str, float] = {}
 
     def read_lines(self, lines: bytes) -> None:
-        _check_gap(self, lines)
-        text = _clean(lines)
+        text = _to_text(self, lines)
         for pattern, replacement in _RESPELLINGS:
-            text = pattern.sub(replacement, text)
+            text = re.sub(pattern, replacement, text)
         self.table.add_rows(self._parse(text))
         columns = self.table.numbers
         repeated = [name for name in columns if len(set(columns[name].values[-999:])) > 1]
@@ -158,8 +152,7 @@ class PatternReader(LineReader):
         self.unmatched = ""  # the last lines, since a pattern may span several
 
     def read_lines(self, lines: bytes) -> None:
-        _check_gap(self, lines)
-        text = self.unmatched + _clean(lines)
+        text = self.unmatched + _to_text(self, lines)
         matches = list(re.finditer(self.options.pattern, text, re.M))
         self.unmatched = text[max(matches[-1].end() if matches else 0, len(text) - _MAX_LINE) :].partition("\n")[2]
         if not matches:
