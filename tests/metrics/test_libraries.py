@@ -32,6 +32,15 @@ def test_wandb_gives_its_history_over_the_step_that_the_program_defined(tmp_path
     assert curves["loss"] == ([0, 2], [2, 1]) and curves["test_acc"] == ([0], [0.25])
 
 
+def test_wandbs_summary_adds_no_copy_where_the_run_is_wandbs_own_folder(tmp_path):
+    files = {
+        "run-x.wandb": wandb.wandb_file(wandb.history({"acc": 0.25}, 0), wandb.history({"acc": 0.5}, 1)),
+        "files/wandb-summary.json": '{"acc": 0.5, "_step": 1}',
+    }
+    curves = ResultsFolder(tmp_path, files).curves()
+    assert {name: curves[name] for name in curves if "acc" in name} == {"acc": ([0, 1], [0.25, 0.5])}
+
+
 def test_a_value_that_the_program_put_in_wandbs_summary_is_shown_beside_the_last_one(tmp_path):
     files = wandb_run(
         "x", wandb.history({"acc": 0.75}, 0), wandb.history({"acc": 0.5}, 1), wandb.summary({"acc": 0.75})
@@ -183,7 +192,7 @@ PRINTED = {
     "a rank in a name": ("epoch 1, top 1 acc: 0.25\n", "top1_acc", [1], [0.25]),
     "batches, and then their epoch": (
         "epoch 1 AUC: 0.25\nepoch 1 done, AUC: 0.5\nepoch 2 AUC: 0\nepoch 2 done, AUC: 1\n", "AUC", [1, 2], [0.5, 1]),
-    "a sentence": ("[1, 50] loss: 1.5\nAccuracy of the net on the 500 test images: 55 %\n", "test/Accuracy", [1], [55]),
+    "a sentence": ("[1, 50] loss: 1.5\nAccuracy of the net on the 500 test images: 55 %\n", "test/Accuracy", [0], [55]),
     "is, in place of a colon": (
         "Epoch 1, val mse is 0.5.\nEpoch 2, the val mse is: 0.25.\n", "val/mse", [1, 2], [0.5, 0.25]),
     "source code in a warning": (
@@ -207,6 +216,11 @@ def test_printed_lines_are_read_without_a_pattern(tmp_path, case):
     text, name, *curve = case
     sweep = ResultsFolder(tmp_path, {"train.log": text})
     assert sweep.runs()["metric"][0] == name and list(sweep.default()) == curve
+
+
+def test_the_rows_of_a_printed_metric_are_its_own_values(tmp_path):
+    sweep = ResultsFolder(tmp_path, {"train.log": "loss: 3\nloss: 2\nval acc: 0.25\nloss: 1\nloss: 1\nval acc: 0.5\n"})
+    assert sweep.curves(metric="val/acc", step="(row + 1) * 100") == {"val/acc": ([100, 200], [0.25, 0.5])}
 
 
 def coco_summary(kind, *values):
@@ -237,6 +251,11 @@ def test_a_printed_nan_stays_in_the_curve(tmp_path, line):
     text = f"Epoch 1\n{line.format(0.5)}\nEpoch 2\n{line.format('nan')}\n"
     *_, (steps, values) = ResultsFolder(tmp_path, {"train.log": text}).curves(metric="*").values()
     assert steps == [1, 2] and str(values) == "[0.5, nan]"
+
+
+def test_a_score_for_which_coco_had_no_objects_is_no_value(tmp_path):
+    sweep = ResultsFolder(tmp_path, {"train.log": coco_summary("bbox", 0.5, 0.75, "-1.000")})
+    assert set(sweep.curves()) == {"val/bbox/AP", "val/bbox/AP50"}
 
 
 def test_the_line_of_one_class_is_a_metric_of_its_own(tmp_path):

@@ -183,7 +183,7 @@ def _drop_summaries(logs: list[MetricLog]) -> list[MetricLog]:
         is_summary = log.paths[-1].endswith(("wandb-summary.json", "metrics.json"))
         for name, series in list(log.curves.items()):
             other_stem, other = seen.setdefault(name.replace(".", "/"), (stem, series))
-            is_tracked = is_summary and re.search(r"(/run-\w+|plots/metrics)$", other_stem)
+            is_tracked = is_summary and re.search(r"(^|/)(run-\w+|plots/metrics)$", other_stem)
             repeated = other.values[-1:] if is_tracked else other.values if stem == other_stem else ()
             if other is not series and list(series.values) == list(repeated):
                 del log.curves[name]

@@ -70,7 +70,7 @@ class Table:
         # What the reader of a known format can tell:
         self.step = step  # the column that holds the steps
         self.own_steps: dict[str, str] = {}  # for a name or glob, a column that the program chose as its step
-        self.may_average = True  # whether several values at one step are episodes, and not states of a progress bar
+        self.is_printed = False  # then values at one step may be states of a progress bar, and rows are only lines
         self.prefix = ""  # for the names of its metrics
         self.locations: dict[str, str] = {}  # what the file calls a metric, if that is not its name
         self.role = ""  # of all its metrics

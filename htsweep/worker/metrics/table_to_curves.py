@@ -109,7 +109,7 @@ class TableCurves:
             return Series(axis, steps, column.values)
         has_step = list(map(math.isfinite, steps))
         kept = [array("d", itertools.compress(cells, has_step)) for cells in (steps, column.values, episodes)]
-        may_average = self.table.may_average or name_heuristics.guess_meaning(name).kind == "return"
+        may_average = not self.table.is_printed or name_heuristics.guess_meaning(name).kind == "return"
         series = curves.make_curve(axis, kept[0], kept[1], kept[2], may_average)
         return series.with_notes("" if all(has_step) else "values in rows without a step are left out")
 
@@ -138,7 +138,7 @@ class TableCurves:
             another_rises = name not in self.user_step and any(map(rises, others.values()))
             if self._is_axis(name, rows, list(filter(math.isfinite, steps)), another_rises, bool(episodes)):
                 return name, steps, episodes
-        return ROW, rows, None
+        return ROW, range(len(rows)) if self.table.is_printed else rows, None
 
     def _is_axis(self, name: str, rows: Any, steps: list[float], another_rises: bool, has_episodes: bool) -> bool:
         """Return whether a counter that does not simply rise is the axis."""
@@ -152,7 +152,7 @@ class TableCurves:
             return False
         # The episodes of one evaluation are logged together. Evaluations with training between them are not.
         gaps = [later - row for row, later, step, after in zip(rows, rows[1:], steps, steps[1:]) if step == after]
-        are_together = 2 * gaps.count(1) >= len(gaps) or has_episodes or not self.table.may_average
+        are_together = 2 * gaps.count(1) >= len(gaps) or has_episodes or self.table.is_printed
         return are_together and (moves > 0 or has_episodes or bool(self.labels))
 
 

@@ -96,7 +96,7 @@ def _name_coco_score(line: str, kind: str) -> str:
         return line
     name, iou, is_range, area, most, value = match.groups()
     suffix = f"_{area}" if area != "all" else iou if not is_range else most if name == "AR" else ""
-    return f"val/{kind}/{name}{suffix}{value}"
+    return "" if "-" in value else f"val/{kind}/{name}{suffix}{value}"  # -1 means that there were no such objects
 
 
 class PrintedReader(LineReader):
@@ -107,7 +107,7 @@ class PrintedReader(LineReader):
         self.counters: dict[str, float] = {}
         self.heading = self.section = ""
         self.coco_kind = "coco"
-        self.table.may_average = False
+        self.table.is_printed = True
         self.box: dict[str, float] = {}
 
     def read_lines(self, lines: bytes) -> None:
