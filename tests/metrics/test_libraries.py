@@ -205,6 +205,7 @@ PRINTED = {
     "evaluating": ("Episode: 1, Score: -7\nEvaluating...  Score: -3\n", "evaluating/Score", [1], [-3]),
     "a short word for validation": ("Epoch: 1 | Train Loss: 3 Vali Loss: 7 Test Loss: 4\n", "vali/Loss", [1], [7]),
     "a rate": ("epoch 1\nsuccess rate 0.25\nepoch 2\nsuccess rate 0.5\n", "success_rate", [1, 2], [0.25, 0.5]),
+    "no-break spaces": ("Epoch\xa01, val\xa0mse is\xa00.5\n", "val/mse", [1], [0.5]),
     "one result": ("done\naccuracy: 91.5%\n", "accuracy", [0], [91.5]),
     "Stable-Baselines3's box": (
         BOX.format(21.5, 2048) + BOX.format(30, 4096), "rollout/ep_rew_mean", [2048, 4096], [21.5, 30]),

@@ -225,6 +225,8 @@ FILES = {
         {"return.npy": {"npy": [[10, 12], [50, 40], [200, 180]]}}, range(3), [11, 45, 190], ""),
     "a number on each line": ({"returns.txt": "1.5e+00\n2.5e+00\n"}, [0, 1], [1.5, 2.5], ""),
     "two columns with no header": (log("1000,10 2000,20", name="return.csv"), [1000, 2000], [10, 20], ""),
+    "two columns with no header, decimal commas and a last separator": (
+        log("1000;1,5; 2000;2,25;", name="return.csv"), [1000, 2000], [1.5, 2.25], ""),
     "a mean and a spread at each step": (
         {"a.npz": npz(steps=range(4), returns=[[9, 1]] * 4)}, range(4), [5] * 4, ""),
     "the size of the test set beside a curve": (

@@ -115,10 +115,15 @@ class _MatrixReader(Reader):
     max_bytes = arrays.MAX_BYTES_WITHOUT_STEPS
 
     def finish(self) -> None:
-        rows = [line.cells for line in split_csv(decode(bytes(self.rest)))]
+        rows = [line.cells if line.cells[-1] else line.cells[:-1] for line in split_csv(decode(bytes(self.rest)))]
         if len(set(map(len, rows))) > 1 or not all(map(looks_like_number, rows[0])):
             raise ValueError("the file has no header line")
-        self.tables = arrays.matrix_to_tables("", list(map(self.options.to_floats, rows)), self.path)
+        try:
+            numbers = list(map(self.options.to_floats, rows))
+        except ValueError:
+            parsed: Any = parse_columns({"its columns": list(itertools.chain(*rows))})["its columns"]
+            numbers = [[float(cell if parsed[cell] is None else parsed[cell]) for cell in row] for row in rows]
+        self.tables = arrays.matrix_to_tables("", numbers, self.path)
 
 
 class CsvReader(LineReader):

@@ -49,7 +49,7 @@ def _to_text(reader: Reader, lines: bytes) -> str:
     """Return printed lines without their colours. If lines are missing, the reader gets an error."""
     if GAP_NOTICE in lines:
         reader.errors["gap"] = "the middle of the log, which was cut to fit max_log"
-    return _STYLE.sub("", decode(lines).replace("\r\n", "\n"))
+    return _STYLE.sub("", decode(lines).replace("\r\n", "\n").replace("\xa0", " "))
 
 
 @lru_cache(maxsize=4096)
