@@ -227,6 +227,9 @@ FILES = {
     "two columns with no header": (log("1000,10 2000,20", name="return.csv"), [1000, 2000], [10, 20], ""),
     "two columns with no header, decimal commas and a last separator": (
         log("1000;1,5; 2000;2,25;", name="return.csv"), [1000, 2000], [1.5, 2.25], ""),
+    **{f"a cell with {mark} in every row": (
+        log("episode,reward,board", *(f"{n},{2 * n},a{mark}b" for n in range(30)), name="a.txt"),
+        range(30), range(0, 60, 2), "") for mark in ";|"},
     "a mean and a spread at each step": (
         {"a.npz": npz(steps=range(4), returns=[[9, 1]] * 4)}, range(4), [5] * 4, ""),
     "the size of the test set beside a curve": (

@@ -32,12 +32,17 @@ class CsvLine(NamedTuple):
 
 
 def detect_separator(text: str) -> str:
-    """Return the separator that most of the last lines contain. A space is the separator only if there is no other."""
-    sample = [line for line in text.splitlines() if line.strip(' \t,;"') and line[0] != "#"][-_SAMPLE:]
+    """Return the separator that most of the last lines contain, or of several, the one that a header has too.
+
+    A space is the separator only if there is no other.
+    """
+    lines = [line for line in text.splitlines() if line.strip(' \t,;"') and line[0] != "#"]
+    sample = lines[-_SAMPLE:]
     counts = {mark: sum(mark in line for line in sample) if mark in text else 0 for mark in "\t;|,"}
     if sample and not any(counts.values()) and len(sample[-1].split()) > 1:
         return " "
-    return max(counts, key=counts.__getitem__)
+    headers = "".join(line for line in lines[:MAX_TITLE_LINES] if not re.search(r"\b\d", line))
+    return max(counts, key=lambda mark: (counts[mark], mark in headers))
 
 
 def split_csv(text: str, separator: str = "") -> list[CsvLine]:
