@@ -25,13 +25,14 @@ _NAME = re.compile(
     re.X,
 )
 _VALUE = r"(?i:-?(?:[\d.]*\d(?:e[-+]?\d+)?|nan\b|inf\b))"
+# A text that each pattern needs, which is much faster to search for; the pattern; and its replacement.
 _RESPELLINGS = (
-    (r"(?i)\b(top) (?=\d\b)", r"\1"),
-    (rf" (is|was):? +(?={_VALUE}|tensor\()", ": "),
-    (r"\b[Tt]he ", ""),
-    (r"(?im)^(\d+) (epoch|episode|step),", r"\2 \1,"),
-    (rf"(?m)\b(\w+) +\| +({_VALUE}) +\| +({_VALUE})(?=[ |]*$)", r"\1: \2 \1: \3"),  # as for training and validation
-    (r"(?m)^[ \t]+return [^\s:=].*", ""),  # source code, as in a warning or a traceback
+    ("top ", r"(?i)\b(top) (?=\d\b)", r"\1"),
+    ("s", rf" (is|was):? +(?={_VALUE}|tensor\()", ": "),
+    ("the ", r"\b[Tt]he ", ""),
+    (",", r"(?im)^(\d+) (epoch|episode|step),", r"\2 \1,"),
+    ("|", rf"(?m)\b(\w+) +\| +({_VALUE}) +\| +({_VALUE})(?=[ |]*$)", r"\1: \2 \1: \3"),  # training and validation
+    ("return ", r"(?m)^[ \t]+return [^\s:=].*", ""),  # source code, as in a warning or a traceback
 )
 _MEAN_SO_FAR = re.compile(r" +\( *[\d.e+-]+\)")  # follows the value of one batch, as in "Loss 0.41 (0.36)"
 _HEADING = re.compile(r"(?i)(?:^|[-=:\]] ?)(val|valid|validation|dev|test|testing|evaluation)\W*$")  # for the next line
@@ -112,8 +113,8 @@ class PrintedReader(LineReader):
 
     def read_lines(self, lines: bytes) -> None:
         text = _to_text(self, lines)
-        for pattern, replacement in _RESPELLINGS:
-            text = re.sub(pattern, replacement, text)
+        for needed, pattern, replacement in _RESPELLINGS:
+            text = re.sub(pattern, replacement, text) if needed in text.lower() else text
         self.table.add_rows(self._parse(text))
         columns = self.table.numbers
         repeated = [name for name in columns if len(set(columns[name].values[-999:])) > 1]
