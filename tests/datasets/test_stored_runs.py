@@ -136,6 +136,13 @@ def test_runs_that_started_in_the_same_second_keep_their_configurations(name, se
     assert rows(table, "width", "seeds", "mean") == [[0, 3, 1], [1, 3, 4]] and name not in table
 
 
+@pytest.mark.parametrize(("name", "days"), [("teacher_dir", "1122"), ("teacher", "112")])
+def test_a_dated_value_that_seeds_share_tells_configurations_apart(name, days):
+    for seed, day in enumerate(days):
+        sacred(seed, {"seed": seed + 7, name: f"runs/2024010{day}-120000"}, 10 * int(day))
+    assert sorted(htsweep.table("top")["mean"]) == [10, 20]
+
+
 def test_runs_that_lack_a_path_are_not_pooled_with_those_that_have_one():
     for seed in range(4):
         sacred(seed, {"seed": seed, "teacher_dir": "ab"[seed] if seed < 2 else None}, seed)

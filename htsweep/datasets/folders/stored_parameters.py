@@ -7,6 +7,7 @@ counted as parameters, no two seeds would be averaged.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -83,9 +84,10 @@ def drop_run_names(seeds: Mapping[FoundRun, int | None]) -> list[str]:
         if _is_placeholder(runs, name) or _INPUT.search(parameters.normalize_name(name)):
             continue
         values = {run: value for run in runs if (value := run.params.get(name, run.names.get(name))) is not None}
-        is_run_name = bool(_RUN_NAME.fullmatch(parameters.normalize_name(name)))
-        masked = _mask(values, seeds, is_run_name)
-        if is_run_name and _all_differ(masked):
+        spelling = parameters.normalize_name(name)
+        is_label = bool(_RUN_NAME.fullmatch(spelling))
+        masked = _mask(values, seeds, is_name=is_label and spelling.endswith("name"))
+        if is_label and _all_differ(masked):
             masked = dict.fromkeys(masked, "*")
         if masked != values or name in stored:
             doubtful[name] = masked
@@ -111,7 +113,8 @@ def _mask(values: Mapping[FoundRun, Any], seeds: Mapping[FoundRun, int | None], 
 
     A time that many runs share may tell launches apart, and stays. In a run's name, it is only that of parallel starts.
     """
-    has_own_times = is_name or 2 * len(set(values.values())) > max(len(values), 2)
+    unshared = list(Counter(values.values()).values()).count(1)
+    has_own_times = is_name or 2 * unshared > max(len(values), 2)
     if has_own_times:
         values = {run: "*" if _TIME.fullmatch(str(value)) else value for run, value in values.items()}
     texts = {run: value for run, value in values.items() if isinstance(value, str)}
