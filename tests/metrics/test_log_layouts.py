@@ -8,6 +8,8 @@ import pytest
 from conftest import REPOSITORY
 from helpers.metric_files import ResultsFolder, jsonl, npz
 
+from htsweep.worker.outputs.metric_segments import SEGMENT_PREFIX
+
 SAMPLES = [
     case
     for name in ("files", "formats")
@@ -401,6 +403,13 @@ def test_a_text_file_of_numbers_is_read_if_the_setting_names_it(tmp_path):
     sweep = ResultsFolder(tmp_path, {"sac.txt": "200 400 600 800\n1.5 2.5 3.5 4.5\n"})
     assert "not read: sac.txt" in sweep.table(status=2)
     (tmp_path / "htsweep.yaml").write_text("metric: {file: sac.txt}")
+    assert sweep.default() == ([200, 400, 600, 800], [1.5, 2.5, 3.5, 4.5])
+
+
+def test_a_named_text_file_of_numbers_keeps_its_part_from_before_a_checkpoint(tmp_path):
+    files = {f"{SEGMENT_PREFIX}1/logs/sac.txt": "200 1.5\n400 2.5\n", "logs/sac.txt": "600 3.5\n800 4.5\n"}
+    sweep = ResultsFolder(tmp_path, files)
+    (tmp_path / "htsweep.yaml").write_text("metric: {file: logs/sac.txt}")
     assert sweep.default() == ([200, 400, 600, 800], [1.5, 2.5, 3.5, 4.5])
 
 

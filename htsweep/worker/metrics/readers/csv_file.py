@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from ..cells import has_commas, looks_like_number, parse_cell, parse_columns
 from ..file_formats import matches_file_setting
 from ..name_heuristics import counter_rank, file_stem, is_score_name
+from ..paths import original_path
 from ..table import INDEX_COLUMN
 from . import arrays
 from .base import LineReader, Reader, ReadOptions, decode
@@ -81,14 +82,15 @@ def _name_columns(header: list[str]) -> list[str]:
     return [names[0] or INDEX_COLUMN, *names[1:]]
 
 
-def _starts_like_table(lines: list[CsvLine], may_be_matrix: bool) -> bool:
+def _starts_like_table(lines: list[CsvLine], path: str, options: ReadOptions) -> bool:
     """Return whether there is a header near the top and then numeric lines as wide, or else only numbers."""
     rows = [line.cells for line in lines[:_SAMPLE]]
     numeric = [2 * sum(map(looks_like_number, row)) > sum(map(bool, row)) for row in rows]
     if not any(numeric[: _MAX_LINES_ABOVE_HEADER + 2]):
         return False
     first = numeric.index(True)
-    if first == 0:
+    if first == 0:  # other files of several columns hold data
+        may_be_matrix = is_score_name(file_stem(path)) or matches_file_setting(original_path(path), options.file)
         return all(numeric) and (may_be_matrix or all(len(row) == 1 for row in rows))
     header, below = rows[first - 1], rows[first:-1] or rows[first:]
     is_header = len(header) > 1 and not any(map(looks_like_number, header))
@@ -103,8 +105,7 @@ def open_table(path: str, start: bytes, options: ReadOptions, is_sure: bool = Tr
         lines = split_csv(text, separator)
         if is_sure and lines[1:] and lines[0].cells[1:] and _is_header_with_step(lines[0]) and _has_number(lines[1]):
             break
-    may_be_matrix = is_score_name(file_stem(path)) or matches_file_setting(path, options.file)  # others hold data
-    if not (any(map(_has_number, lines)) if is_sure else _starts_like_table(lines, may_be_matrix)):
+    if not (any(map(_has_number, lines)) if is_sure else _starts_like_table(lines, path, options)):
         return None
     header = _find_header(lines)
     if not header:
