@@ -12,7 +12,7 @@ import numpy as np
 from htsweep.analysis.computed_steps import base_setting, read_with_steps
 from htsweep.config.analysis_settings import Metric
 from htsweep.metrics.cache import MetricCache, RunFiles, fill_caches
-from htsweep.metrics.curve import Curve, RunMetrics
+from htsweep.metrics.curve import NO_METRICS, Curve, RunMetrics
 from htsweep.model import parameters
 from htsweep.model.constants import CACHE_FOLDER, ROLE_CHOOSING, SEED_ROLE
 from htsweep.model.values import Command
@@ -105,14 +105,17 @@ class RunResult:
     def _read_logged(self, setting: Metric) -> RunMetrics:
         if files := self._metric_files:
             return self.cache.reader(setting).read(files) if self.cache else files.read(setting)
+        if self.reported_curves is None:
+            return NO_METRICS
         from htsweep.metrics import load
 
-        return load.load_progress_report(self.reported_curves or (), setting)
+        return load.load_progress_report(self.reported_curves, setting)
 
     @property
     def is_cached(self) -> bool:
-        files, setting = self._metric_files, base_setting(self.metric_setting, self.params)
-        return bool(files and self.cache and self.cache.reader(setting).find(files))
+        if not (self.cache and (files := self._metric_files)):
+            return False
+        return bool(self.cache.reader(base_setting(self.metric_setting, self.params)).find(files))
 
     def key(self, names: Iterable[str]) -> GroupKey:
         return tuple([self.params.get(name) for name in names])

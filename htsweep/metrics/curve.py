@@ -34,3 +34,6 @@ class RunMetrics(NamedTuple):
     sources: list[CurveSource]
     skipped: list[str]  # a message for each file, or part of one, that could not be read
     curve: Callable[[int], Curve]  # returns the curve of one of `sources`, by its index
+
+
+NO_METRICS = RunMetrics([], [], list[Curve]().__getitem__)

@@ -174,12 +174,12 @@ class MetricWatcher:
     def _find_files(self, base: str) -> list[Source]:
         """Return the newest files that the run wrote and that may hold metrics, in the order of their names."""
         results, ages = filesystem.resolve_path(f"{base}/results"), {}
-        for root in (results, base.partition("/")[0], "home"):
-            for path, status in _walk_files(root):
-                name = filesystem.relative_name(path, (results, base, *filesystem.WORK_DIR_AND_PARENTS, "home"))
-                file_format = choose_format(name, self.options.file, self.options.pattern)
-                if file_format and [status.st_size, status.st_mtime_ns] != self.initial_stamps.get(path, [])[:2]:
-                    ages[path, name, file_format] = -status.st_mtime_ns
+        roots = (results, base.partition("/")[0], "home")  # which may overlap
+        for path, status in dict(file for root in roots for file in _walk_files(root)).items():
+            name = filesystem.relative_name(path, (results, base, *filesystem.WORK_DIR_AND_PARENTS, "home"))
+            file_format = choose_format(name, self.options.file, self.options.pattern)
+            if file_format and [status.st_size, status.st_mtime_ns] != self.initial_stamps.get(path, [])[:2]:
+                ages[path, name, file_format] = -status.st_mtime_ns
         return sorted(sorted(ages, key=ages.__getitem__)[:MAX_FILES], key=lambda source: source[1])
 
 

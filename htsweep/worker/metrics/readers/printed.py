@@ -113,8 +113,9 @@ class PrintedReader(LineReader):
 
     def read_lines(self, lines: bytes) -> None:
         text = _to_text(self, lines)
+        lower = text.lower()
         for needed, pattern, replacement in _RESPELLINGS:
-            text = re.sub(pattern, replacement, text) if needed in text.lower() else text
+            text = re.sub(pattern, replacement, text) if needed in lower else text
         self.table.add_rows(self._parse(text))
         columns = self.table.numbers
         repeated = [name for name in columns if len(set(columns[name].values[-999:])) > 1]
