@@ -292,12 +292,19 @@ def test_max_starts_ends_a_job_even_if_it_is_started_again_at_once(pool):
 @pytest.mark.apptainer
 def test_an_eviction_for_an_error_keeps_its_reason_and_is_tried_only_a_few_times(pool):
     pool.write("image.sif", "not an image")
-    pool.settings("environment: {container: image.sif}\nrecovery: {machine_retries: 1, release_delay: 5}")
+    # The pause counts from the error, and the eviction is logged 10 s later. So the job could restart before `status`
+    # has seen it queued, and a requirement keeps it waiting until then.
+    pool.settings("""
+        environment: {container: image.sif}
+        recovery: {machine_retries: 1, release_delay: 5}
+        submit: {requirements: 'LastVacateTime is undefined || MY.MayRestart =?= true'}
+    """)
     pool.sweep("t.py")
     pool.cli("submit", "s")
     until(
         lambda: re.search(r"will try 1 job again.*image format not recognized", pool.said("status", "s", status=None))
     )
+    pool.condor("condor_qedit", pool.job(0), "MayRestart", "true")
     assert "image format not recognized" in pool.said("status", "s", "--wait", status=1)
     assert verdicts(pool) == [("failed", "setup", 2)]
 
