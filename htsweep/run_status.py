@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from htsweep.model.values import ACTIVE_STATES, Failure, Input, JobState, Run, State
+from htsweep.model.values import ACTIVE_STATES, NO_SEED, Failure, Input, JobState, Run, State
 from htsweep.store.batch import Batch, Payload
 from htsweep.worker import EXIT_GIVE_UP
 from htsweep.worker.spec import Outcome
@@ -28,9 +28,23 @@ class RunStatus(NamedTuple):
     seen: JobState = _NO_JOB  # the state of its job, according to the scheduler
     outcome: Outcome | None = None
     only_merged: bool = False  # it is done, but its tarball is gone and only its files in merged/ remain
-    outdated: bool = False  # it was done, but one of its input runs has been resubmitted since
+    outdated: bool = False  # it was done, but one of its input runs has been resubmitted since, or a file changed
     stale: tuple[str, ...] = ()  # the names of its dependencies that have changed since it ran
     superseded: bool = False  # its configuration left the sweep file, and all done runs of it are stale
+    is_blocked: bool = False  # it waited for a run that failed, and is submitted once that run is retried
+
+    def blocked_by(self, source: str) -> RunStatus:
+        """Return the status of a run that cannot start for lack of a source's files. A fan-in counts as new."""
+        if self.run.command.is_placeholder:
+            return self._replace(state="cancelled", detail=source)
+        # A search would submit a new run again and again.
+        is_new = self.run.command.group is not None and not (self.batch and self.batch.is_for_search)
+        return self._replace(
+            state="new" if is_new else "cancelled", detail=f"waiting for a retry of {source}", is_blocked=True
+        )
+
+    def as_outdated(self, reason: str) -> RunStatus:
+        return self._replace(state="new", detail=f"out of date: {reason}", only_merged=False, outdated=True)
 
     @property
     def payload(self) -> Payload | None:
@@ -87,3 +101,14 @@ def is_input_outdated(source: Input, taken_at: float, batch_by_run: Mapping[int,
     if not source.attempt:  # not recorded before format 3
         return current.created > taken_at
     return current.token != source.attempt
+
+
+def find_unseeded_extras(runs: Sequence[RunStatus], states: Container[str]) -> set[int]:
+    """Return the runs without a seed whose command also has seeded runs in these states.
+
+    Such a run may well repeat one of the seeds, so it is no further sample.
+    """
+    if not (unseeded := [item.run for item in runs if item.run.seed == NO_SEED]):
+        return set()
+    seeded = {item.run.command.key for item in runs if item.run.seed != NO_SEED and item.state in states}
+    return {run.number for run in unseeded if run.command.key in seeded}

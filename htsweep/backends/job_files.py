@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from htsweep.backends.run_specs import config_templates, run_specs, setup_lines, url_file_name
 from htsweep.model import parameters, step_formula, units
-from htsweep.model.values import Run
 from htsweep.store import progress_reports
 from htsweep.store.batch import Batch, StagedFile
-from htsweep.sweeps.seed_arguments import run_arguments
 from htsweep.util import whoami
 from htsweep.worker import JOB_FORMAT, spec
 from htsweep.worker.outbox import job_statuses_name
@@ -62,11 +61,6 @@ def job_log_path(batch: Batch, job: int | str, stream: str) -> Path:
     return batch.folder / "jobs" / f"{job}.{stream}"
 
 
-def url_file_name(url: str) -> str:
-    """Return the file name that an input URL gets in the sandbox."""
-    return url.partition("?")[0].rstrip("/").rpartition("/")[2]
-
-
 def max_log_bytes(batch: Batch) -> int:
     """Return the size limit of a log in bytes, or 0 for none. A log that holds the metric is never truncated."""
     is_read = any(metric.pattern and not metric.file for metric in batch.settings.metric.listed)
@@ -106,71 +100,13 @@ def _shared_steps(batch: Batch, features: SchedulerFeatures) -> list[spec.StepSp
         key = hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[:16]
         steps.append(spec.NodesSpec(kind="nodes", count=settings.nodes, key=key, spawn=not features.starts_nodes))
     steps.append(spec.UnpackSpec(kind="unpack"))
-    built_by_htsweep = batch.payload.file("archive") and not settings.environment.archive
-    if lines := [*([". ../env/bin/activate"] if built_by_htsweep else []), *settings.setup]:
+    if lines := setup_lines(batch):
         steps.append(spec.SetupSpec(kind="setup", lines=lines))
     if batch.payload.leftovers:
         steps.append(spec.LeftoversSpec(kind="leftovers", names=list(batch.payload.leftovers)))
     if features.report_route and settings.live_interval:
         steps.append(_progress_step(batch))
     return steps
-
-
-def _resume_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
-    """Return the run's resume step, if it needs one.
-
-    The run's own earlier attempt comes first, because it already contains whatever came from another run.
-    """
-    settings = batch.settings
-    tarballs = [batch.resume_link(run.number)] if run.number in batch.resumed else []
-    tarballs += [batch.input_tarball(run_input) for run_input in run.command.inputs if run_input.resume]
-    if not (tarballs or settings.resume_args):
-        return []
-    arguments = run_arguments(run, (), settings.resume_args) if settings.resume_args else []
-    tarball = str(tarballs[0]) if tarballs else ""
-    return [spec.ResumeSpec(kind="resume", tarball=tarball, arguments=arguments, patterns=list(settings.checkpoint))]
-
-
-def _run_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
-    settings = batch.settings
-    steps: list[spec.StepSpec] = [
-        spec.FindCheckpointSpec(
-            kind="pick", input=run_input.role, origin=run_input.name, patterns=list(settings.checkpoint)
-        )
-        for run_input in run.command.inputs
-    ]
-    steps += _resume_steps(batch, run)
-    for name, service in settings.services.items():
-        argv = run_arguments(run, (), service.command)
-        ready, timeout = service.ready, service.ready_timeout
-        steps.append(
-            spec.ServiceSpec(kind="service", name=name, argv=argv, ready=ready, ready_timeout=timeout, elsewhere=None)
-        )
-    if settings.then:
-        commands = {name: run_arguments(run, (), argv) for name, argv in settings.then.items()}
-        steps.append(spec.FollowUpSpec(kind="follow_up", commands=commands, patterns=list(settings.checkpoint)))
-    return steps
-
-
-def _run_spec(batch: Batch, run: Run) -> spec.RunSpec:
-    staged, urls = batch.per_run_inputs(run)
-    return {
-        "run": run.number,
-        "seed": run.seed,
-        "argv": run_arguments(run, batch.settings.seed_args),
-        "cpus": run.command.resources.cpus,
-        "gpus": run.command.resources.gpus,
-        "timeout": batch.timeout(run),
-        "inputs": {run_input.role: str(batch.input_tarball(run_input)) for run_input in run.command.inputs},
-        "files": [str(batch.project.root / file.path) for file in staged],
-        "links": list(map(url_file_name, urls)),
-        "values": run.command.annotations,
-        "steps": _run_steps(batch, run),
-    }
-
-
-def run_specs(batch: Batch, job: int) -> list[spec.RunSpec]:
-    return [_run_spec(batch, run) for run in batch.jobs[job]]
 
 
 def make_header(batch: Batch, features: SchedulerFeatures) -> spec.JobHeader:
@@ -190,6 +126,7 @@ def make_header(batch: Batch, features: SchedulerFeatures) -> spec.JobHeader:
         "python": payload.python if payload.packages else "",
         "environment_bytes": payload.disk_bytes - sum(file.unpacked for file in project_files),
         "env": settings.env,
+        "config": config_templates(batch),
         "secret_variables": list(features.secret_variables or ()),
         "steps": _shared_steps(batch, features),
         "outputs": None if settings.outputs is None else list(settings.outputs),

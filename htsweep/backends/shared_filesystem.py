@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from htsweep.backends import job_files
 from htsweep.backends.base import BatchState
+from htsweep.backends.run_specs import url_file_name
 from htsweep.model.constants import DOCKER_PREFIX, UNPUSHED_PREFIX
 from htsweep.model.errors import CheckResult
 from htsweep.model.values import ACTIVE_STATES
@@ -27,7 +27,7 @@ _CONTAINER_FOLDER = ".container"  # in the sandbox: it holds a container's /tmp 
 def sandbox_links(batch: Batch) -> dict[str, Path]:
     """Return the symlinks, by name, that make a folder a job's sandbox. Its outbox is the sweep's folder."""
     shared = (*_staged_paths(batch), batch.token_folder / "../cancelled.json", batch.token_folder / "../jobs")
-    url_inputs = {job_files.url_file_name(url): Path(url.removeprefix("file://")) for url in batch.urls}
+    url_inputs = {url_file_name(url): Path(url.removeprefix("file://")) for url in batch.urls}
     return {path.name: path for path in shared} | {"out": batch.results_path_for_jobs} | url_inputs
 
 
@@ -40,13 +40,22 @@ def create_sandbox(batch: Batch, sandbox: Path, terminal: bool = False) -> list[
     return worker_command(batch, str(sandbox), image and find_container_runtime(image), terminal)
 
 
+def _link_target(link: Path) -> Path:
+    """Return the folder to mount for a link to a tarball, or the file itself if that is a link too."""
+    target = Path(os.path.normpath(link.parent.resolve() / os.readlink(link)))
+    return target if target.is_symlink() else target.parent
+
+
 def worker_command(batch: Batch, sandbox: str, runtime: str | None, terminal: bool = False) -> list[str]:
     """Return the command that starts the worker, inside the batch's container if it has one."""
     start = ["bash", batch.payload.launcher]
     if not (runtime and (container := container_image(batch))):
         return start
     own_files = (path for job in range(len(batch.jobs)) for path in batch.per_job_files(job))
-    job_inputs = [path for path in own_files if path.parent != batch.folder]
+    links = batch.folder / "sources"
+    job_inputs = [
+        _link_target(path) if path.parent == links else path for path in own_files if path.parent != batch.folder
+    ]
     url_inputs = [Path(url.removeprefix("file://")) for url in batch.urls]
     mounts = [sandbox, *map(str, sorted({batch.results, *job_inputs, *_staged_paths(batch), *url_inputs}))]
     gpus = any(run.command.resources.gpus for run in batch.runs)
@@ -81,7 +90,7 @@ def check_input_urls(batch: Batch) -> Iterator[CheckResult]:
         if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
             fix = "name a local copy: -s 'inputs=[PATH]'"
             yield CheckResult("error", f"the input {url} is not available on this backend", fix)
-    if len(set(map(job_files.url_file_name, batch.urls))) < len(batch.urls):
+    if len(set(map(url_file_name, batch.urls))) < len(batch.urls):
         fix = "name them as paths, without file://"
         yield CheckResult("error", "two URLs under `inputs` end in the same file name", fix)
 

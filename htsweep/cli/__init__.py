@@ -12,7 +12,7 @@ import os
 import sys
 
 from htsweep import __version__
-from htsweep.cli import analysis, db, environment, files, status, submit, terminal, versions
+from htsweep.cli import analysis, db, environment, files, run, status, submit, terminal, versions
 from htsweep.cli.argument_parser import Subcommands, add_host
 from htsweep.cli.host_forwarding import RUNS_HERE, run_command
 from htsweep.model.constants import HOST_VARIABLE
@@ -43,6 +43,7 @@ def build_parser(command: str = "") -> argparse.ArgumentParser:
     add_host(top)
     commands = Subcommands(top)
     for add_commands in (
+        run.add_run_command,
         submit.add_submit_commands,
         status.add_status_commands,
         files.add_collect_command,

@@ -16,6 +16,7 @@ from htsweep.model.constants import BACKENDS
 class _CommandParser(argparse.ArgumentParser):
     """The parser of one command. Positional arguments may follow flags, as in `submit train --wait 10`."""
 
+    takes_a_command = False  # whether the first positional argument begins another program's command line
     _has_subcommands = False
     _is_parsing = False  # parse_known_intermixed_args calls parse_known_args again
 
@@ -29,7 +30,8 @@ class _CommandParser(argparse.ArgumentParser):
             return super().parse_known_args(args, namespace)
         self._is_parsing = True
         try:
-            namespace, unknown = self.parse_known_intermixed_args(_escape_negative_limits(args), namespace)
+            parse = self.parse_known_args if self.takes_a_command else self.parse_known_intermixed_args
+            namespace, unknown = parse(_escape_negative_limits(args), namespace)
         finally:
             self._is_parsing = False
         for argument in unknown:
@@ -113,7 +115,7 @@ SEEDS = _argument_type(units.parse_seeds)
 _NUMBERS = _argument_type(units.parse_number_list)
 
 
-def _parse_assignment(text: str) -> tuple[str, str]:
+def parse_assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not name or not equals:
         raise argparse.ArgumentTypeError(f"must be KEY=VALUE, got {text!r}")
@@ -145,7 +147,7 @@ def add_manifest(command: Any) -> None:
 
 def add_set(command: Any) -> None:
     command.add_argument(
-        "-s", "--set", **repeatable("KEY=VALUE"), type=_parse_assignment, help="change a setting or a parameter"
+        "-s", "--set", **repeatable("KEY=VALUE"), type=parse_assignment, help="change a setting or a parameter"
     )
 
 

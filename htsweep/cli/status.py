@@ -94,7 +94,10 @@ def wait_and_collect(waiter: Waiter, printer: StatusPrinter, watch: bool = False
                 files.print_collected(result, brief=True)
     run_states = waiter.states(item for status in statuses for item in status.runs)
     search_states = {status.search.state for status in statuses if status.search and waiter.only is None}
-    return int("failed" in run_states or "cancelled" in run_states or not search_states <= {"finished"})
+    blocked = waiter.states(item for status in statuses for item in status.runs if item.is_blocked)
+    return int(
+        bool(blocked) or "failed" in run_states or "cancelled" in run_states or not search_states <= {"finished"}
+    )
 
 
 def _wait_with_progress_bar(waiter: Waiter) -> None:

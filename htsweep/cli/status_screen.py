@@ -15,9 +15,10 @@ from htsweep.cli import terminal
 from htsweep.engine.diagnose import failures
 from htsweep.engine.state import eta
 from htsweep.engine.state.status import Status, SweepSummary, summarize
-from htsweep.model import parameters
+from htsweep.model import command_line, parameters
 from htsweep.model.units import format_duration, plural
 from htsweep.model.values import Command
+from htsweep.run_status import RunStatus
 
 STATES = ("done", "running", "queued", "held", "failed", "cancelled", "new")
 MAX_ROWS = 14
@@ -45,9 +46,11 @@ class StatusPrinter:
 
 
 def print_status_json(status: Status) -> None:
-    head = {"sweep": status.sweep, "counts": status.counts, "notes": status.notes}
+    head: dict[str, object] = {"sweep": status.sweep, "counts": status.counts, "notes": status.notes}
     if status.search:
         head["search"] = status.search.as_json()
+    if status.stages:
+        head["stages"] = [stage._asdict() for stage in status.stages]
     terminal.print_json(head, "runs", status.rows())
 
 
@@ -55,6 +58,31 @@ def headline(status: Status) -> str:
     """Return the line with the sweep's name and its number of runs in each state."""
     parts = [f"{status.counts[state]:,} {state}" for state in STATES if state in status.counts]
     return f"{status.sweep}: {plural(len(status.runs), 'run')} ({', '.join(parts) or 'none submitted'})"
+
+
+def describe_run(status: Status, run_status: RunStatus) -> str:
+    """Return a run's command line, and in brackets what the line does not show."""
+    command, seed = run_status.run.command, run_status.run.given_seed
+    values = parameters.parse_command(command)
+    names = [name for name, _ in (*(command.group or ()), *command.config, *command.unlisted)]
+    extras = [f"{name}={','.join(values[name])}" for name in dict.fromkeys(names) if name in values]
+    config = (run_status.batch or status).settings.config
+    extras += [f"{key}={seed}" for key in config.seed_keys] if config and seed is not None else []
+    if command.is_placeholder:
+        extras.append(f"for the runs that {command.inputs[0].sweep} will have")
+    elif inputs := command.inputs:
+        extras.append(f"from {inputs[0].name if len(inputs) == 1 else plural(len(inputs), 'run')}")
+    return command_line.join(status.argv(run_status), " ") + (f"  [{' '.join(extras)}]" if extras else "")
+
+
+def render_stages(status: Status) -> list[str]:
+    """Return the table of a pipeline's stages after an empty line, or nothing for a sweep without sources."""
+    states = [state for state in STATES if any(state in stage.counts for stage in status.stages)]
+    rows = [
+        [name, "<- " + ", ".join(sources) if sources else "", *(counts.get(state, "") for state in states)]
+        for name, counts, sources in status.stages
+    ]
+    return ["", *terminal.format_table([["stage", "", *states], *rows], 2)] if rows else []
 
 
 def print_overview(summaries: Sequence[SweepSummary], as_json: bool) -> None:
@@ -86,6 +114,7 @@ def _render_status(status: Status, everything: bool = False) -> Iterator[str]:
     yield from terminal.wrap(headline(status) + (f", about {format_duration(time_left)} left" if time_left else ""))
     for note in filter(None, [*status.notes, *failures.follow_up_notes(status)]):
         yield from terminal.format_note(note)
+    yield from render_stages(status)
     if status.search:
         from htsweep.cli import search_screen
 
@@ -211,7 +240,7 @@ def _render_cause(status: Status, group: failures.FailureGroup) -> Iterator[str]
 
 def _render_next_steps(status: Status) -> Iterator[str]:
     """Yield the commands that would submit the new, cancelled and failed runs."""
-    if unsubmitted := status.unsubmitted:
+    if unsubmitted := [item for item in status.unsubmitted if not item.is_blocked]:
         failed = sum(item.state == "failed" and item.run.number not in status.unplanned for item in status.runs)
         also = f", and the {failed:,} failed" if failed else ""
         runs = plural(len(unsubmitted), "new or cancelled run")

@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from htsweep.cli import status, terminal
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 
 PREVIEW = 20  # runs that `show` lists, and lines of a long file that a dry run prints
+CHANGE_FLAGS = ("rerun", "rerun_stale", "accept_changes", "like")
 
 
 def add_submit_commands(commands: Subcommands) -> None:
@@ -75,17 +77,13 @@ def add_submit_commands(commands: Subcommands) -> None:
         on_host=OnHost(before=_upload_for_submit),
     )
     _add_sweep_and_seeds(command)
-    _add_submission_flags(command)
+    add_submission_flags(command)
     add_selection(command)
     command.add_argument("--limit", type=POSITIVE, metavar="N", help="submit only N runs, spread over the sweep")
     command.add_argument("--commit", **repeatable("REV"), help="use this revision's code; give two for an A/B test")
     command.add_argument("--image", action="append", default=[], help="run in this container; give two for an A/B test")
-    command.add_argument(
-        "--rerun", action="store_true", help="also repeat done and active runs; results move to attempts/"
-    )
-    command.add_argument("--rerun-stale", action="store_true", help="as --rerun, but only for stale runs")
-    command.add_argument("--accept-changes", action="store_true", help="record that the changes affect no result")
-    command.add_argument("--like", metavar="VERSION", help="use the code and settings of this version, or of SWEEP/N")
+    add_change_flags(command)
+    command.add_argument("--only", action="store_true", help="submit no run of the earlier stages in its `sources`")
 
     command = commands.add(
         "retry",
@@ -107,7 +105,7 @@ def add_submit_commands(commands: Subcommands) -> None:
     command.add_argument("--memory", type=GIGABYTES, metavar="GB", help="the new memory request")
     command.add_argument("--disk", type=GIGABYTES, metavar="GB", help="the new disk request")
     add_set(command)
-    _add_submission_flags(command)
+    add_submission_flags(command)
 
 
 def add_list_commands(commands: Subcommands) -> None:
@@ -145,13 +143,23 @@ def _add_sweep_and_seeds(command: Any) -> None:
     add_set(command)
 
 
-def _add_submission_flags(command: Any) -> None:
-    """Add the flags that submit and retry share."""
+def add_submission_flags(command: Any) -> None:
+    """Add the flags that run, submit and retry share."""
     add_backend(command)
     command.add_argument("--dry-run", action="store_true", help="print what would be submitted, and change nothing")
     command.add_argument("--runs-per-job", type=POSITIVE, metavar="K", help="pack K short runs into a job")
     command.add_argument("--wait", action="store_true", help="wait for the runs, then collect them")
     command.add_argument("-p", "--max-parallel", type=POSITIVE, metavar="N", help="run at most N at a time")
+
+
+def add_change_flags(command: Any) -> None:
+    """Add the flags that say what happens to earlier runs."""
+    command.add_argument(
+        "--rerun", action="store_true", help="also repeat done and active runs; results move to attempts/"
+    )
+    command.add_argument("--rerun-stale", action="store_true", help="as --rerun, but only for stale runs")
+    command.add_argument("--accept-changes", action="store_true", help="record that the changes affect no result")
+    command.add_argument("--like", metavar="VERSION", help="use the code and settings of this version, or of SWEEP/N")
 
 
 def _version_overrides(commits: list[str], images: list[str]) -> dict[str, str]:
@@ -212,14 +220,16 @@ def init(arguments: Namespace) -> None:
 
 def show(arguments: Namespace) -> None:
     from htsweep.cli import search_screen, status_screen
-    from htsweep.model.command_line import join
     from htsweep.ops.show import show
 
     status = show(arguments.sweep, arguments.seeds, overrides=_overrides_from_flags(arguments))
     if arguments.json:
         return status_screen.print_status_json(status)
     listed = status.runs if arguments.all else status.runs[:PREVIEW]
-    rows = [(item.run.number, item.state, join(status.argv(item), " ")) for item in listed]
+    rows = [
+        (item.run.number if item.run.number >= 0 else "-", item.state, status_screen.describe_run(status, item))
+        for item in listed
+    ]
     terminal.print_lines(terminal.format_table([("run", "state", "command"), *rows], 3, fit=False))
     for note in status.notes:
         terminal.print_lines(terminal.format_note(note))
@@ -232,23 +242,21 @@ def show(arguments: Namespace) -> None:
     cpus = plural(sum(request.cpus for request in requests), "CPU")
     gpus = plural(sum(request.gpus for request in requests), "GPU")
     print(f"in total: {memory} memory, {disk} disk, {cpus}, {gpus}")
+    terminal.print_lines(status_screen.render_stages(status))
     if status.search:
         terminal.print_lines(["", *search_screen.render_plan(status, status.search)])
 
 
 def submit(arguments: Namespace) -> int:
-    from htsweep.model.errors import VersionConflict
     from htsweep.ops.submit import submit
 
-    names = ("backend", "dry_run", "limit", "rerun", "rerun_stale", "accept_changes", "like", "where")
+    names = ("backend", "dry_run", "limit", "only", "where", *CHANGE_FLAGS)
     options: dict[str, Any] = {name: getattr(arguments, name) for name in names}
     options["overrides"] = _overrides_from_flags(arguments)
-    while True:
-        try:
-            sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, **options)
-            break
-        except VersionConflict as error:
-            options |= _ask_about_changes(error, arguments.dry_run)
+    sent = ask_until_submitted(
+        lambda **answer: submit(arguments.sweep, arguments.seeds, runs=arguments.run, **options | answer),
+        arguments.dry_run,
+    )
     empty_message = "nothing to submit: every run is done or active"
     if (arguments.run or arguments.where) and not sent.requested:
         empty_message = "nothing to submit: no run is selected"
@@ -256,7 +264,19 @@ def submit(arguments: Namespace) -> int:
         empty_message = "nothing to submit: these runs are done or active; --rerun repeats done ones"
     elif len(arguments.commit) == 1:
         empty_message += "; name two revisions to compare them, or use --rerun"
-    return _report_submission(sent, arguments, empty_message)
+    return report_submission(sent, arguments, empty_message)
+
+
+def ask_until_submitted(attempt: Callable[..., Sent], dry_run: bool) -> Sent:
+    """Call `attempt`. If it would mix versions, ask the user, and call it again with the answer as a keyword."""
+    from htsweep.model.errors import VersionConflict
+
+    answers: dict[str, object] = {}
+    while True:
+        try:
+            return attempt(**answers)
+        except VersionConflict as error:
+            answers |= _ask_about_changes(error, dry_run)
 
 
 def _ask_about_changes(error: VersionConflict, dry_run: bool) -> dict[str, object]:
@@ -299,10 +319,10 @@ def retry(arguments: Namespace) -> int:
     empty_message = "nothing to retry: none of these runs has failed (use `submit` for cancelled and new runs)"
     if arguments.resume:
         empty_message = "nothing to resume: none of these runs is failed or cancelled"
-    return _report_submission(sent, arguments, empty_message)
+    return report_submission(sent, arguments, empty_message)
 
 
-def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> int:
+def report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> int:
     """Print what was submitted, and return the exit status.
 
     With `--wait`, or if the runs have already finished, wait for them and collect them.
@@ -311,20 +331,31 @@ def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> 
         terminal.print_lines(terminal.format_note(note))
     if arguments.dry_run:
         _print_dry_run_files(sent)
-    _print_summary(sent, arguments.dry_run, empty_message)
+    for stage in [*sent.earlier, sent, *sent.later]:
+        if stage.count or stage is sent:
+            _print_summary(stage, arguments.dry_run, empty_message)
     if arguments.dry_run:
         return 0
     search_has_ended = sent.has_search and sent.count and not sent.search_is_active
-    if sent.finished or arguments.wait or search_has_ended:
-        from htsweep.cli.status_screen import StatusPrinter
-        from htsweep.ops.status import make_waiter_for
-
-        return status.wait_and_collect(make_waiter_for(sent), StatusPrinter())
+    is_blocked = not sent.count and any(stage.finished for stage in sent.earlier)
+    if sent.finished or arguments.wait or search_has_ended or is_blocked:
+        return _wait_and_collect(sent, arguments.wait)
     if sent.has_search and sent.search_is_active and not sent.needs_login:
         print("the search continues automatically, even after you log out")
     if sent.count or sent.has_search:
         print(f"next: htsweep status {shlex.quote(sent.store.name)}")
     return 0
+
+
+def _wait_and_collect(sent: Sent, wait: bool) -> int:
+    from htsweep.cli.status_screen import StatusPrinter
+    from htsweep.ops.status import make_waiter, make_waiter_for
+
+    exit_status = status.wait_and_collect(make_waiter_for(sent), StatusPrinter())
+    for stage in (stage for stage in sent.later if stage.finished or wait):
+        print()
+        exit_status |= status.wait_and_collect(make_waiter(stage.store.name), StatusPrinter())
+    return exit_status
 
 
 def _print_dry_run_files(sent: Sent) -> None:
@@ -339,8 +370,11 @@ def _print_dry_run_files(sent: Sent) -> None:
 def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
     runs = f"{plural(sent.count, 'run')} of {sent.store.name}"
     skipped = len(sent.requested) - sent.count - sent.refused
+    if sent.is_deferred:
+        verb = "would submit" if dry_run else "queued"
+        return print(f"{verb} {sent.store.name}; its runs are planned once the search before it has ended")
     if sent.refused and not sent.count:
-        print(f"nothing to submit: {plural(sent.refused, 'run')} cannot be evaluated")
+        print(f"nothing to submit: {plural(sent.refused, 'run')} cannot get the files of their sources")
     elif not sent.count:
         print(empty_message)
     elif dry_run:
@@ -348,7 +382,8 @@ def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
     elif not sent.finished and (sent.search_is_active or not sent.has_search):
         print(f"queued {runs} (and {skipped:,} already done or active)" if skipped > 0 else f"queued {runs}")
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
-        print(f"{waiting:,} of them will follow their training runs{'' if sent.needs_login else ' automatically'}")
+        ending = "" if sent.needs_login else ", even after you log out"
+        print(f"{waiting:,} of them will start once their sources are done{ending}")
 
 
 def list_command(arguments: Namespace) -> None:

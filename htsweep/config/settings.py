@@ -35,6 +35,7 @@ from htsweep.worker import CHECKPOINT_PATTERNS
 
 GROWTH_CEILING = 8  # how far a memory or disk request may grow by default, as a multiple of itself
 IMAGE_NAME = r"\w[\w./:@-]*"
+CONFIG_KEY = "base_config"  # holds a sweep's `config_file` among the raw settings; users do not write it
 KEY_ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
 
 
@@ -215,6 +216,15 @@ class RecoverySettings:
 
 
 @dataclass(frozen=True)
+class BaseConfig:
+    """A sweep's `config_file`, as it was at submission."""
+
+    name: str  # its path in a job
+    text: str
+    seed_keys: list[str]
+
+
+@dataclass(frozen=True)
 class Settings:
     """The validated settings of a project, a sweep or a batch."""
 
@@ -334,10 +344,16 @@ class Settings:
     """Patterns for files whose changes [make no run stale](versions.md#what-counts-as-a-change)."""
 
     raw: dict[str, Any] = field(default_factory=dict)  # the unvalidated YAML values, which a batch stores
+    globbed: tuple[str, ...] = ()  # the files that a sweep's globs match now; they stay out of the snapshot
 
     @property
     def resources(self) -> Resources:
         return Resources(self.memory, self.disk, self.cpus, self.gpus)
+
+    @cached_property
+    def config(self) -> BaseConfig | None:
+        stored = self.raw.get(CONFIG_KEY)
+        return stored and BaseConfig(str(stored["name"]), str(stored["text"]), stored["seed_keys"])
 
     @cached_property
     def version_settings(self) -> dict[str, str]:
@@ -347,6 +363,8 @@ class Settings:
         values |= {f"then.{name}": shlex.join(argv) for name, argv in self.then.items()}
         values |= {f"services.{name}": shlex.join(service.command) for name, service in self.services.items()}
         values["inputs"] = "\n".join(sorted(name for name in self.inputs if "://" in name))
+        if self.config:
+            values |= {self.config.name: self.config.text, "seed_key": " ".join(self.config.seed_keys)}
         return {name: value for name, value in values.items() if value}
 
     @property
@@ -370,7 +388,7 @@ class Settings:
 
     def with_overrides(self, overrides: dict[str, Any]) -> Settings:
         """Return new settings with these raw values applied on top."""
-        return read_settings(yaml_document.merge(self.raw, overrides))
+        return replace(read_settings(yaml_document.merge(self.raw, overrides)), globbed=self.globbed)
 
 
 SETTING_KEYS = (*key_readers(Settings), *BACKENDS)
@@ -378,8 +396,9 @@ SETTING_KEYS = (*key_readers(Settings), *BACKENDS)
 
 def read_settings(raw: dict[str, Any]) -> Settings:
     """Validate raw settings. A backend's section is not checked here; the backend reads it."""
-    own_keys = {*key_readers(Settings), *PROJECT_ONLY_KEYS}
+    own_keys = {*key_readers(Settings), *PROJECT_ONLY_KEYS, CONFIG_KEY}
     general = {name: value for name, value in raw.items() if not backend_names.is_backend_section(name, own_keys)}
+    general.pop(CONFIG_KEY, None)
     if name := next((name for name in general if name in PROJECT_ONLY_KEYS), None):
         raise setting_error(name, name, "applies to the whole project", "write it in htsweep.yaml")
     return replace(read_dataclass(Settings, general, other_keys=PROJECT_ONLY_KEYS), raw=raw)

@@ -94,13 +94,18 @@ def _check_expanded_size(text: str, display_name: str) -> None:
 
 def parse(text: str, display_name: str) -> Any:
     """Parse YAML into `YamlString`, `YamlList` and `YamlDict` values. A null becomes None."""
+    root = compose(text, display_name)
+    return root and _convert_node(root, display_name)
+
+
+def compose(text: str, display_name: str) -> Any:
+    """Parse YAML into PyYAML's nodes."""
     import yaml
 
     with suppress(yaml.YAMLError):  # `compose` raises the same error below, with a better message
         _check_expanded_size(text, display_name)
     try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
-        return root and _convert_node(root, display_name)
+        return yaml.compose(text, Loader=yaml.SafeLoader)
     except RecursionError:
         raise HtsweepError(f"{display_name} is nested too deeply") from None
     except yaml.YAMLError as error:
@@ -150,6 +155,24 @@ def _check_entry(key: YamlString, value: object, earlier: dict[str, Any]) -> Non
         raise HtsweepError(f"{key.place}: {key!r} has no value", "write `key: value`, with a space")
     if key in earlier:
         raise HtsweepError(f"{key.place}: the key {key!r} is given twice", "keep one of them")
+
+
+def dump(document: Any) -> str:
+    """Return mappings, lists and strings as YAML that `parse` reads back unchanged, with as few quotes as possible."""
+    import yaml
+
+    def to_node(value: Any) -> Any:
+        if isinstance(value, dict):
+            return yaml.MappingNode("tag:yaml.org,2002:map", [(to_node(k), to_node(v)) for k, v in value.items()])
+        if isinstance(value, list):
+            is_flat = not any(isinstance(item, dict) for item in value)
+            return yaml.SequenceNode("tag:yaml.org,2002:seq", list(map(to_node, value)), flow_style=is_flat)
+        text, is_quoted = "null" if value is None else str(value), getattr(value, "quoted", False)
+        tag = "tag:yaml.org,2002:str" if is_quoted else resolver.resolve(yaml.ScalarNode, text, (True, False))
+        return yaml.ScalarNode(tag, text, style="'" if is_quoted else None)
+
+    resolver = yaml.resolver.Resolver()
+    return str(yaml.serialize(to_node(document), width=math.inf, allow_unicode=True))
 
 
 def parse_option_value(name: str, text: str) -> Any:

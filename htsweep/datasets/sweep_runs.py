@@ -25,7 +25,7 @@ from htsweep.model.units import plural
 from htsweep.model.values import Command, Input, Key, TuningInfo
 from htsweep.planners.search_records import grouping_parameters
 from htsweep.planners.searches import build_search
-from htsweep.run_status import RunStatus
+from htsweep.run_status import RunStatus, find_unseeded_extras
 from htsweep.store import harvest, progress_reports
 from htsweep.store.merge_ledger import MergeLedger
 from htsweep.util.console import log
@@ -139,12 +139,14 @@ def _runs_and_placeholders(status: Status, include: Container[str] = ()) -> list
         failed[source.sweep, source.argv].append(source)
     if not failed:
         return runs
-    inputs = {run: run.command.inputs[0] for run in runs if run.command and run.command.inputs}
+    inputs = {run: run.command.source for run in runs if run.command and run.command.source}
+    if any(run.seed != source.seed for run, source in inputs.items()):  # these runs have seeds of their own
+        return runs
     seeds = {(run.seed, run.role) for run in inputs}
     for evaluations in group_by(inputs, list({name for run in inputs for name in run.params})).values():
         first, by_seed = evaluations[0], {run.seed: run for run in evaluations}
         for source in failed[inputs[first].sweep, inputs[first].argv]:
-            if not _inherits_labels(first, source):
+            if not (_inherits_labels(first, source) and _has_same_parameters(inputs[first], source)):
                 continue
             if source.seed in by_seed and not by_seed[source.seed].done:
                 by_seed[source.seed].facts["failure"] = "crash"
@@ -153,6 +155,11 @@ def _runs_and_placeholders(status: Status, include: Container[str] = ()) -> list
                 absent.facts, absent.labels = {"failure": "crash"}, {"training_run": source.name}
                 runs.append(replace(absent, is_placeholder=True))
     return runs
+
+
+def _has_same_parameters(first: Input, second: Input) -> bool:
+    """Return whether two runs with the same arguments also agree in what they inherit or set in a config file."""
+    return first.params is None or second.params is None or dict(first.params) == dict(second.params)
 
 
 def _inherits_labels(evaluation: RunResult, training: Input) -> bool:
@@ -164,15 +171,18 @@ def _inherits_labels(evaluation: RunResult, training: Input) -> bool:
 def _runs_from_status(status: Status, include: Container[str] = ()) -> list[RunResult]:
     """Return a `RunResult` for each run. `include` has the unfinished states whose curves are shown."""
     store, duplicates = status.store, _find_duplicates(status)
+    unseeded = find_unseeded_extras(status.runs, {"done"})
     search, settings = search_state.read_last_search(store), load_analysis_settings(store)
     measured, ledger, cache, runs = harvest.read(store.project), MergeLedger(store), sweep_cache(store), []
     for item in status.runs:
-        number, command, seed = item.run
+        number, command, seed = item.run.number, item.run.command, item.run.given_seed
         state: str = item.state
         if item.outdated:
             state = "outdated"
         elif number in duplicates:
             state = "duplicate"
+        elif number in unseeded:
+            state = "unseeded"
         run = RunResult(store.name, number, seed, state, status.params[command], facts=_collect_facts(item, measured))
         run.labels, run.never_pooled = command.annotations, tuple(parameters.identifying_labels(command))
         apply_settings(settings, run)
@@ -268,4 +278,5 @@ def _find_duplicates(status: Status) -> set[int]:
 
 def _configuration_key(command: Command, defaults: Mapping[str, str]) -> Key:
     values = parameters.parse_command(command)
-    return *parameters.configuration_key(command, defaults, ()), *map(values.get, sorted(parameters.PER_RUN))
+    own = *parameters.configuration_key(command, defaults, ()), *map(values.get, sorted(parameters.PER_RUN))
+    return *own, command.source and command.source.seed

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Iterable
 
-from htsweep.engine.advance import catch_up
+from htsweep.engine.poll import catch_up
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.model.errors import HtsweepError, SchedulerNoAnswer
@@ -64,6 +64,15 @@ def cancel_runs(tracker: Tracker, status: Status, chosen: list[RunStatus], now: 
     if done := sum(state == "done" for state in states.values()):
         log.info(f"{plural(done, 'run')} finished before being cancelled")
     return [item for item in cancelled if states.get(item.run.key) != "done"]
+
+
+def cancel_blocked(runs: list[RunStatus]) -> list[RunStatus]:
+    """Keep runs that wait for a retry of their sources from being submitted after it. Return them."""
+    refuse_foreign_jobs(item.batch for item in runs)
+    numbers = {item.run.number for item in runs}
+    for batch in {item.batch for item in runs if item.batch}:
+        batch.mark_blocked({run: source for run, source in batch.blocked_runs().items() if run not in numbers})
+    return runs
 
 
 def cancel_active(tracker: Tracker, state: SweepState, runs: Iterable[RunRequest], now: bool = False) -> SweepState:

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from htsweep.backends.capabilities import FetchesProgress
-from htsweep.engine.advance import catch_up
+from htsweep.engine.poll import catch_up
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.model.errors import SchedulerError
 from htsweep.model.units import plural

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from htsweep.config.settings import Settings
 from htsweep.engine import poll_progress
-from htsweep.engine.advance import catch_up
 from htsweep.engine.files import read_bundle
+from htsweep.engine.poll import catch_up
 from htsweep.engine.state import search_state
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import load_sweep
+from htsweep.engine.submit.sweep_status import mark_changed_groups
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
 from htsweep.util.console import log
@@ -28,7 +29,7 @@ def read_stored_status(store: Store, poll_running: bool = False) -> Status:
         state = poll_progress.poll_silent_jobs(tracker, state)
         for note in state.notes:
             log.warning(note)
-    return load_sweep.mark_stale(submitted_status(state))
+    return load_sweep.mark_stale(submitted_status(mark_changed_groups(state)))
 
 
 def load_analysis_settings(store: Store) -> Settings:

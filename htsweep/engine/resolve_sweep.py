@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -69,6 +70,9 @@ def resolve(project: ProjectLike, reference: str, overrides: Mapping[str, object
     if path.suffix.lower() in (".gz", ".tgz", ".zip"):
         hint = "table, plot, compare and report take a bundle"
         raise HtsweepError(f"{reference} is an archive, not a sweep's file", hint)
+    if path.suffix == ".py":
+        hint = f"to sweep it, use a line such as: htsweep run -P lr=0.1,0.01 -- python {shlex.quote(reference)}"
+        raise HtsweepError(f"{reference} is a program, not a sweep's file", hint)
     options = _normalize_options(project, path, options)
     name = options.get("name") or loader.read_sweep_name(project, path)
     if "name" in options:
@@ -143,7 +147,7 @@ def _no_such_sweep(project: Project, name: str) -> HtsweepError:
     known = {*loader.list_sweep_files(project), *(store.name for store in Store.all_sweeps(project))}
     problem = f"there is no sweep {name!r} in {project.root}: no commands/{Path(name).stem}.txt, nor a YAML file"
     if not known:
-        return HtsweepError(problem, "run `python generate_commands.py`, or `htsweep init` to start")
+        return HtsweepError(problem, "run `python generate_commands.py`; or start with `htsweep run` or `htsweep init`")
     return HtsweepError(problem, suggest(name, known))
 
 

@@ -7,15 +7,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from htsweep import backends
 from htsweep.engine import cancel, controllers
 from htsweep.engine.advance import advance
 from htsweep.engine.state import search_state
-from htsweep.engine.state.search_state import SearchSpec, VariantSpec
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import select_runs
-from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
+from htsweep.engine.submit.dispatch import BatchSpec, Sent
 from htsweep.engine.tuning import driver
+from htsweep.engine.waiting_runs import submit_batches
 from htsweep.model import input_placeholders
 from htsweep.model.errors import HtsweepError, SchedulerNoAnswer
 from htsweep.model.values import RunRequest, unique_commands
@@ -28,7 +27,7 @@ def start_search(
     state: SweepState,
     sweep_plan: Plan,
     due: list[RunRequest],
-    stage: Callable[[list[RunRequest]], list[BatchSpec]],
+    stage: Callable[[], list[BatchSpec]],
     request: SubmitRequest,
     rerun: bool,
 ) -> Sent:
@@ -42,13 +41,14 @@ def start_search(
         from htsweep.engine.tuning import scoring  # loads NumPy
 
         scoring.require_goal(state, sweep_plan.search)
-    specs = stage(_runs_to_stage(sweep_plan))
+    specs = stage()
     if not tracker.may_write:
-        sent = dispatch(tracker, state, [_with_due_runs(spec, due) for spec in specs])
+        sent = submit_batches(tracker, state, [_with_due_runs(spec, due) for spec in specs])
         return controllers.note_missing(tracker, replace(sent, has_search=True))
     state = cancel.cancel_active(tracker, state, due) if rerun else state
     previous = state.search
-    batch = _submit_controller(tracker, state, sweep_plan, specs, request)
+    assert sweep_plan.search
+    batch = driver.submit_controller(tracker, state, sweep_plan.search, specs, request)
     due = select_runs.runs_to_submit(due, state, rerun=rerun)  # another command may have submitted some meanwhile
     if tracker.backend(specs[0].backend).has_controller_job:
         sent = _first_step(tracker, state, batch, due, is_new=batch is not previous)
@@ -60,46 +60,19 @@ def start_search(
             driver.end_search(tracker, batch, SearchEnd("interrupted"))
 
 
-def _runs_to_stage(sweep_plan: Plan) -> list[RunRequest]:
+def runs_to_stage(sweep_plan: Plan) -> list[RunRequest]:
     """Return the runs to stage for. If runs have inputs of their own, that is every run the search may ever need."""
     assert sweep_plan.search
-    if not input_placeholders.per_run_patterns(sweep_plan.sweep.settings.inputs):
+    settings = sweep_plan.sweep.settings
+    if not (input_placeholders.per_run_patterns(settings.inputs) or settings.globbed):
         return list(sweep_plan.runs)
     commands = unique_commands(command for command, _ in sweep_plan.runs)
     return [(command, seed) for command in commands for seed in (*sweep_plan.search.seeds, *sweep_plan.search.fresh)]
 
 
 def _with_due_runs(spec: BatchSpec, due: Sequence[RunRequest]) -> BatchSpec:
-    variant = _variant(spec)
+    variant = spec.runs[0][0].identifying_labels
     return replace(spec, runs=[(command, seed) for command, seed in due if command.identifying_labels == variant])
-
-
-def _variant(spec: BatchSpec) -> dict[str, str]:
-    """Return the identifying labels that all runs of a batch share."""
-    command, _ = spec.runs[0]
-    return command.identifying_labels
-
-
-def _submit_controller(
-    tracker: Tracker, state: SweepState, sweep_plan: Plan, specs: list[BatchSpec], request: SubmitRequest
-) -> Batch:
-    """Submit the search's own batch, replacing any earlier search. An identical one with a controller job is kept."""
-    assert sweep_plan.search
-    first, backend = specs[0], tracker.backend(specs[0].backend)
-    variants = [
-        VariantSpec(_variant(spec), spec.payload, backend.resolve_settings(state.store.project, spec.settings).raw)
-        for spec in specs
-    ]
-    search_spec = SearchSpec(sweep_plan.search, first.backend, tuple(variants))
-    previous = state.search if state.searching else None
-    if previous and backend.has_controller_job and search_state.read_search_spec(previous) == search_spec:
-        return previous
-    controller_backend = first.backend if backend.has_controller_job else backends.FOREGROUND_CONTROLLER
-    spec = BatchSpec((), first.payload, first.settings, controller_backend, request, waits=True, search=search_spec)
-    (batch,) = dispatch(tracker, state, [spec]).batches
-    if previous:
-        driver.end_search(tracker, previous, SearchEnd("replaced"))
-    return batch
 
 
 def _first_step(tracker: Tracker, state: SweepState, batch: Batch, due: list[RunRequest], is_new: bool) -> Sent:

@@ -13,9 +13,10 @@ from htsweep import backends
 from htsweep.backends.shared_filesystem import LOG_NOT_WRITABLE
 from htsweep.config import yaml_document
 from htsweep.config.project import Project
-from htsweep.config.settings import Settings, read_settings
-from htsweep.engine.advance import advance, catch_up
+from htsweep.config.settings import CONFIG_KEY, Settings, read_settings
+from htsweep.engine.advance import advance
 from htsweep.engine.diagnose import failures, nodes
+from htsweep.engine.poll import catch_up
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import select_runs, stage_payload
@@ -50,8 +51,12 @@ def job_store(project: Project, name: str) -> Store:
 
 def job_settings(settings: Settings, *dropped: str, **changes: Any) -> Settings:
     """Return the settings for a utility job: without those for training runs or in `dropped`, and with `changes`."""
-    unwanted = {*_TRAINING_SETTINGS, *dropped}
+    unwanted = {*_TRAINING_SETTINGS, CONFIG_KEY, *dropped}
     kept = {name: value for name, value in settings.raw.items() if name not in unwanted}
+    if "env" in kept:  # such a job has no parameters
+        kept["env"] = {name: value for name, value in settings.env.items() if "{param." not in value}
+    if "setup" in kept:
+        kept["setup"] = [line for line in settings.setup if "{param." not in line]
     return read_settings(yaml_document.merge(kept, {"seed_args": [], "outputs": [], "live_interval": "0", **changes}))
 
 

@@ -7,12 +7,14 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from htsweep.engine.advance import advance, catch_up
+from htsweep.engine.advance import advance
 from htsweep.engine.diagnose import failures
 from htsweep.engine.files.collect import Collected, merge_results
+from htsweep.engine.poll import catch_up
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
-from htsweep.engine.submit import disk_space, load_sweep
+from htsweep.engine.submit import disk_space
+from htsweep.engine.submit.sweep_status import full_status
 from htsweep.model.values import ACTIVE_STATES, Key, State
 from htsweep.run_status import RunStatus
 from htsweep.util.console import log
@@ -67,7 +69,7 @@ class Waiter:
 
         The statuses are read again if merging finds a damaged tarball.
         """
-        statuses = list(map(load_sweep.full_status, self._last_poll))
+        statuses = list(map(full_status, self._last_poll))
         merged = []
         for state, status in zip(self._last_poll, statuses):
             if shortage := disk_space.why_not_collect(state, status.settings):
@@ -75,7 +77,7 @@ class Waiter:
             else:
                 merged.append(merge_results(status))
         if any(result.problems for result in merged):
-            statuses = list(map(load_sweep.full_status, catch_up(Tracker(self.tracker.stores))))
+            statuses = list(map(full_status, catch_up(Tracker(self.tracker.stores))))
         return statuses, merged
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 
 _SHELL_WORDS = frozenset({"&&", "||", "|", ";", ">", ">>", "<", "&", "&>", "2>", "2>&1"})
 _PIECE = re.compile(
@@ -125,3 +126,22 @@ def _escape(character: str) -> str:
 
 def join(argv: Iterable[str], separator: str = "*") -> str:
     return separator.join(map(quote, argv))
+
+
+def fill_in_script(script: str, pattern: str, words_for: Callable[[str], Sequence[str]]) -> str:
+    """Replace each match of `pattern` in a shell script by its words, quoted as the quotes around the match require."""
+    open_quote = ""
+
+    def fill(match: re.Match[str]) -> str:
+        nonlocal open_quote
+        if match["placeholder"]:
+            words = words_for(match[0])
+            if open_quote == '"':
+                return re.sub(r'([$`"\\])', r"\\\1", " ".join(words))
+            return " ".join(words).replace("'", "'\\''") if open_quote else shlex.join(words)
+        mark = match[0][-1] if open_quote == "'" else match[0]  # a backslash does not escape a single quote
+        if mark in ("'", '"') and open_quote in ("", mark):
+            open_quote = "" if open_quote else mark
+        return match[0]
+
+    return re.sub(rf"""(?P<placeholder>{pattern})|\\[^{{]|['"]""", fill, script)

@@ -24,11 +24,11 @@ def per_run_patterns(inputs: Iterable[str]) -> list[str]:
 
 
 def fill_for_run(inputs: Iterable[str], command: Command, seed: int) -> tuple[str, ...]:
-    """Return the entries with placeholders, filled in for one run.
+    """Return one run's own inputs: the files that globs matched for it, and the entries with placeholders, filled in.
 
     An entry that names a parameter which the run lacks is skipped, since it may be meant for other commands.
     """
-    names = []
+    names = list(command.files)
     for pattern in per_run_patterns(inputs):
         with suppress(HtsweepError):
             names.append(parameters.fill_placeholders(pattern, command).replace("{seed}", str(seed)))

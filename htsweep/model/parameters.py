@@ -1,7 +1,8 @@
-"""Parse parameters from a command's arguments, so that the runs of any command file can be labelled and analysed."""
+"""The parameters of commands. A YAML sweep stores them; those of a command file are parsed from its arguments."""
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 from htsweep.model.errors import HtsweepError, suggest
-from htsweep.model.values import Command
+from htsweep.model.values import Command, Input
 
 Params = dict[str, Any]
 Arguments = dict[str, tuple[str, ...]]  # the words of each parameter, as typed
@@ -25,6 +26,9 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d\d?)?", re.I)
 _REPEAT = re.compile(r"(.*\.)?(fold(-(id|idx|index))?|(?!n-|num-)[^.]*seed)")
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
+_SHELL = re.compile(r"(.*/)?(ba|da|z|k)?sh")
+_SCRIPT_OPTION = re.compile(r"-[a-z]*c[a-z]*")
+_PLACEHOLDER = re.compile(r"\{param\.([^{}\0]+)\}")
 
 
 def parse_value(text: str) -> Any:
@@ -40,10 +44,29 @@ def is_python(word: str) -> bool:
     return bool(_PYTHON.fullmatch(word))
 
 
+def is_shell(word: str) -> bool:
+    return bool(_SHELL.fullmatch(word))
+
+
+def find_shell_script(argv: Sequence[str]) -> int:
+    """Return the index of the script in a command such as `bash -c SCRIPT`, or 0 for any other command."""
+    start = 0
+    while start < len(argv) - 1 and (argv[start] == "env" or "=" in argv[start]):
+        start += 1
+    if not is_shell(argv[start]):
+        return 0
+    for index in range(start + 1, len(argv) - 1):
+        if _SCRIPT_OPTION.fullmatch(argv[index]):
+            return index + 1
+        if not (argv[index].startswith("-") or argv[index - 1].endswith("o")):  # as in -eo pipefail
+            break
+    return 0
+
+
 def find_arguments_start(argv: Sequence[str]) -> int:
-    """Return the index of the program's first argument: after `python -u train.py`, `python -m pkg` or `./run`."""
+    """Return the index of the program's first argument: after `python -u train.py`, `bash -c '...'` or `./run`."""
     if not is_python(argv[0]):
-        return 1
+        return find_shell_script(argv) + 1
     index = 1
     while index < len(argv) and argv[index].startswith("-"):
         index += 2 if argv[index] in ("-W", "-X") else 1
@@ -71,6 +94,35 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
             arguments[name] += (value,)
             current = "program"
     return arguments
+
+
+def without_placeholders(arguments: Arguments) -> Arguments:
+    """Drop each {param.NAME} that is a whole value, and the flags that have no other. It repeats another parameter."""
+    kept = {
+        name: tuple(word for word in words if not _PLACEHOLDER.fullmatch(word)) for name, words in arguments.items()
+    }
+    return {name: words for name, words in kept.items() if words or not arguments[name]}
+
+
+def own_parameters(command: Command | Input) -> Arguments:
+    """Return the stored parameters, or else those in the arguments."""
+    if command.params is not None:
+        return dict(command.params)
+    arguments = parse_arguments(command.argv)
+    return without_placeholders(arguments) if "{param." in "".join(command.argv) else arguments
+
+
+def split_flags(argv: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Return the name and the arguments of each flag of a command, as `parse_arguments` reads them."""
+    flags: list[tuple[str, list[str]]] = []
+    words: list[str] = []  # of the flag that is open for more values
+    for word in argv[find_arguments_start(argv) :]:
+        if match := _FLAG.fullmatch(word) or (len(words) != 1 and _ASSIGNMENT.fullmatch(word)):
+            flags.append((match[1], [word]))
+            words = flags[-1][1] if match[2] is None else []
+        elif words:
+            words.append(word)
+    return flags
 
 
 def _expand_pairs(arguments: Arguments) -> Arguments:
@@ -129,7 +181,7 @@ def _is_default(name: str, values: tuple[str, ...], defaults: Mapping[str, str])
     default = _find_default(name, defaults) if defaults else None
     if default is None:
         may_be_negation = bool(defaults) and not values
-        return may_be_negation and _find_default(_negated_switch(name), defaults) in (("false",), ("False",))
+        return may_be_negation and _find_default(negated_switch(name), defaults) in (("false",), ("False",))
     value, default_value = _parse_words(values), _parse_words(default)
     return value == default_value and isinstance(value, bool) == isinstance(default_value, bool)
 
@@ -159,38 +211,57 @@ def configuration_key(command: Command, defaults: Mapping[str, str], repeats: Se
             is_repeat = any(is_same_name(name, repeat) for repeat in repeats)
         if not (name in PER_RUN or is_repeat or _is_default(name, values, defaults)):
             kept[name] = values
-    return [*sorted(kept.items()), *(run_input.sweep for run_input in command.inputs)]
+    return [*sorted(kept.items()), *([command.source.sweep] if command.source else [])]
 
 
 def parse_command(command: Command) -> Arguments:
-    """Return a command's parameters as typed, with its identifying labels and the parameters of its inputs.
+    """Return a command's parameters as typed, with its identifying labels and the parameters of its source or group.
 
-    An input's parameter is called train.NAME if the command has a different value for NAME.
+    A source's parameter is called train.NAME if the command has a different value for NAME.
     """
-    own, inherited = _expand_pairs(parse_arguments(command.argv)), {}
-    for run_input in command.inputs:
-        for name, value in _expand_pairs(parse_arguments(run_input.argv)).items():
-            if name not in own:
-                inherited[name] = value
-            elif value != own[name]:
-                inherited[f"train.{name}"] = (" ".join(value),) if name == "program" else value
-    return inherited | own | {name: (value,) for name, value in identifying_labels(command).items()}
+    own = _expand_pairs(own_parameters(command))
+    if not (command.inputs or command.labels):
+        return own
+    inherited: Arguments = {}
+    source, labels = command.source, identifying_labels(command)
+    theirs = dict(command.group or ()) | (_expand_pairs(own_parameters(source)) if source else {})
+    for name, value in theirs.items():
+        if name not in own:
+            inherited[name] = value
+        elif value != own[name]:
+            value = (" ".join(value),) if name == "program" else value
+            while name in own or name in theirs:
+                name = f"train.{name}"
+            inherited[name] = value
+    if source and source.has_other_seeds:
+        inherited |= _source_seed(source)
+    return inherited | own | {name: (value,) for name, value in labels.items()}
+
+
+def _source_seed(source: Input) -> Arguments:
+    return {f"{source.sweep}.seed": (str(source.seed),)}
+
+
+def placeholder_words(name: str, command: Command) -> tuple[str, ...]:
+    """Return the words that {param.NAME} stands for in a command's job."""
+    arguments = parse_command(command)
+    if command.source:
+        arguments |= without_placeholders(parse_arguments(command.source.argv))
+    words = arguments[resolve_name(name, arguments)]
+    return tuple(posixpath.basename(word) if word in command.files and word[0] == "/" else word for word in words)
 
 
 def fill_placeholders(text: str, command: Command) -> str:
     """Replace each {param.NAME} in a text by the command's value, as typed."""
     if "{param." not in text:
         return text
-    arguments = parse_command(command)
-    for run_input in command.inputs:
-        arguments |= parse_arguments(run_input.argv)
-    return re.sub(r"\{param\.([^{}\0]+)\}", lambda match: " ".join(arguments[resolve_name(match[1], arguments)]), text)
+    return _PLACEHOLDER.sub(lambda match: " ".join(placeholder_words(match[1], command)), text)
 
 
 def identifying_labels(command: Command) -> dict[str, str]:
     """Return the parameters that come from identifying labels. Runs that differ in them are never pooled."""
-    shadowed = {f"train.{label.name}": label.value for run_input in command.inputs for label in run_input.shadowed}
-    return command.identifying_labels | shadowed
+    shadowed = command.source.shadowed if command.source else ()
+    return command.identifying_labels | {f"train.{label.name}": label.value for label in shadowed}
 
 
 def _parse_words(values: tuple[str, ...]) -> Any:
@@ -214,6 +285,9 @@ def parse_configurations(
 ) -> dict[Command, Params]:
     """Return the typed parameters of each command. "program" is included only if it differs between them."""
     by_command = {command: parse_command(command) for command in dict.fromkeys(commands)}
+    sources = {command: source for command in by_command if command.inputs and (source := command.source)}
+    if any(source.has_other_seeds for source in sources.values()):  # the earliest runs may have had their source's seed
+        by_command |= {command: _source_seed(source) | by_command[command] for command, source in sources.items()}
     by_command = _unify_negated_switches(by_command, defaults)
     by_command = _add_defaults(by_command, defaults) if defaults else by_command
     spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
@@ -232,15 +306,19 @@ def _unify_negated_switches(
 ) -> dict[Command, Arguments]:
     """Read --no-x as x=false, if another command has --x or `defaults` has x."""
     bare_flags = {name for arguments in by_command.values() for name, spelling in arguments.items() if not spelling}
-    negated = {name: _negated_switch(name) for name in bare_flags}
+    negated = {name: negated_switch(name) for name in bare_flags}
     negated = {name: plain for name, plain in negated.items() if plain in bare_flags or _find_default(plain, defaults)}
     if not negated:
         return by_command
     return {command: _replace_negations(arguments, negated) for command, arguments in by_command.items()}
 
 
+def _is_program(name: str) -> bool:
+    return name.replace("train.", "") == "program"
+
+
 def _is_in_configuration(name: str, spellings: Collection[tuple[str, ...]]) -> bool:
-    return len(spellings) > 1 if name in ("program", "train.program") else name not in PER_RUN
+    return len(spellings) > 1 if _is_program(name) else name not in PER_RUN
 
 
 def _build_row(arguments: Arguments, values: Mapping[str, Mapping[Any, Any]], switches: list[str]) -> Params:
@@ -250,7 +328,7 @@ def _build_row(arguments: Arguments, values: Mapping[str, Mapping[Any, Any]], sw
     return row
 
 
-def _negated_switch(name: str) -> str:
+def negated_switch(name: str) -> str:
     """Return the switch that a flag such as --no-cuda turns off, or ""."""
     return name[2:].lstrip("-_") if name.startswith("no") else ""
 
@@ -261,7 +339,7 @@ def _replace_negations(arguments: Arguments, negated: Mapping[str, str]) -> Argu
 
 def omits_switch(command: Command, switch: str) -> bool:
     """Return whether a command has neither the flag of a switch nor its negation."""
-    spellings = (spelling for name in parse_command(command) for spelling in (name, _negated_switch(name)))
+    spellings = (spelling for name in parse_command(command) for spelling in (name, negated_switch(name)))
     return not any(is_same_name(switch, spelling) for spelling in spellings)
 
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Optional
 
 from htsweep.model.errors import HtsweepError
 from htsweep.worker.spec import Failure as Failure
 
 MAX_RUNS = 1_000_000
+NO_SEED = -1  # the seed of a run that is given none
 
 State = Literal["new", "queued", "running", "held", "done", "failed", "cancelled"]
 ACTIVE_STATES = frozenset({"queued", "running", "held"})
 Key = tuple[object, ...]  # the identity of a command, or of a run
+Parameters = tuple[tuple[str, tuple[str, ...]], ...]  # each parameter's name, with the words of its value
+# The roles of an input. The first two name the placeholder for its files.
+ONE_SOURCE, IN_GROUP, WHOLE_SWEEP = "source", "sources", "sweep"
 
 
 @dataclass(frozen=True)
@@ -49,16 +53,23 @@ class Label:
 
 @dataclass(frozen=True)
 class Input:
-    """Another run, whose files a run receives and whose parameters it inherits."""
+    """Another run, whose files a run receives.
+
+    A run inherits the parameters of its `ONE_SOURCE`. An input that is `IN_GROUP` is one of many in a fan-in. One that
+    stands for a `WHOLE_SWEEP` has no files: it makes a placeholder wait until all of that sweep's runs are known.
+    """
 
     sweep: str
     run: int
     seed: int
     argv: tuple[str, ...]
-    role: str = "source"  # the name of the placeholder for the folder with the files
+    role: str = ONE_SOURCE
     attempt: str = ""  # the token of the batch that wrote the files, once they exist
     shadowed: tuple[Label, ...] = ()  # its identifying labels whose names the receiving run also uses
     resume: bool = False  # whether to restore the files to their original paths too, to continue from them
+    params: Optional[Parameters] = field(default=None, compare=False)  # all of them, the inherited ones too
+    has_other_seeds: bool = field(default=False, compare=False)  # whether the receiving runs have seeds of their own
+    is_optional: bool = False  # whether a fan-in goes ahead if this run fails
 
     @property
     def name(self) -> str:
@@ -80,8 +91,36 @@ class Command:
     resources: Resources = Resources()
     budget: float = 0  # the time limit in seconds from `harvest`; the `timeout` setting overrides it
     labels: tuple[Label, ...] = ()
-    inputs: tuple[Input, ...] = ()  # at most one: tarballs are transferred by base name, and two names could clash
-    known_as: tuple[str, ...] = ()  # the arguments of the first submission, if they differ from argv only in defaults
+    inputs: tuple[Input, ...] = ()
+    known_as: tuple[str, ...] = ()  # the `line` of the first submission, if it differs only in defaults
+    params: Optional[Parameters] = field(default=None, compare=False)  # None for a line of a command file
+    config: tuple[tuple[str, str], ...] = ()  # the keys to set in the config file, with their values as JSON
+    unlisted: tuple[tuple[str, str], ...] = ()  # the parameters that neither `argv` nor `config` shows
+    files: tuple[str, ...] = ()  # the files that globs matched, which only this command's runs get
+    group: Optional[Parameters] = None  # for a fan-in: the values that its source runs share
+    is_hydra: bool = field(default=False, compare=False)  # whether the values of placeholders need Hydra's quotes
+
+    @property
+    def line(self) -> tuple[str, ...]:
+        """The arguments, followed by NAME=VALUE for each parameter that they do not show."""
+        if not (self.config or self.unlisted):
+            return self.argv
+        return (*self.argv, *map("=".join, self.config + self.unlisted))
+
+    def written_as(self, other: Command) -> Command:
+        """Return the command with the arguments and parameters of another spelling of it."""
+        spelling = ("argv", "known_as", "params", "config", "unlisted")
+        return replace(self, **{name: getattr(other, name) for name in spelling})
+
+    @property
+    def needs_yaml(self) -> bool:
+        """Whether the command has more than a line of a command file can hold."""
+        return bool(self.inputs or self.labels or self.config or self.unlisted or self.files)
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether the command stands for runs that can be planned only once an earlier stage's search has ended."""
+        return bool(self.inputs) and self.inputs[0].role == WHOLE_SWEEP
 
     @property
     def side(self) -> str:
@@ -90,8 +129,8 @@ class Command:
 
     @property
     def source(self) -> Input | None:
-        """The run whose files the command receives, if any."""
-        return self.inputs[0] if self.inputs else None
+        """The one run whose files and parameters the command receives, if any. It is the first input."""
+        return self.inputs[0] if self.inputs and self.inputs[0].role == ONE_SOURCE else None
 
     @property
     def identifying_labels(self) -> dict[str, str]:
@@ -107,9 +146,13 @@ class Command:
     def key(self) -> Key:
         """The command's identity. It is stored in harvest.json, so changing it needs a migration."""
         if not (self.labels or self.inputs):
-            return (self.known_as or self.argv,)
-        labels = [f"{name}={value}" for name, value in sorted(self.identifying_labels.items())]
-        return (self.known_as or self.argv, *labels, *(f"{source.role}={source.name}" for source in self.inputs))
+            return (self.known_as or self.line,)
+        parts: list[object] = [f"{name}={value}" for name, value in sorted(self.identifying_labels.items())]
+        if self.inputs and (first := self.inputs[0]).role != IN_GROUP:
+            parts.append(f"{first.role}={first.name}")
+        if self.group is not None:  # a fan-in stays the same run when its group grows
+            parts += [IN_GROUP, *(f"{name}={' '.join(words)}" for name, words in self.group)]
+        return (self.known_as or self.line, *parts)
 
 
 RunRequest = tuple[Command, int]  # a run that has no number yet: its command and its seed
@@ -132,6 +175,11 @@ class Run(NamedTuple):
     @property
     def key(self) -> Key:
         return (self.command.key, self.seed)
+
+    @property
+    def given_seed(self) -> int | None:
+        """The seed, or None if the run has none."""
+        return None if self.seed == NO_SEED else self.seed
 
 
 class JobState(NamedTuple):

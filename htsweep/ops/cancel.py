@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from htsweep.datasets.select_runs import select_matching
-from htsweep.engine.advance import catch_up
-from htsweep.engine.cancel import cancel_runs, cancel_search, refuse_foreign_jobs, runs_in_queue
+from htsweep.engine.cancel import cancel_blocked, cancel_runs, cancel_search, refuse_foreign_jobs, runs_in_queue
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, SweepTarget, resolve_with_runs
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import Tracker
@@ -53,11 +53,13 @@ def cancel(
         refuse_foreign_jobs([state.search] if state.searching else [])
         state = cancel_search(tracker, state)
     status = submitted_status(state)
-    selected = runs_in_queue(select_matching(status, _run_numbers(target, runs), where))
+    matching = select_matching(status, _run_numbers(target, runs), where)
+    selected, blocked = runs_in_queue(matching), [item for item in matching if item.is_blocked]
+    selected = [item for item in selected if not item.is_blocked]
     refuse_foreign_jobs(item.batch for item in selected)
     if dry_run:
-        return status, selected
-    cancelled = cancel_runs(tracker, status, selected, now)
+        return status, selected + blocked
+    cancelled = cancel_runs(tracker, status, selected, now) + cancel_blocked(blocked)
     return status, sorted(cancelled, key=lambda run_status: run_status.run.number)
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from htsweep.engine.advance import catch_up
 from htsweep.engine.files.collect import Collected, merge_results
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.tracker import Tracker
-from htsweep.engine.submit import load_sweep
+from htsweep.engine.submit.sweep_status import full_status
 from htsweep.remote.api_proxy import runs_on_host
 from htsweep.util.console import log
 
@@ -29,7 +29,7 @@ def collect(sweep: str, *, project: ProjectLike = None) -> Collected:
         OSError: A file cannot be read or written.
     """
     (state,) = catch_up(Tracker([resolve(project, sweep).store]), query_queue=False)
-    status = load_sweep.full_status(state)
+    status = full_status(state)
     if status.load_error:
         log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {status.load_error}")
     return merge_results(replace(status, runs=[item for item in status.runs if item.batch]))

@@ -15,8 +15,8 @@ from htsweep.datasets import sweep_runs
 from htsweep.datasets.build import build_plain_dataset
 from htsweep.datasets.query import Query
 from htsweep.datasets.sources import find_eval_info_files
-from htsweep.engine.advance import catch_up
 from htsweep.engine.files import redact_secrets
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import canonical_name, find_batch, resolve
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import Tracker

@@ -9,6 +9,7 @@ from htsweep.engine.files import export_commands
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.submit import load_sweep
 from htsweep.model.errors import HtsweepError
+from htsweep.model.values import NO_SEED
 from htsweep.sweeps import command_file, seed_arguments
 
 
@@ -19,6 +20,10 @@ def export(sweep: str, overrides: Mapping[str, object] | None = None, project: P
     settings, commands = loaded.settings, list(loaded.commands)
     if loaded.sources or settings.sides or settings.services or settings.nodes > 1:
         raise HtsweepError(f"a command file cannot hold the sources, sides, services or nodes of {loaded.name}")
+    if settings.config or any(command.needs_yaml for command in commands):
+        raise HtsweepError(f"a command file cannot hold the config file, globs or `style: none` of {loaded.name}")
+    if NO_SEED in loaded.seeds:
+        settings = settings.with_overrides({"seed_args": []})
     hydra = loaded.style == "hydra" and settings.raw.get("seed_args") == seed_arguments.HYDRA_SEED_ARGS
     export_commands.warn_of_lost_settings(settings, target.store.project.settings, ["seed_args"] if hydra else [])
     if loaded.seeds:

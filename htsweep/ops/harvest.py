@@ -58,7 +58,7 @@ def save_measurements(status: Status, usages: list[ResourceUsage], headroom: flo
 def _resize_command_file(status: Status, usages: list[ResourceUsage], headroom: float) -> list[str]:
     """Rewrite the memory and disk requests in the sweep's command file, if it has one, and keep a backup."""
     project = status.store.project
-    sizes = {parameters.unordered_key(usage.command.argv): usage.recommended_request(headroom) for usage in usages}
+    sizes = {parameters.unordered_key(usage.command.line): usage.recommended_request(headroom) for usage in usages}
     path = loader.find_sweep_file(project, status.request.file)
     # Configurations that share a line may need different sizes.
     if not path or path.suffix in loader.YAML_SUFFIXES or len(sizes) < len(usages):
@@ -67,7 +67,7 @@ def _resize_command_file(status: Status, usages: list[ResourceUsage], headroom: 
     shutil.copy(path, backup)
 
     def resize(command: Command) -> Command:
-        size = sizes.get(parameters.unordered_key(command.argv), command.resources)
+        size = sizes.get(parameters.unordered_key(command.line), command.resources)
         return replace(command, resources=replace(command.resources, memory_gb=size.memory_gb, disk_gb=size.disk_gb))
 
     command_file.rewrite_commands(path, resize, project.settings.resources)

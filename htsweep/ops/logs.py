@@ -13,11 +13,11 @@ from htsweep.backends.base import Backend
 from htsweep.backends.capabilities import TAIL_BYTES, TailsLogs
 from htsweep.datasets.select_runs import select_matching
 from htsweep.engine import poll_progress
-from htsweep.engine.advance import catch_up
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.status import Status
 from htsweep.engine.state.tracker import NOT_RETURNED_YET, Tracker
-from htsweep.engine.submit import load_sweep
+from htsweep.engine.submit.sweep_status import full_status
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.model.values import ACTIVE_STATES
 from htsweep.run_status import RunStatus
@@ -35,7 +35,7 @@ def select_runs(
 ) -> tuple[Status, list[RunStatus]]:
     """Return the sweep's status, and the run with this number or else the failed runs."""
     tracker = Tracker([resolve(project, sweep).store])
-    status = load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, catch_up(tracker)[0]))
+    status = full_status(poll_progress.poll_silent_jobs(tracker, catch_up(tracker)[0]))
     if run is not None:
         return status, select_matching(status, [run], where)
     return status, [item for item in select_matching(status, None, where) if item.state == "failed"]

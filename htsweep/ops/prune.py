@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from htsweep.datasets.select_runs import select_matching
-from htsweep.engine.advance import catch_up
 from htsweep.engine.files.prune import PrunePlan, execute_plan, make_plan
+from htsweep.engine.poll import catch_up
 from htsweep.engine.read_status import load_analysis_settings
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state import dependent_sweeps

@@ -10,7 +10,7 @@ from pathlib import Path
 from htsweep.config.project import Project
 from htsweep.datasets.select_runs import select_matching
 from htsweep.engine import cancel
-from htsweep.engine.advance import catch_up
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.dependent_sweeps import find_needed_runs, refuse_while_needed
 from htsweep.engine.state.status import submitted_status

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.engine.advance import catch_up
 from htsweep.engine.files.rename import RenameRecord, finish_interrupted, finish_rename, read_former_names
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state import dependent_sweeps
 from htsweep.engine.state.tracker import Tracker

@@ -8,13 +8,15 @@ from dataclasses import replace
 from htsweep.config.setting_scopes import require_scopes
 from htsweep.config.settings import KEY_ALIASES
 from htsweep.datasets.select_runs import select_matching
-from htsweep.engine.advance import advance, submit_batches
+from htsweep.engine.advance import advance
 from htsweep.engine.files import redact_secrets, resume_files
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.status import submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import disk_space, load_sweep, preflight, stage_payload
 from htsweep.engine.submit.dispatch import BatchSpec, Sent
+from htsweep.engine.submit.sweep_status import full_status
+from htsweep.engine.waiting_runs import backend_for_runs, resume_later_stages, submit_batches
 from htsweep.model.constants import FAILURE_KINDS
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.values import Failure, RunRequest, as_string_list
@@ -69,7 +71,7 @@ def retry(
     require_scopes(("batch", "run"), overrides_to_document(changes), "retry")
     tracker = Tracker([resolve(project, sweep).store], may_write=not dry_run)
     (state,) = advance(tracker)
-    if "merge_as" in changes and load_sweep.full_status(state).settings.merge_as:
+    if "merge_as" in changes and full_status(state).settings.merge_as:
         message = "retry cannot change merge_as: the sweep sets it for all its runs"
         raise HtsweepError(message, "change the sweep's merge_as; the next collect moves the merged files")
     candidates = select_matching(submitted_status(state), runs, where)
@@ -85,10 +87,14 @@ def retry(
         preflight.enforce(disk_space.check_disk_space(state, requested, settings), settings)
     if resume:
         specs = _add_resume_files(specs, state, selected, changes)
-    return replace(submit_batches(tracker, state, specs), requested=requested)
+    sent = submit_batches(tracker, state, specs)
+    later = resume_later_stages(state.store) if sent.count and not dry_run else []
+    return replace(sent, requested=requested, later=later)
 
 
 def _should_retry(run_status: RunStatus, kinds: list[str], cancelled_too: bool) -> bool:
+    if run_status.run.command.is_placeholder:
+        return False
     if run_status.state == "cancelled":
         return cancelled_too
     return run_status.state == "failed" and run_status.failure in kinds
@@ -102,7 +108,7 @@ def _add_resume_files(
     Users rarely set `resume_args` before they need it, so its current value overrides the batch's.
     """
     tarballs = resume_files.resume_tarballs(state.store, selected)
-    resume_args = load_sweep.full_status(state).settings.resume_args
+    resume_args = full_status(state).settings.resume_args
     specs = [replace(spec, resumed=tarballs) for spec in specs]
     if resume_args and "resume_args" not in overrides:
         specs = [_with_resume_args(spec, resume_args) for spec in specs]
@@ -134,7 +140,7 @@ def _retry_spec(
     """Return the spec of a batch that repeats these runs of `batch`, with the overrides applied."""
     settings = batch.settings.with_overrides(overrides_to_document(overrides))
     if not backend:
-        backend = settings.backend if "backend" in overrides else batch.backend
+        backend = settings.backend if "backend" in overrides else backend_for_runs(batch)
     if settings.version_settings != batch.settings.version_settings:
         hint = f"if the results are not affected, run this afterwards: htsweep submit {batch.sweep} --accept-changes"
         log.warning(f"with these settings the runs have another version, and are not averaged with the others; {hint}")

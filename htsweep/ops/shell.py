@@ -13,11 +13,12 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.config.site_profile import SiteProfile
 from htsweep.engine import utility_jobs
-from htsweep.engine.advance import catch_up
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.tracker import SweepState, Tracker
-from htsweep.engine.submit import load_sweep, stage_payload
+from htsweep.engine.submit import stage_payload
 from htsweep.engine.submit.dispatch import BatchSpec, new_batch, write_files
+from htsweep.engine.submit.sweep_status import full_status
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command, Run
 from htsweep.staging import environment, payload, recipes
@@ -85,7 +86,7 @@ def _choose_run(project: Project, sweep: str | None, run: int | None) -> tuple[R
     if not sweep:
         command = Command(("python",), project.settings.resources)
         return Run(0, command, 0), utility_jobs.job_settings(project.settings), None
-    status = load_sweep.full_status(catch_up(Tracker([resolve(project, sweep).store]))[0])
+    status = full_status(catch_up(Tracker([resolve(project, sweep).store]))[0])
     run_status = min(status.select(None if run is None else [run]), key=lambda item: item.state != "failed")
     if run is not None and run_status.batch:
         return run_status.run, run_status.batch.settings, run_status.batch

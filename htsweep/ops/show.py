@@ -8,6 +8,7 @@ from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.status import Status
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import load_sweep
+from htsweep.engine.submit.pipeline import Pipeline
 from htsweep.sweeps.seed_arguments import validate_seeds
 
 
@@ -23,4 +24,8 @@ def show(
     parsed_seeds = validate_seeds(seeds)
     loaded = load_sweep.load_with_last_overrides(target, parsed_seeds)
     (state,) = Tracker([target.store], may_write=False).poll(query_queue=False)
-    return load_sweep.mark_stale(load_sweep.planned_status(load_sweep.make_plan(loaded, state, parsed_seeds), state))
+    pipeline = Pipeline(target.store.project, loaded, submits_stages=True)
+    status = load_sweep.mark_stale(load_sweep.planned_status(pipeline.plan(state, parsed_seeds), state))
+    status.stages = pipeline.summarize(status.runs)
+    status.notes += pipeline.notes
+    return status

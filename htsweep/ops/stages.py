@@ -14,10 +14,12 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.engine import controllers
-from htsweep.engine.advance import active_runs_in, advance, catch_up, fetch_and_submit_deferred, submit_waiting_runs
+from htsweep.engine.advance import advance, advance_waiting_batch
+from htsweep.engine.poll import catch_up, fetch_and_submit_deferred
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import disk_space
 from htsweep.engine.tuning import driver
+from htsweep.engine.waiting_runs import active_runs_in
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.store import lease
 from htsweep.store.batch import Batch
@@ -65,7 +67,7 @@ def _release_waiting_runs(tracker: Tracker, batch: Batch, query_queue: bool) -> 
     (state,) = catch_up(tracker, query_queue=False)
     # Another command may be submitting this batch's runs. If the scheduler refuses them, they wait here again.
     in_doubt = any(lease.is_held(other.folder) for other in state.batches)
-    submit_waiting_runs(tracker, state, batch, query_queue)
+    advance_waiting_batch(tracker, state, batch, query_queue)
     return in_doubt or bool(active_runs_in(state, batch))
 
 

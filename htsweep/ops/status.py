@@ -8,8 +8,8 @@ from htsweep.engine.advance import advance
 from htsweep.engine.resolve_sweep import ProjectLike, resolve_with_runs
 from htsweep.engine.state.status import Status, SweepSummary, summarize
 from htsweep.engine.state.tracker import Tracker
-from htsweep.engine.submit import load_sweep
 from htsweep.engine.submit.dispatch import Sent
+from htsweep.engine.submit.sweep_status import full_status
 from htsweep.engine.wait import Waiter
 from htsweep.remote.api_proxy import runs_on_host
 from htsweep.store.sweep_folder import Store
@@ -34,13 +34,13 @@ def status(sweep: str | None, *, manifest: str | None = None, project: ProjectLi
     target = resolve_with_runs(project, sweep, manifest)
     tracker = Tracker([target.store])
     (state,) = advance(tracker)
-    return load_sweep.full_status(poll_progress.poll_silent_jobs(tracker, state)).only(target.selected_runs)
+    return full_status(poll_progress.poll_silent_jobs(tracker, state)).only(target.selected_runs)
 
 
 def summaries() -> list[SweepSummary]:
     """Return a summary of every sweep, and submit runs that are due. The scheduler is queried once for all sweeps."""
     tracker = Tracker(Store.all_sweeps(Project.find()))
-    return [summarize(load_sweep.full_status(state)) for state in advance(tracker)]
+    return [summarize(full_status(state)) for state in advance(tracker)]
 
 
 def make_waiter(sweep: str | None, *, manifest: str | None = None) -> Waiter:
@@ -54,5 +54,8 @@ def make_waiter(sweep: str | None, *, manifest: str | None = None) -> Waiter:
 
 def make_waiter_for(sent: Sent) -> Waiter:
     """Return an object that waits for the runs that a submission asked for, or for the whole of its search."""
-    run_keys = None if sent.has_search else {(command.key, seed) for command, seed in sent.requested}
-    return Waiter(Tracker([sent.store]), run_keys)
+    run_keys = (
+        None if sent.has_search or sent.is_deferred else {(command.key, seed) for command, seed in sent.requested}
+    )
+    earlier = {stage.store.name: stage.store for stage in sent.earlier if stage.count}  # they are collected too
+    return Waiter(Tracker([sent.store, *earlier.values()]), run_keys)

@@ -10,7 +10,7 @@ from htsweep import backends
 from htsweep.analysis.tables.table import Table
 from htsweep.backends.capabilities import LogsJobStarts
 from htsweep.config.project import Project
-from htsweep.engine.advance import catch_up
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.model.units import plural

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from htsweep.planners import equivalent_commands, expand_runs
+from htsweep.planners import equivalent_commands, expand_runs, from_sources
 from htsweep.planners.base import Plan, Planner, PlannerInput
 from htsweep.sweeps.sweep import Sweep
 
@@ -10,7 +10,7 @@ from htsweep.sweeps.sweep import Sweep
 PLANNERS: tuple[Planner, ...] = (
     expand_runs.expand_seeds,
     expand_runs.expand_sides,
-    expand_runs.expand_sources,
+    from_sources.expand_sources,
     equivalent_commands.match_equivalent_commands,
     expand_runs.apply_budgets,
 )
@@ -21,8 +21,8 @@ def plan_sweep(sweep: Sweep, seed_count: int, context: PlannerInput, explicit_se
     plan = Plan(sweep, seed_count, explicit_seeds=explicit_seeds)
     for planner in PLANNERS:
         plan = planner(plan, context)
-    if not plan.sweep.settings.has_search:
-        return plan
-    from htsweep.planners import searches
+    if plan.sweep.settings.has_search and not any(selected.is_open for selected in context.sources):
+        from htsweep.planners import searches
 
-    return searches.plan_search(plan, context)
+        plan = searches.plan_search(plan, context)
+    return from_sources.find_outdated(plan, context)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from htsweep.config.settings import Settings
 from htsweep.model.values import Command, Key, Label, RunRequest, unique_commands
 from htsweep.run_status import RunStatus
-from htsweep.sweeps.sweep import Sweep
+from htsweep.sweeps.sweep import SourceRuns, Sweep
 
 if TYPE_CHECKING:
     from htsweep.planners.search_records import Decision, Search
@@ -33,12 +33,23 @@ class RespelledNumber(NamedTuple):
     after: str
 
 
+class SelectedRuns(NamedTuple):
+    """The runs that one entry of `sources` selects."""
+
+    source: SourceRuns
+    sweep: str
+    runs: Sequence[RunStatus]
+    is_open: bool = False  # whether a search has yet to decide which runs there are
+    first_seed: int = 0  # for winners of tuning: a seed above those that chose them
+
+
 @dataclass(frozen=True)
 class PlannerInput:
     """Everything that planners may know besides the sweep's description."""
 
     submitted: Mapping[Key, RunStatus] = field(default_factory=dict)  # every run ever submitted for the sweep
-    source_runs: Sequence[tuple[str, RunStatus]] = ()  # the runs that `sources` selects, each with its sweep's name
+    sources: Sequence[SelectedRuns] = ()
+    needs_all_sources: bool = False  # whether a later fan-in needs a run for each source run, even for a failed one
     budget: Callable[[Command], float] | None = None  # a command's time limit, if `harvest` has measured any
     is_accepted: Callable[[str, str, str], bool] = lambda name, before, after: False  # of a respelled number
     # The remaining fields are for searches.
@@ -61,6 +72,13 @@ class Plan:
     explicit_seeds: bool = False  # whether the user listed the seeds instead of a count
     search: Search | None = None  # set if later runs depend on the results of these
     respellings: tuple[RespelledNumber, ...] = ()  # these repeat runs, unless the user accepts them as equal
+    outdated: Mapping[Key, str] = field(default_factory=dict)  # done runs that must be made again, with the reason
+
+    @property
+    def has_own_seeds(self) -> bool:
+        """Whether the user asked for seeds. Otherwise a run with a source has that run's seed."""
+        sweep = self.sweep
+        return self.seed_count > 1 or self.explicit_seeds or bool(sweep.seed_count) or sweep.settings.has_search
 
     def settings_for(self, labels: Iterable[Label]) -> Settings:
         settings = self.sweep.settings

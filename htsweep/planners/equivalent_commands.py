@@ -21,7 +21,7 @@ def match_equivalent_commands(plan: Plan, context: PlannerInput) -> Plan:
     plan = _drop_duplicates(plan, context, defaults)
     replacements, respellings, reordered = {}, [], 0
     for command, old_command in _equivalent_pairs(plan, context, defaults):
-        before, after = (dict(parameters.normal_form(argv, defaults)[1]) for argv in (old_command.argv, command.argv))
+        before, after = (dict(parameters.normal_form(argv, defaults)[1]) for argv in (old_command.line, command.line))
         numbers = [number for number in _respelled_numbers(before, after) if not context.is_accepted(*number)]
         respellings += numbers
         if not numbers:
@@ -45,12 +45,12 @@ def _equivalent_pairs(
     described = _by_key(command for command, _ in plan.runs) if submitted else {}
     removed = [command for key, command in submitted.items() if key not in described]
     by_meaning = {
-        _normalized_key(old, argv, defaults): old for old in removed for argv in (old.argv, old.known_as) if argv
+        _normalized_key(old, argv, defaults): old for old in removed for argv in (old.line, old.known_as) if argv
     }
     if not by_meaning:
         return
     for key, command in described.items():
-        if key not in submitted and (old := by_meaning.pop(_normalized_key(command, command.argv, defaults), None)):
+        if key not in submitted and (old := by_meaning.pop(_normalized_key(command, command.line, defaults), None)):
             yield command, old
 
 
@@ -63,7 +63,7 @@ def _drop_duplicates(plan: Plan, context: PlannerInput, defaults: Mapping[str, s
     submitted = {key for key, _ in context.submitted}
     first: dict[object, Key] = {}
     for key in sorted(commands, key=lambda key: key not in submitted):
-        first.setdefault((parameters.normal_form(commands[key].argv, defaults), key[1:]), key)
+        first.setdefault((parameters.normal_form(commands[key].line, defaults), key[1:]), key)
     kept = {*first.values(), *submitted}
     if not (count := len(commands.keys() - kept)):
         return plan
@@ -93,6 +93,6 @@ def _with_old_identity(command: Command, old_command: Command) -> Command:
 
     If it adds a flag with its default value, new runs get that flag, since the current program may need it.
     """
-    if parameters.parse_arguments(command.argv).keys() == parameters.parse_arguments(old_command.argv).keys():
-        return replace(command, argv=old_command.argv, known_as=old_command.known_as)
-    return replace(command, known_as=old_command.known_as or old_command.argv)
+    if parameters.parse_arguments(command.line).keys() == parameters.parse_arguments(old_command.line).keys():
+        return command.written_as(old_command)
+    return replace(command, known_as=old_command.known_as or old_command.line)

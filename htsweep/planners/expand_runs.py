@@ -1,28 +1,28 @@
-"""The planners that turn commands into runs: one for each seed, A/B side and training run, with a time limit."""
+"""The planners that turn commands into runs: one for each seed and A/B side, with a time limit."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 
 from htsweep.model import parameters
 from htsweep.model.command_line import join
 from htsweep.model.errors import HtsweepError
-from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES, Command, Input, Label, Run, RunRequest, State, check_run_count
+from htsweep.model.values import NO_SEED, Command, Label, RunRequest, check_run_count
 from htsweep.planners.base import Plan, PlannerInput, map_commands
 from htsweep.sweeps.seed_arguments import find_fixed_seed
-
-_USABLE_STATES = ACTIVE_STATES | {"done"}
+from htsweep.sweeps.sweep import Sweep
 
 
 def expand_seeds(plan: Plan, context: PlannerInput) -> Plan:
     """Make a run for each command and seed. A command that sets its own seed gets one run."""
     sweep, count = plan.sweep, plan.seed_count
     check_run_count(count * len(sweep.commands), f"{sweep.name} with {count:,} seeds")
-    unused = (seed for seed in itertools.count(sweep.first_seed) if seed not in sweep.seeds)
+    if NO_SEED in sweep.seeds:
+        _require_no_seed_needed(sweep)
+    first_seed = max([sweep.first_seed, *(selected.first_seed for selected in context.sources)])
+    unused = (seed for seed in itertools.count(first_seed) if seed not in sweep.seeds)
     seeds = list(itertools.islice(itertools.chain(sweep.seeds, unused), count))
     runs: list[RunRequest] = []
     for command in sweep.commands:
@@ -41,7 +41,15 @@ def expand_seeds(plan: Plan, context: PlannerInput) -> Plan:
                 f"{sweep.name}: `{join(command.argv, ' ')}` sets its own seed, so {count} seeds would repeat one run",
                 "remove the seed from the line, write {seed} in its place, or ask for one seed",
             )
-    return replace(plan, runs=runs)
+    return replace(plan, sweep=replace(sweep, first_seed=first_seed), runs=runs)
+
+
+def _require_no_seed_needed(sweep: Sweep) -> None:
+    settings = sweep.settings
+    texts = [*(word for command in sweep.commands for word in command.line), *settings.env.values(), *settings.inputs]
+    if settings.has_search or any("{seed}" in text.replace("${", "") for text in (*texts, *settings.setup)):
+        reason = "has a search" if settings.has_search else "uses {seed}"
+        raise HtsweepError(f"{sweep.name} {reason}, but has no seeds", "ask for some, as with --seeds 3 or `seeds: 3`")
 
 
 def expand_sides(plan: Plan, context: PlannerInput) -> Plan:
@@ -60,47 +68,6 @@ def expand_sides(plan: Plan, context: PlannerInput) -> Plan:
 
 def _with_label(label: Label, command: Command) -> Command:
     return replace(command, labels=(*command.labels, label))
-
-
-def expand_sources(plan: Plan, context: PlannerInput) -> Plan:
-    """Repeat each command for every done or active training run, with that run's seed and files."""
-    name = plan.sweep.name
-    if not plan.sweep.sources:
-        return plan
-    if any(sweep == name for sweep, _ in context.source_runs):
-        raise HtsweepError(f"{name} is among its own sources", "give the training sweep's name there, and not LATEST")
-    trained = [(sweep, status.run) for sweep, status in context.source_runs if status.state in _USABLE_STATES]
-    if not trained:
-        raise HtsweepError(f"none of the sources of {name} is done, queued or running", "`htsweep status` says why")
-    if plan.seed_count > 1 or plan.explicit_seeds:
-        raise HtsweepError(f"{name} has a run for each training run, with its seed", "leave out the seeds")
-    check_run_count(len(plan.runs) * len(trained), name)
-    resume = plan.sweep.sources[0].resume
-    runs = [
-        (_evaluation_command(command, sweep, run, resume), run.seed)
-        for command, _ in plan.runs
-        for sweep, run in trained
-    ]
-    return replace(plan, runs=runs, warnings=(*plan.warnings, *_warn_of_skipped_sources(context)))
-
-
-def _warn_of_skipped_sources(context: PlannerInput) -> Iterator[str]:
-    names: dict[State, list[str]] = {}
-    for sweep, status in context.source_runs:
-        if status.state not in _USABLE_STATES:
-            names.setdefault(status.state, []).append(f"{sweep}/{status.run.number}")
-    for state, run_names in names.items():
-        yield f"not evaluated: {plural(len(run_names), state + ' training run')}, such as {run_names[0]}"
-
-
-def _evaluation_command(command: Command, sweep: str, training: Run, resume: bool) -> Command:
-    """Return the command that evaluates one training run. It inherits that run's identifying labels."""
-    identifying = [label for label in training.command.labels if label.identifies]
-    inherited = [label for label in identifying if label.name not in command.identifying_labels]
-    shadowed = tuple(label for label in identifying if label.name in command.identifying_labels)
-    run_input = Input(sweep, training.number, training.seed, training.command.argv, shadowed=shadowed, resume=resume)
-    labels = (*command.labels, *inherited, Label("training_run", run_input.name))
-    return replace(command, labels=labels, inputs=(run_input,))
 
 
 def apply_budgets(plan: Plan, context: PlannerInput) -> Plan:

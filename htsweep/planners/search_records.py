@@ -22,6 +22,7 @@ class SearchGroup:
     commands: tuple[Command, ...]
     bases: tuple[BasePoint, ...] = ()  # the grid points and ranges from which a sampler draws more
     labels: tuple[Label, ...] = ()  # the labels of sampled commands
+    parent: Optional[Command] = None  # a command whose inputs the sampled ones get too
 
     @property
     def title(self) -> str:

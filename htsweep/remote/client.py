@@ -9,13 +9,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 from htsweep.config.host_settings import LAST_HOST_FILE, HostSettings
 from htsweep.config.project import Project
+from htsweep.config.settings import Settings
 from htsweep.model.constants import BUNDLE_SUFFIX, HOST_COPY_FOLDER, HOSTS_FOLDER
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.model.units import format_bytes, plural
@@ -62,13 +63,21 @@ class RemoteProject:
     def upload_code(self, sweep: str | None, overrides: Mapping[str, str], revisions: Iterable[str] = ()) -> None:
         """Upload the code, inputs and secrets, for a command that stages them."""
         file, overrides = self._resolve_sweep(sweep, overrides)
-        settings = loader.load_sweep(self.project, file, overrides).settings if file else self.project.settings
-        self._offer = project_files.offer_project(self.project, file, settings, revisions)
+        self.upload_for(file, self._stage_settings(file, overrides), revisions)
+
+    def _stage_settings(self, file: str | None, overrides: Mapping[str, str]) -> list[Settings]:
+        """Return the settings of a sweep and of its earlier stages."""
+        stages = loader.load_for_upload(self.project, file, overrides) if file else []
+        return [stage.settings for stage in stages] or [self.project.settings]
+
+    def upload_for(self, file: str | None, stages: Sequence[Settings], revisions: Iterable[str] = ()) -> None:
+        """Upload what sweeps with these settings need."""
+        self._offer = project_files.offer_project(self.project, file, stages, revisions)
         self._upload_changes()
         self._request.code_uploaded = True
         self._code_hash_file.write_text(project_files.hash_entries(self._offer.entries, self._offer.entries))
         (self.project.root / LAST_HOST_FILE).write_text(f"{self.name}\n")
-        if secrets := {name: os.environ[name] for name in settings.secrets if os.environ.get(name)}:
+        if secrets := {name: os.environ[name] for stage in stages for name in stage.secrets if os.environ.get(name)}:
             self._request.secrets_file = self.request("store_secrets", secrets)
 
     def sync_code(self, sweep: str | None) -> None:
@@ -78,8 +87,7 @@ class RemoteProject:
         try:
             with silenced():
                 file = sweep if sweep and loader.find_sweep_file(self.project, sweep) else None
-                settings = loader.load_sweep(self.project, file).settings if file else self.project.settings
-                offer = project_files.offer_project(self.project, file, settings, None)
+                offer = project_files.offer_project(self.project, file, self._stage_settings(file, {}), None)
         except HtsweepError:  # `submit` reports this error
             return
         digest = project_files.hash_entries(offer.entries, offer.entries)

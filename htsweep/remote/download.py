@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.engine.advance import catch_up
+from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import resolve
 from htsweep.engine.state.tracker import Tracker
 from htsweep.model.errors import SchedulerError, SchedulerNoAnswer

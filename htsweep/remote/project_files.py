@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,26 +101,30 @@ def offer_descriptions(project: Project, sweep: str | None) -> UploadOffer:
 
 
 def offer_project(
-    project: Project, sweep: str | None, settings: Settings, revisions: Iterable[str] | None
+    project: Project, sweep: str | None, stages: Sequence[Settings], revisions: Iterable[str] | None
 ) -> UploadOffer:
     """Return an offer of the descriptions, the code, and the inputs and environments inside the project.
 
-    If `revisions` is None, no commit is offered, not even one that the settings name.
+    `stages` are the settings of the sweep and of its earlier stages. If `revisions` is None, no commit is offered, not
+    even one that the settings name.
     """
     root, offer = project.root, offer_descriptions(project, sweep)
-    code = payload.list_code(project, settings)
-    code_snapshot.require_within_limit(code, settings.max_snapshot)
-    extra_paths = [
-        *payload.separately_staged_paths(project, settings),
-        *recipes.find_sources(root, settings.environment),
-        environment.USER_PACKAGES,
-    ]
+    code: list[tuple[str, str]] = []
+    extra_paths = [environment.USER_PACKAGES]
+    for settings in stages:
+        own_code = payload.list_code(project, settings)
+        code_snapshot.require_within_limit(own_code, settings.max_snapshot)
+        code = list(dict.fromkeys([*code, *own_code]))
+        extra_paths += payload.separately_staged_paths(project, settings)
+        extra_paths += recipes.find_sources(root, settings.environment)
+        extra_paths += [settings.config.name] if settings.config else []
     # Those that are missing here may exist on the host.
     present = [name for name in extra_paths if _may_upload(name) and (root / name).exists()]
     extra_files = [pair for name in present for pair in payload.list_tree(root / name, name)]
     offer.entries = _stat_entries([*code, *extra_files]) | offer.entries
 
-    pinned = [settings.commit, *(side.commit for side in settings.sides.values())]
+    pinned = [settings.commit for settings in stages]
+    pinned += [side.commit for settings in stages for side in settings.sides.values()]
     names = [] if revisions is None else list(filter(None, [*revisions, *pinned]))
     commits = {name: git.resolve_commit(root, name) for name in names}
     tree = git.working_tree(root)

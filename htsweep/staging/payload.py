@@ -60,9 +60,9 @@ def list_inputs(root: Path, names: Iterable[str]) -> FileEntries:
 
 
 def per_run_inputs(project: Project, settings: Settings, runs: Sequence[RunRequest]) -> list[str]:
-    """Return the paths that the `inputs` with placeholders expand to, over all these runs."""
+    """Return the paths that only some of these runs get: from globs, and from `inputs` with placeholders."""
     templates = input_placeholders.per_run_patterns(settings.inputs)
-    if not templates:
+    if not (templates or any(command.files for command, _ in runs)):
         return []
     for pattern in templates:
         _check_input_is_used(pattern, runs, is_project_wide=pattern in (project.raw_settings().get("inputs") or ()))
@@ -102,7 +102,9 @@ def separately_staged_paths(project: Project, settings: Settings) -> set[str]:
     root, env = project.root, settings.environment
     patterns = input_placeholders.per_run_patterns(settings.inputs)
     per_run_paths = [path for pattern in patterns for path in _glob_input(root, pattern)]
-    return _project_paths(root, [*settings.inputs, *per_run_paths, env.packages, env.archive, env.container])
+    return _project_paths(
+        root, [*settings.inputs, *per_run_paths, *settings.globbed, env.packages, env.archive, env.container]
+    )
 
 
 def list_code(

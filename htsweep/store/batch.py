@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -20,13 +21,15 @@ from htsweep.config.settings import Settings, read_settings
 from htsweep.model import input_placeholders
 from htsweep.model.constants import CACHE_FOLDER
 from htsweep.model.errors import HtsweepError
-from htsweep.model.values import Command, Input, Run, unique_commands
+from htsweep.model.values import IN_GROUP, Command, Input, Run, unique_commands
 from htsweep.store import read_tarball, records
 from htsweep.util import credentials
 from htsweep.util.files import exists, read_json
 from htsweep.worker.outbox import tarball_name
 
 SEARCH_FILE, SEARCH_END_FILE = "search.json", "ended.json"  # in the folder of a search's batch
+BLOCKED_FILE = "blocked.json"  # in the folder of a waiting batch
+STAGE_FILE = "stage.json"  # in the folder of a batch of placeholders
 VERSIONED_ROLES = ("code", "inputs", "archive", "packages", "container")  # roles of the files that affect results
 REPACKED_FOLDER = "records/repacked"  # tarballs rebuilt from merged/, for runs that take a deleted one as input
 
@@ -134,6 +137,13 @@ class CancelledRuns:
 
 
 @dataclass
+class BlockedRuns:
+    """The cancelled runs of a waiting batch that are submitted once their failed sources are retried."""
+
+    runs: dict[int, str]  # each with the name of one such source; a placeholder has the reason why it was not planned
+
+
+@dataclass
 class RemovedRuns:
     """The runs of a batch that `remove` deleted."""
 
@@ -206,6 +216,10 @@ class Batch(_BatchFields):
         """Whether the batch stands for a search. It then has no runs, only code and settings for later ones."""
         return not self.runs
 
+    @property
+    def is_for_search(self) -> bool:
+        return bool(self.request and self.request.searches)
+
     @cached_property
     def version_hash(self) -> str:
         """A hash of everything that can affect the results. Users cite it, so never change what is hashed."""
@@ -239,10 +253,14 @@ class Batch(_BatchFields):
         """The path by which jobs reach the sweep's folder. It never leads to a later sweep of the same name."""
         return self.token_folder / "../../.."
 
-    @property
+    @cached_property
     def is_private(self) -> bool:
         """Whether only the user may read the sweep's folder and the jobs' outputs."""
-        has_secrets = self.settings.secrets or any(credentials.find_in_settings(self.settings.env))
+        settings = self.settings
+        recorded = [settings.env, settings.config and settings.config.text]
+        has_secrets = settings.secrets or any(
+            match for value in recorded for match in credentials.find_in_settings(value)
+        )
         return self.payload.private or bool(has_secrets)
 
     @cached_property
@@ -295,6 +313,10 @@ class Batch(_BatchFields):
         repacked = folder / REPACKED_FOLDER / name
         return repacked if repacked.exists() else folder / name
 
+    def group_link(self, member: Input) -> Path:
+        """Return the path of the link to a fan-in's input. Jobs get files by base name, and two sweeps share those."""
+        return self.folder / "sources" / f"{zlib.crc32(member.sweep.encode()):08x}_{member.run}.tar.gz"
+
     def resume_link(self, run: int) -> Path:
         """Return the path of the link to the tarball that a run resumes from.
 
@@ -305,7 +327,7 @@ class Batch(_BatchFields):
     @cached_property
     def has_per_job_files(self) -> bool:
         """Whether any job has files of its own. If not, callers need not check job by job."""
-        takes_files = any(command.inputs for command in unique_commands(run.command for run in self.runs))
+        takes_files = any(item.inputs or item.files for item in unique_commands(run.command for run in self.runs))
         return bool(takes_files or self.resumed or input_placeholders.per_run_patterns(self.settings.inputs))
 
     def per_run_inputs(self, run: Run) -> tuple[list[StagedFile], list[str]]:
@@ -319,7 +341,10 @@ class Batch(_BatchFields):
         """Return the tarballs that a job needs: those of its input runs, and the one it resumes from."""
         run = self.jobs[job][0]  # such a run has its job to itself
         resumed_from = [self.resume_link(run.number)] if run.number in self.resumed else []
-        return [*map(self.input_tarball, run.command.inputs), *resumed_from]
+        inputs = [
+            self.group_link(item) if item.role == IN_GROUP else self.input_tarball(item) for item in run.command.inputs
+        ]
+        return [*inputs, *resumed_from]
 
     def per_job_files(self, job: int) -> list[Path]:
         """Return the files that a job needs besides the shared ones. All runs of a job need the same files."""
@@ -346,6 +371,13 @@ class Batch(_BatchFields):
 
     def mark_cancelled(self, runs: set[int], now: Iterable[int] = ()) -> None:
         records.write(self.folder / "cancelled.json", CancelledRuns(sorted(runs), sorted(now)))
+
+    def blocked_runs(self) -> dict[int, str]:
+        record = records.read(self.folder / BLOCKED_FILE, BlockedRuns) if self.waits else None
+        return record.runs if record else {}
+
+    def mark_blocked(self, runs: dict[int, str]) -> None:
+        records.write(self.folder / BLOCKED_FILE, BlockedRuns(runs))
 
     def removed_runs(self) -> set[int]:
         """Return the runs that `remove` has deleted. They count as never submitted, and keep their numbers."""

@@ -45,7 +45,7 @@ def run_folder(template: str, run: Run) -> str:
 
     def fill(match: re.Match[str]) -> str:
         if not match[2]:
-            return str(run.seed if match[1] == "seed" else run.number)
+            return str(run.given_seed if match[1] == "seed" else run.number).lower()
         try:
             words = parameters[resolve_name(match[2], parameters)]
         except HtsweepError:

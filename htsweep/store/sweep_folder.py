@@ -14,8 +14,9 @@ from pathlib import Path
 from htsweep.config.project import Project
 from htsweep.model.constants import CACHE_FOLDER, RECORDS_FOLDER
 from htsweep.model.errors import HtsweepError
+from htsweep.model.values import IN_GROUP, unique_commands
 from htsweep.store import lease, records
-from htsweep.store.batch import REPACKED_FOLDER, SEARCH_FILE, Batch, CancelledRuns, Manifest
+from htsweep.store.batch import REPACKED_FOLDER, SEARCH_FILE, STAGE_FILE, Batch, CancelledRuns, Manifest
 from htsweep.util.console import log
 from htsweep.util.files import create_folder_once, read_json
 from htsweep.worker import filesystem, outbox
@@ -161,7 +162,7 @@ class Store:
                 batches.append(self._batches[number])
         return batches
 
-    def claim(self, batch: Batch, search: object = None) -> bool:
+    def claim(self, batch: Batch, search: object = None, stage: object = None) -> bool:
         """Record the intent to submit a batch. Return False if another command took the same number first."""
 
         def fill(draft: Path) -> None:
@@ -169,6 +170,8 @@ class Store:
             records.write(draft / "cancelled.json", CancelledRuns([]))
             if search:
                 records.write(draft / SEARCH_FILE, search)
+            if stage:
+                records.write(draft / STAGE_FILE, stage)
             (draft / batch.token_folder.name).mkdir()
             lease.acquire(draft)
 
@@ -221,6 +224,14 @@ class Store:
             (self.folder / name).replace(self.folder / target)
         for number, tarball in batch.resumed.items():
             batch.resume_link(number).symlink_to(f"../../{tarball}")
+
+    def link_group_inputs(self, batch: Batch) -> None:
+        """Create the links through which a batch's fan-in runs get their inputs."""
+        commands = () if batch.waits else unique_commands(run.command for run in batch.runs)
+        members = (item for command in commands for item in command.inputs if item.role == IN_GROUP)
+        for link, tarball in {batch.group_link(item): batch.input_tarball(item) for item in members}.items():
+            link.parent.mkdir(exist_ok=True)
+            link.symlink_to(os.path.relpath(tarball.parent.resolve() / tarball.name, link.parent.resolve()))
 
     def mark_void(self, batch: Batch) -> None:
         """Undo a batch that never reached the scheduler. Repeated and concurrent calls are safe."""

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import itertools
-import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Union
+from typing import Any
 
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
-from htsweep.model import parameters
 from htsweep.model.command_line import add_implied_program, split
 from htsweep.model.errors import HtsweepError
-from htsweep.model.values import Command, Resources, check_run_count
+from htsweep.model.values import Command, check_run_count
 from htsweep.sweeps.command_file import RESOURCE_COLUMNS, write_commands
-
-Point = dict[str, Any]
-FalseFlag = Union[str, dict[str, str]]  # a template with {name}, or one for each switch
-STYLES = ("argparse", "underscore", "hydra")
+from htsweep.sweeps.point_to_command import STYLES, FalseFlag, Point, to_command
 
 
 @dataclass(frozen=True)
@@ -184,63 +179,3 @@ def paired(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
         sizes = ", ".join(f"{name} has {len(values)}" for name, values in lists.items())
         raise HtsweepError(f"paired lists must be equally long, but {sizes}")
     return Grid(tuple(dict(zip(lists, values)) for values in zip(*lists.values())))
-
-
-def to_command(
-    program: Sequence[str], point: Point, style: str, defaults: Resources | None = None, false_flag: FalseFlag = ""
-) -> Command:
-    """Return the command for one point: `program` followed by the point's flags, with the point's resources."""
-    argv = list(program)
-    amounts = {}
-    for name, value in point.items():
-        if name not in RESOURCE_COLUMNS:
-            argv += _format_parameter(name, value, style, false_flag)
-            continue
-        field, read = RESOURCE_COLUMNS[name]
-        try:
-            amounts[field] = read(str(value))
-        except ValueError as error:
-            raise HtsweepError(f"{name} {error}", f'for a flag of that name use the key "--{name}"') from None
-    return Command(tuple(argv), replace(defaults or Resources(), **amounts))
-
-
-def _format_parameter(name: str, value: Any, style: str, false_flag: FalseFlag = "") -> list[str]:
-    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
-        value = value.tolist()
-    if style == "hydra":
-        if isinstance(value, Mapping):
-            return [word for key, inner in value.items() for word in _format_parameter(f"{name}.{key}", inner, style)]
-        return [f"{name.lstrip('-')}={_format_hydra_value(value)}"]
-    flag = name
-    if not name.startswith("-"):
-        flag = "--" + (name.replace("_", "-") if style == "argparse" else name)
-    if value is not False:
-        return _format_option(flag, value)
-    if not isinstance(false_flag, str):
-        false_flag = next((text for switch, text in false_flag.items() if parameters.is_same_name(switch, name)), "")
-    return false_flag.replace("{name}", flag.lstrip("-")).split()
-
-
-def _format_option(flag: str, value: Any) -> list[str]:
-    if value is None or isinstance(value, bool):
-        return [flag] if value else []
-    if isinstance(value, Mapping):
-        return [flag, json.dumps(value)]
-    if isinstance(value, (list, tuple)):
-        return [flag, *map(str, value)]
-    text = str(value)
-    # argparse would take -1e-05 for a flag; it recognises only plain negative numbers.
-    if text.startswith("-") and not text[1:].replace(".", "").isdigit():
-        return [f"{flag}={text}"]
-    return [flag, text]
-
-
-def _format_hydra_value(value: Any) -> str:
-    if value is None or isinstance(value, bool):
-        return json.dumps(value)
-    if isinstance(value, (list, tuple)):
-        return "[" + ",".join(map(_format_hydra_value, value)) + "]"
-    text = str(value)
-    if text and set(text).isdisjoint(",=[]()'\" "):
-        return text
-    return "'" + text.replace("'", "\\'") + "'"

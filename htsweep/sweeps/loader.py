@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def list_sweep_files(project: Project) -> dict[str, Path]:
     paths = (path for pattern in reversed(SWEEP_FILE_PATTERNS) for path in project.root.glob(pattern.format("*")))
     files = {}
     for path in paths:
-        if not _is_yaml(path) or _scan_top_level_key(path, "command|template") is not None:
+        if not _is_yaml(path) or _scan_top_level_key(path, "command|template|join|sources") is not None:
             files[read_sweep_name(project, path)] = path
     return dict(sorted(files.items()))
 
@@ -78,8 +79,8 @@ def sweep_reference(project: Project, sweep: Sweep) -> str:
     return str(path.relative_to(project.root) if path.is_relative_to(project.root) else path)
 
 
-def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> Sweep:
-    """Read a sweep's file and apply the `-s` overrides. The planners turn the result into runs."""
+def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None = None, **options: bool) -> Sweep:
+    """Read a sweep's file and apply the `-s` overrides. `options` are those of `yaml_sweep.ReadOptions`."""
     path = find_sweep_file(project, name)
     if path is None:
         raise HtsweepError(f"there is no file for the sweep {name!r}", suggest(name, list_sweep_files(project)))
@@ -87,11 +88,30 @@ def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None 
     if _is_yaml(path):
         from htsweep.sweeps import yaml_sweep
 
-        sweep = yaml_sweep.read(project, path, overrides, harvest.read(project).lookup)
+        def read_other(other: str) -> dict[str, Any]:
+            file = find_sweep_file(project, other)
+            return yaml_sweep.read_raw(project, file) if file and _is_yaml(file) else {}
+
+        how = yaml_sweep.ReadOptions(harvest.read(project).lookup, read_other, **options)
+        sweep = yaml_sweep.read(project, path, overrides, how)
     else:
         sweep = _load_command_file(project, path, overrides)
     commands = [with_resource_overrides(command, sweep.settings, overrides) for command in sweep.commands]
+    if sweep.style == "hydra":
+        commands = [replace(item, is_hydra=True) if "{" in "".join(item.argv) else item for item in commands]
     return replace(sweep, commands=commands)
+
+
+def load_for_upload(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> list[Sweep]:
+    """Return a sweep, followed by those of its earlier stages whose files can be read here."""
+    stages = [load_sweep(project, name, overrides, for_upload=True)]
+    names = {stages[0].name}
+    for stage in stages:
+        for source in {source.sweep for source in stage.sources} - names:
+            names.add(source)
+            with suppress(HtsweepError):  # the host reports the error, if it matters
+                stages.append(load_sweep(project, source, for_upload=True))
+    return stages
 
 
 def normalize_overrides(project: Project, path: Path | None, overrides: Mapping[str, str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Any, Optional
 from htsweep.config.schema import setting_error
 from htsweep.model import parameters
 from htsweep.model.values import Command, Resources
-from htsweep.sweeps.grid import FalseFlag, Point, to_command
+from htsweep.sweeps.point_to_command import FalseFlag, Placement, Point, to_command
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,7 @@ class SearchSpace:
     derived: dict[str, Formula]
     exclude: tuple[Exclusion, ...]
     false_flag: FalseFlag = ""
+    placement: Optional[Placement] = None
 
     def make_point(self, base: BasePoint, values: Point) -> Point:
         """Return a base point with these sampled values and the derived values added."""
@@ -131,7 +132,7 @@ class SearchSpace:
         return point
 
     def make_command(self, point: Point) -> Command:
-        return to_command(self.program, point, self.style, self.resources, self.false_flag)
+        return to_command(self.program, point, self.style, self.resources, self.false_flag, self.placement)
 
     def excludes(self, point: Point) -> bool:
         return any(exclusion(point) for exclusion in self.exclude)

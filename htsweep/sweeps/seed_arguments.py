@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Union
 
 from htsweep.model import parameters, units
 from htsweep.model.errors import HtsweepError
-from htsweep.model.values import MAX_RUNS, Run
+from htsweep.model.values import MAX_RUNS, NO_SEED, Run
+from htsweep.sweeps.point_to_command import format_hydra_value
 
 HYDRA_SEED_ARGS = ["seed={seed}"]
+_HYDRA_OVERRIDE = re.compile(r"""([+~]*[\w.@/][\w.@/-]*=)([^'"\[]*\{(checkpoint|sources?|config|param\.[^{}]+)\}.*)""")
 Seeds = Union[int, Sequence[int]]  # a count, or the seeds themselves
 
 
@@ -75,6 +78,8 @@ def _argv_template(argv: tuple[str, ...], seed_args: tuple[str, ...]) -> str:
 
 def with_seed(argv: Sequence[str], seed: int, seed_args: Sequence[str]) -> list[str]:
     """Return the arguments with the seed added. Other placeholders are not filled in."""
+    if seed == NO_SEED:
+        return list(argv)
     return _argv_template(tuple(argv), tuple(seed_args)).replace("{seed}", str(seed)).split("\0")
 
 
@@ -83,6 +88,23 @@ def run_arguments(run: Run, seed_args: Sequence[str], argv: Sequence[str] | None
 
     Pass `argv` to do the same for another command of the run, such as a service or a follow-up step.
     """
-    text = _argv_template(tuple(argv or run.command.argv), tuple(seed_args))
+    text = _argv_template(tuple(argv or run.command.argv), () if run.seed == NO_SEED else tuple(seed_args))
+    if run.command.is_hydra and not argv:
+        return [_fill_hydra_override(word, run) for word in text.split("\0")]
+    return fill_placeholders(text, run).split("\0")
+
+
+def fill_placeholders(text: str, run: Run) -> str:
+    """Fill in {seed}, {run} and {param.NAME}. The worker fills in the other placeholders."""
     text = text.replace("{seed}", str(run.seed)).replace("{run}", str(run.number))
-    return parameters.fill_placeholders(text, run.command).split("\0")
+    return parameters.fill_placeholders(text, run.command)
+
+
+def _fill_hydra_override(word: str, run: Run) -> str:
+    """Fill in an argument, and quote its value if Hydra could reject it, as it does the name `epoch=3.ckpt`."""
+    if not (match := _HYDRA_OVERRIDE.fullmatch(word)):
+        return fill_placeholders(word, run)
+    value = fill_placeholders(match[2], run)
+    if value.startswith(("'", "[")):  # the value of another Hydra argument
+        return match[1] + value
+    return match[1] + (format_hydra_value(value) if match[3].startswith("param.") else f"'{value}'")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Optional
 
 from htsweep.config.settings import Settings, matching
 from htsweep.model.values import Command
@@ -24,6 +24,10 @@ class SourceRuns:
     manifest: str
     where: tuple[str, ...]
     resume: bool = False
+    group_by: Optional[tuple[str, ...]] = None  # set for a fan-in
+    partial: bool = False  # whether a fan-in leaves out the runs that failed
+    is_best_of: bool = False  # whether only the parameters of the tuning's winners are taken, and no files
+    place: str = ""  # "file:line: ", for errors
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,11 @@ class Sweep:
     path: Path | None = None
     overrides: Mapping[str, str] = field(default_factory=dict)
     seeds: Sequence[int] = ()  # the seeds that the sweep's file lists, if any
+    seed_count: int = 0  # the number of seeds that its file asks for, if it does
     tags: Sequence[str] = ()
     sources: Sequence[SourceRuns] = ()
     files: Sequence[tuple[str, str]] = ()  # extra inputs: (path, name in the job's folder)
     style: str = ""  # the style of its flags, if known
     first_seed: int = 0  # the seed to start from when a number of seeds is given
     space: SearchSpace | None = None  # what `tune.sampler` samples from
+    parameter_names: Sequence[str] = ()  # those of its grid, which override the winners' of `best_of`

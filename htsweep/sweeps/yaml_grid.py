@@ -11,16 +11,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from htsweep.config.schema import count, key, list_of, positive, require_mapping, scalar, section, setting_error, text
-from htsweep.config.settings import KEY_ALIASES
-from htsweep.config.yaml_document import location_prefix
+from htsweep.config.settings import KEY_ALIASES, read_command_line
+from htsweep.config.yaml_document import location_prefix, with_origin
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.values import check_run_count
 from htsweep.sweeps.command_file import RESOURCE_COLUMNS
-from htsweep.sweeps.grid import Grid, Point, grid, paired
+from htsweep.sweeps.grid import Grid, grid, paired
+from htsweep.sweeps.point_to_command import Point
 from htsweep.sweeps.search_space import BasePoint, Exclusion, Formula, ParameterRange, sample_points
 
 DISTRIBUTIONS = ("uniform", "log_uniform", "int_uniform", "int_log_uniform", "choice")
+VALUE_SOURCES = ("gymnasium", "glob")  # the keys of a mapping that stands for a list of values
 
 
 def flatten(table: Any, path: str, leaf_keys: tuple[str, ...] = (), prefix: str = "") -> Iterator[tuple[str, Any, str]]:
@@ -29,7 +31,7 @@ def flatten(table: Any, path: str, leaf_keys: tuple[str, ...] = (), prefix: str 
         if isinstance(value, dict) and not {inner.replace("-", "_") for inner in value} & set(leaf_keys):
             yield from flatten(value, f"{path}.{name}", leaf_keys, f"{prefix}{name}.")
         else:
-            yield KEY_ALIASES.get(prefix + name, prefix + name), value, f"{path}.{name}"
+            yield with_origin(name, KEY_ALIASES.get(prefix + name, prefix + name)), value, f"{path}.{name}"
 
 
 def _read_value(name: str, value: Any, path: str) -> Any:
@@ -174,12 +176,11 @@ def read_exclusion(table: Any, path: str) -> Exclusion:
     return Exclusion(values, when, f"{location_prefix(table)}{path}")
 
 
-def apply_exclusion(points: Grid, exclusion: Exclusion) -> Grid:
-    """Return the grid without the excluded points. A value that matches no point is an error."""
+def check_exclusion(points: list[Point], exclusion: Exclusion) -> None:
+    """Raise an error if a value of the exclusion matches no point."""
     for name in exclusion.values:
         if not any(exclusion.matches_parameter(point, name) for point in points):
             raise HtsweepError(f"{exclusion.where}.{name} matches no configuration", "check the name and the value")
-    return points.exclude(exclusion)
 
 
 def read_formulas(table: Any, path: str) -> dict[str, Formula]:
@@ -190,10 +191,13 @@ def read_formulas(table: Any, path: str) -> dict[str, Formula]:
 class GridSpec:
     """One grid of a YAML sweep: the top level, or an entry of `join`."""
 
+    command: tuple[str, ...] = key(read_command_line, ())
+    """The program, before the parameters."""
     base_params: Point = key(_read_constants, {})
     """Parameters that every configuration has."""
     sweep_params: dict[str, list[Any]] = key(_read_axes, {})
-    """Lists of values. Every combination is run."""
+    """Lists of values. Every combination is run. `{glob: "data/*.csv"}` lists
+    [files](sweeps.md#one-run-for-each-file)."""
     paired: tuple[Grid, ...] = key(list_of(_read_paired), ())
     """Lists whose values are paired: the first values together, then the second values, and so on."""
     random: RandomSearch | None = key(section(RandomSearch))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,15 +24,17 @@ from htsweep.config.schema import (
     section,
     setting_error,
     text,
+    word_list_of,
 )
-from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings, read_command_line, read_settings
-from htsweep.model import parameters
+from htsweep.config.search_settings import SEARCH_KEYS
+from htsweep.config.settings import CONFIG_KEY, KEY_ALIASES, SETTING_KEYS, Settings, read_settings
+from htsweep.model import parameters, units
 from htsweep.model.errors import HtsweepError, closest_match, suggest
 from htsweep.model.filters import parse_filters
-from htsweep.model.values import Command, check_run_count
-from htsweep.sweeps import yaml_grid
+from htsweep.model.values import NO_SEED, Command, check_run_count
+from htsweep.sweeps import yaml_files, yaml_grid
 from htsweep.sweeps.command_file import RESOURCE_COLUMNS
-from htsweep.sweeps.grid import STYLES, Grid, to_command
+from htsweep.sweeps.point_to_command import NO_FLAGS, STYLES, Placement, Point, placed_names, to_command
 from htsweep.sweeps.search_space import Exclusion, Formula, SearchSpace
 from htsweep.sweeps.sweep import SourceRuns, Sweep, validate_sweep_name
 from htsweep.sweeps.yaml_grid import GridSpec
@@ -40,6 +42,11 @@ from htsweep.util import shipped_files
 from htsweep.util.console import log
 
 MeasuredSizes = Callable[[Command], Mapping[str, Any]]
+
+
+def _text_with_place(value: Any, path: str) -> Any:
+    text(value, path)
+    return value  # the raw string knows its file and line
 
 
 def _read_filter(value: Any, path: str) -> str:
@@ -71,13 +78,37 @@ class _SourceEntry:
     [filters](comparing.md#filters) on parameters, as in `[lr<0.01, algo!=sac]`."""
     resume: bool = key(boolean, False)
     """Whether a run [continues from its source's files](experiments.md#fine-tuning-and-training-longer)."""
+    group_by: tuple[str, ...] | None = key(word_list_of(text))
+    """Gives one run the files of [all the runs that share these parameters](pipelines.md#fan-in); `[]` is one group."""
+    partial: bool = key(boolean, False)
+    """Whether a group is used without its failed and cancelled runs."""
+    best_of: str = key(text, "")
+    """A tuned sweep, whose [winners' parameters](pipelines.md#start-from-the-winners-of-a-tuning) are taken."""
 
 
 def _read_source(value: Any, path: str) -> SourceRuns:
     source = read_dataclass(_SourceEntry, {"sweep": value} if isinstance(value, str) else value, path)
-    if bool(source.sweep) == bool(source.manifest):
-        raise setting_error(value, path, "must name either a `sweep` or a `manifest`")
-    return SourceRuns(source.sweep, source.manifest, source.where, source.resume)
+    if sum(map(bool, (source.sweep, source.manifest, source.best_of))) != 1:
+        raise setting_error(value, path, "must name either a `sweep`, a `manifest` or `best_of`")
+    if source.best_of and (source.resume or source.group_by is not None):
+        raise setting_error(value, path, "takes no files with `best_of`", "leave out `resume` and `group_by`")
+    if source.group_by is not None and source.resume:
+        raise setting_error(value, path, "cannot resume from a group of runs", "leave out `resume` or `group_by`")
+    if source.partial and source.group_by is None:
+        raise setting_error(value, path, "has `partial` without `group_by`", "`group_by: []` takes all runs")
+    options = source.where, source.resume, source.group_by, source.partial, bool(source.best_of)
+    return SourceRuns(source.sweep or source.best_of, source.manifest, *options, yaml_document.location_prefix(value))
+
+
+def _read_seeds(value: Any, path: str) -> int | tuple[int, ...]:
+    if isinstance(value, str) and value.lower() == "none":
+        return (NO_SEED,)
+    listed = "".join(f"{item}, " for item in value) if isinstance(value, list) else text(value, path)
+    try:
+        seeds = units.parse_seeds(listed)
+    except ValueError as error:
+        raise setting_error(value, path, str(error), "write a count, seeds such as 100-109, or `none`") from None
+    return seeds if isinstance(seeds, int) else tuple(dict.fromkeys(seeds))
 
 
 @dataclass(frozen=True)
@@ -94,14 +125,19 @@ class SweepDescription(GridSpec):
     """A preset in `templates/`, with a command and resources."""
     type: str = key(choice("train", "eval"), "")
     """`train`, or `eval` for a sweep that must have `sources`."""
-    command: tuple[str, ...] = key(read_command_line, ())
-    """The program, before the parameters."""
-    style: str = key(choice(*STYLES), "underscore")
-    """How parameters are [written](sweeps.md#grids): `underscore` (names as typed), `argparse` or `hydra`."""
+    style: str = key(choice(*STYLES, NO_FLAGS), "underscore")
+    """How parameters are [written](sweeps.md#grids): `underscore` (names as typed), `argparse` or `hydra`. With `none`
+    they reach the program only through `{param.NAME}`."""
+    seeds: int | tuple[int, ...] = key(_read_seeds, 0)
+    """The [seeds](sweeps.md#seeds) to use if `submit` is given none: a count, seeds such as `100-109`, or `none`."""
+    config_file: str = key(_text_with_place, "")
+    """A YAML, JSON or TOML file of which each run gets [a copy with its parameters set](sweeps.md#config-files)."""
+    seed_key: tuple[str, ...] | None = key(word_list_of(_text_with_place))
+    """The keys of `config_file` that get the seed; by default its one key called `seed`."""
     sources: tuple[SourceRuns, ...] = key(list_of(_read_source), ())
     """[Other runs to start from](#sources)."""
     join: tuple[GridSpec, ...] = key(list_of(section(GridSpec)), ())
-    """More grids, each with its own `base_params`, `sweep_params`, `paired` and `random`."""
+    """More grids, each with its own `base_params`, `sweep_params`, `paired`, `random` and `command`."""
     exclude: tuple[Exclusion, ...] = key(list_of(yaml_grid.read_exclusion), ())
     """Configurations to drop, by their values or by `when`, a Jinja template."""
     derived: dict[str, Formula] = key(yaml_grid.read_formulas, {})
@@ -152,7 +188,7 @@ def refuse_ambiguous_options(project: Project, path: Path, options: Mapping[str,
     if not names:
         return
     for section_name, part in _parameter_tables(read_raw(project, path)):
-        for name, _, _ in yaml_grid.flatten(part, section_name, ("gymnasium", *yaml_grid.DISTRIBUTIONS)):
+        for name, _, _ in yaml_grid.flatten(part, section_name, (*yaml_grid.VALUE_SOURCES, *yaml_grid.DISTRIBUTIONS)):
             if option := next((other for other in names if parameters.is_same_name(other, name)), None):
                 as_setting = shlex.quote(f"settings.{option}={options[option]}")
                 as_parameter = shlex.quote(f"{section_name}.{name}={options[option]}")
@@ -164,24 +200,24 @@ def refuse_ambiguous_options(project: Project, path: Path, options: Mapping[str,
 
 def _parameter_tables(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield each mapping of parameters, with the section in which `-s` can fix one of them."""
-    for part in [table, *_as_list(table.get("join"))]:
+    for part in [table, *as_list(table.get("join"))]:
         if not isinstance(part, Mapping):
             continue
         random = part.get("random")
         tables = [(name, part.get(name)) for name in ("sweep_params", "base_params", "derived")]
-        tables += [("derived", pairs) for pairs in _as_list(part.get("paired"))]
+        tables += [("derived", pairs) for pairs in as_list(part.get("paired"))]
         tables.append(("derived", random.get("params") if isinstance(random, Mapping) else None))
         for section_name, values in tables:
             if isinstance(values, dict):
                 yield section_name if part is table else "derived", values
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def _flat_parameters(table: Mapping[str, Any], part: str) -> dict[str, Any]:
-    return {name: value for name, value, _ in yaml_grid.flatten(table.get(part) or {}, part, ("gymnasium",))}
+    return {name: value for name, value, _ in yaml_grid.flatten(table.get(part) or {}, part, yaml_grid.VALUE_SOURCES)}
 
 
 def _resolve_parameter_name(name: str, known: list[str]) -> str:
@@ -217,34 +253,101 @@ def read_name(project: Project, path: Path) -> str:
     return path.stem if name is None else validate_sweep_name(name, "name")
 
 
-def read(project: Project, path: Path, overrides: Mapping[str, str], measured_sizes: MeasuredSizes) -> Sweep:
-    """Read a YAML sweep. `measured_sizes` gives a command's sizes from `harvest`; sizes in the file override them."""
+@dataclass(frozen=True)
+class ReadOptions:
+    """What reading a sweep depends on, besides its file."""
+
+    measured_sizes: MeasuredSizes  # a command's sizes from `harvest`; sizes in the file override them
+    read_other: Callable[[str], dict[str, Any]]  # returns the keys of another sweep, if it is a YAML file
+    appends_all: bool = False  # whether a parameter is a flag even if the command has a place for it
+    for_upload: bool = False  # whether files that it names may exist only on the host
+
+
+def read(project: Project, path: Path, overrides: Mapping[str, str], options: ReadOptions) -> Sweep:
+    """Read a YAML sweep."""
     display_name = project.display_path(path)
     file_keys = _normalize_keys(yaml_document.load(path, display_name))
-    table = _merge_layers(project, file_keys, overrides)
+    table = _with_program_of_tuning(_merge_layers(project, file_keys, overrides), options)
     _refuse_unknown_keys(table)
-    sweep_keys, setting_keys = _split_keys(table)
+    globs = yaml_files.GlobExpander(project.root, options.for_upload)
+    if table.get("config_file"):
+        table = yaml_files.map_values(table, yaml_files.keep_quotes)
+    sweep_keys, setting_keys = _split_keys(yaml_files.map_values(table, globs))
     description = read_dataclass(SweepDescription, sweep_keys)
-    _check_description(description, display_name)
+    parts = _grid_specs(description)
+    _check_description(description, parts, display_name)
 
-    seeds = _listed_seeds(description)
+    seeds, seed_count = _read_own_seeds(description, display_name)
     if "nodes" in description.base_params:
         setting_keys["nodes"] = description.base_params["nodes"]
     settings = read_settings(yaml_document.merge(project.settings.raw, setting_keys))
-
-    parts = _grid_specs(description)
     runs = sum(part.size for part in parts)
     if not description.exclude:  # with exclusions, the number of configurations is not known yet
-        runs *= max(len(seeds), 1) * max(len(settings.sides), 1)
+        runs *= max(seed_count, 1) * max(len(settings.sides), 1)
     check_run_count(runs, display_name)
 
-    commands = _build_commands(description, _build_grid(description, parts), settings, measured_sizes, file_keys)
-    if not commands:
+    points = _build_points(description, parts)
+    if not points:
         raise HtsweepError(f"{display_name}: `exclude` leaves no configuration")
-    name = description.name or path.stem
-    sweep = Sweep(name, commands, settings, path, overrides, seeds, description.tags, description.sources)
-    space = _build_space(description, parts, settings, overrides) if settings.tune and settings.tune.sampler else None
-    return replace(sweep, style=description.style, space=space)
+    names = list(dict.fromkeys(name for _, point in points for name in point))
+    settings, config_keys = _add_config(project, description, parts, settings, names)
+    settings = replace(settings, globbed=tuple(globs.files))
+    is_plain = not (description.config_file or globs.files or description.style == NO_FLAGS)
+    placement = None if options.appends_all and is_plain else Placement(config_keys, globs.files)
+    commands = _build_commands(points, description.style, settings, placement, options.measured_sizes, file_keys)
+    has_sampler = settings.tune and settings.tune.sampler
+    return Sweep(
+        description.name or path.stem,
+        commands,
+        settings,
+        path,
+        overrides,
+        seeds,
+        seed_count,
+        description.tags,
+        description.sources,
+        style=description.style,
+        space=_build_space(description, parts, settings, overrides, placement) if has_sampler else None,
+        parameter_names=list(map(str, names)),
+    )
+
+
+def _with_program_of_tuning(table: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
+    """Give a sweep with `best_of` and no command the command and the settings of the tuned sweep."""
+    entries = [entry for entry in as_list(table.get("sources")) if isinstance(entry, dict)]
+    tuned = [entry["best_of"] for entry in entries if "best_of" in entry]
+    if not tuned or table.get("command"):
+        return table
+    theirs = _normalize_keys(options.read_other(text(tuned[0], "best_of")))
+    kept = {"command", "style", "config_file", "seed_key", *SETTING_KEYS} - {*SEARCH_KEYS, "exclude"}
+    return yaml_document.merge({name: value for name, value in theirs.items() if name in kept}, table)
+
+
+def _add_config(
+    project: Project, description: SweepDescription, parts: list[GridSpec], settings: Settings, names: list[str]
+) -> tuple[Settings, tuple[str, ...]]:
+    """Return the settings with the base config file in them, and the parameters that are keys of that file."""
+    if not description.config_file:
+        if description.seed_key:
+            raise setting_error(description.seed_key[0], "seed_key", "needs a `config_file`")
+        return settings, ()
+    config = yaml_files.read_config(project, description.config_file)
+    words = [*(word for part in parts for word in part.command), *settings.env.values(), *settings.setup]
+    words += [str(value) for part in parts for value in part.base_params.values()]
+    yaml_files.require_config_is_used(project, config, words)
+    others = {name for part in parts for name in placed_names(part.command)}
+    if description.style == NO_FLAGS:
+        others = {parameters.normalize_name(name) for name in re.findall(r"\{param\.([^{}]+)\}", " ".join(words))}
+    keys = yaml_files.find_config_keys(config, names, others)
+    takes_flag = any("{seed}" in word for word in words)
+    seed_keys = yaml_files.find_seed_keys(config, description.seed_key, takes_flag)
+    if swept := next((name for name in names if name in seed_keys), None):
+        hint = "list the seeds under `seeds`, or turn this off with `seed_key: []`"
+        raise setting_error(swept, swept, "gets the run's seed, so it cannot be a parameter", hint)
+    added: dict[str, Any] = {CONFIG_KEY: {"name": config.name, "text": config.text, "seed_keys": list(seed_keys)}}
+    if seed_keys and settings.raw.get("seed_args") == project.settings.raw.get("seed_args"):
+        added["seed_args"] = []  # those of the project are for programs that take flags
+    return settings.with_overrides(added), keys
 
 
 def _merge_layers(project: Project, file_keys: dict[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
@@ -261,8 +364,8 @@ def _refuse_unknown_keys(table: Mapping[str, Any]) -> None:
     for name in table.keys() - set(KNOWN_KEYS):
         if backend_names.is_backend(name):
             continue
-        if name in ("seed", "seeds"):
-            hint = "give a count to `submit`, or a list as sweep_params.seed"
+        if {"program", "parameters"} <= table.keys():
+            hint = "this looks like a W&B sweep; `htsweep import` translates it"
         elif name in PROJECT_ONLY_KEYS:
             hint = "write it in htsweep.yaml, where it applies to every sweep"
         else:
@@ -277,33 +380,42 @@ def _split_keys(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     """
     sweep_keys = {name: value for name, value in table.items() if name in key_readers(SweepDescription)}
     setting_keys = {name: value for name, value in table.items() if name not in sweep_keys}
-    excluded = _as_list(table.get("exclude"))
+    excluded = as_list(table.get("exclude"))
     sweep_keys["exclude"] = [item for item in excluded if item is not None and not isinstance(item, str)]
     if patterns := [item for item in excluded if isinstance(item, str)]:
         setting_keys["exclude"] = patterns
     return sweep_keys, setting_keys
 
 
-def _check_description(description: SweepDescription, display_name: str) -> None:
-    if not description.command:
+def _check_description(description: SweepDescription, parts: list[GridSpec], display_name: str) -> None:
+    if not all(part.command for part in parts):
         hint = "add one, such as `command: python train.py`"
         raise HtsweepError(f"{display_name} has neither `command` nor `template`", hint)
     implied_type = "eval" if description.sources else "train"
     if description.type and description.type != implied_type:
         raise HtsweepError(f"{display_name}: `type: eval` and `sources` go together", "give both, or neither")
-    if len({source.resume for source in description.sources}) > 1:
+    if len({source.is_best_of for source in description.sources}) > 1:
+        hint = "a run from `best_of` has the sources of its winner; make two sweeps"
+        raise HtsweepError(f"{display_name}: `best_of` cannot be combined with other `sources`", hint)
+    if len({source.resume for source in description.sources if source.group_by is None}) > 1:
         hint = "give it to all, or make two sweeps"
         raise HtsweepError(f"{display_name}: only some of its `sources` have `resume`", hint)
 
 
-def _listed_seeds(description: SweepDescription) -> list[int]:
+def _read_own_seeds(description: SweepDescription, display_name: str) -> tuple[Sequence[int], int]:
+    """Return the seeds that the file lists, and how many seeds it asks for."""
     if "seed" in description.sweep_params:
         seeds = description.sweep_params["seed"]
     elif description.base_params.get("seed") is not None:
         seeds = [description.base_params["seed"]]
     else:
         seeds = []
-    return list(dict.fromkeys(int(float(seed)) for seed in seeds))
+    if seeds and description.seeds:
+        raise HtsweepError(f"{display_name} has both `seeds` and the parameter `seed`", "keep one of them")
+    if description.seeds and isinstance(description.seeds, int):
+        return (), description.seeds
+    listed = list(dict.fromkeys(description.seeds or (int(float(seed)) for seed in seeds)))
+    return listed, len(listed)
 
 
 def _grid_specs(description: SweepDescription) -> list[GridSpec]:
@@ -313,48 +425,60 @@ def _grid_specs(description: SweepDescription) -> list[GridSpec]:
     """
     base = {name: value for name, value in description.base_params.items() if name not in ("seed", "nodes")}
     axes = {name: values for name, values in description.sweep_params.items() if name != "seed"}
-    joined = [replace(part, base_params=base | part.base_params) for part in description.join]
+    joined = [
+        replace(part, command=part.command or description.command, base_params=base | part.base_params)
+        for part in description.join
+    ]
     if joined and not (axes or description.paired or description.random):
         return joined
-    return [GridSpec(base, axes, description.paired, description.random), *joined]
+    return [GridSpec(description.command, base, axes, description.paired, description.random), *joined]
 
 
-def _build_grid(description: SweepDescription, parts: list[GridSpec]) -> Grid:
-    grid = Grid(tuple(point for part in parts for point in part.points()))
-    grid = grid.derive(**description.derived)
+def _build_points(description: SweepDescription, parts: list[GridSpec]) -> list[tuple[tuple[str, ...], Point]]:
+    """Return the points of all grids, each with its program."""
+    points = [(part.command, point) for part in parts for point in part.points().derive(**description.derived)]
     for exclusion in description.exclude:
-        grid = yaml_grid.apply_exclusion(grid, exclusion)
-    return grid
+        yaml_grid.check_exclusion([point for _, point in points], exclusion)
+        points = [(program, point) for program, point in points if not exclusion(point)]
+    return points
 
 
 def _build_space(
-    description: SweepDescription, parts: list[GridSpec], settings: Settings, overridden: Collection[str]
+    description: SweepDescription,
+    parts: list[GridSpec],
+    settings: Settings,
+    overridden: Collection[str],
+    placement: Placement | None,
 ) -> SearchSpace:
     """Return the space that the sampler draws from. A resource set with `-s` overrides a point's own."""
+    if len({part.command for part in parts}) > 1:
+        raise HtsweepError("tune.sampler needs one `command` for all grids", "make a sweep for each command")
     overridden_resources = RESOURCE_COLUMNS.keys() & overridden
     bases = tuple(
         replace(base, point={name: value for name, value in base.point.items() if name not in overridden_resources})
         for part in parts
         for base in part.base_points()
     )
-    rules = description.derived, description.exclude, settings.false_flag
-    return SearchSpace(bases, description.command, description.style, settings.resources, *rules)
+    rules = description.derived, description.exclude, settings.false_flag, placement
+    return SearchSpace(bases, parts[0].command, description.style, settings.resources, *rules)
 
 
 def _build_commands(
-    description: SweepDescription,
-    grid: Grid,
+    points: list[tuple[tuple[str, ...], Point]],
+    style: str,
     settings: Settings,
+    placement: Placement | None,
     measured_sizes: MeasuredSizes,
     file_keys: Collection[str],
 ) -> list[Command]:
     """Return each command once, with its measured memory and disk unless its point or the file sets them."""
     commands: dict[tuple[str, ...], Command] = {}
-    for point in grid:
-        command = to_command(description.command, point, description.style, settings.resources, settings.false_flag)
+    defaults = settings.resources
+    for program, point in points:
+        command = to_command(program, point, style, defaults, settings.false_flag, placement)
         if measured := measured_sizes(command):
             unset = [name for name in ("memory", "disk") if name not in point and name not in file_keys]
             resources = replace(command.resources, **{f"{name}_gb": measured[f"{name}_gb"] for name in unset})
             command = replace(command, resources=resources)
-        commands.setdefault(command.argv, command)
+        commands.setdefault(command.line, command)
     return list(commands.values())

@@ -24,7 +24,7 @@ import json, os, sys, time
 from pathlib import Path
 def flag(name, default=None):
     return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else default
-run, seed = os.environ["HTSWEEP_RUN"], os.environ["HTSWEEP_SEED"]
+run, seed = os.environ["HTSWEEP_RUN"], os.environ.get("HTSWEEP_SEED")
 Path("results").mkdir(exist_ok=True)
 Path(f"results/{run}.json").write_text(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "version": 1}))
 print("out of", run)

@@ -7,7 +7,7 @@ used, to keep a job's start quick.
 
 import sys
 
-JOB_FORMAT = 8  # A worker reads only job files of its own format, so a new batch always gets the current one.
+JOB_FORMAT = 9  # A worker reads only job files of its own format, so a new batch always gets the current one.
 OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
 EXIT_NOT_READY = 75  # from the check that says whether a waiting batch can be submitted
@@ -25,6 +25,7 @@ OUTBOX, CANCELLED_FILE = "out", "cancelled.json"  # in the sandbox
 # WORK_DIR is the project's folder in the sandbox. The run may also write above it, so that ../models/ is an output.
 RUN_ROOT, WORK_DIR = "run", "run/parent/work"
 TIME_LIMIT_FILE = "time-is-up"  # a file that appears in the sandbox shortly before the scheduler's time limit
+GROUP_FOLDER = "sources"  # in the sandbox; it holds the files of a fan-in's runs
 RESUME_ARGS = "{resume_args}"  # a placeholder in a command
 CHECKPOINT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")  # for the setting `checkpoint`
 LEFTOVER_DETAIL = "which came with the project"  # ends the `detail` of a run that continued from a leftover file

@@ -112,6 +112,13 @@ class LargeResults(TypedDict):
     prefix: str
 
 
+class ConfigTemplates(TypedDict):
+    """The config file that each run gets a copy of."""
+
+    path: str
+    pieces: dict[str, list[str]]  # by the keys that a run sets, joined by line breaks; every second piece is a key
+
+
 class JobHeader(TypedDict):
     """The settings shared by all runs of a job file. Sizes are in bytes, and times in seconds."""
 
@@ -125,7 +132,8 @@ class JobHeader(TypedDict):
     imports: list[str]
     python: str  # the Python that runs htsweep, if no environment is staged
     environment_bytes: int
-    env: dict[str, str]
+    env: dict[str, str]  # $NAME in a value is expanded
+    config: Optional[ConfigTemplates]
     secret_variables: list[str]  # the secrets that the scheduler sets as variables
     steps: list[StepSpec]  # these come before each run's own steps
     outputs: Optional[list[str]]
@@ -147,11 +155,28 @@ class JobHeader(TypedDict):
     own_cgroup: bool  # whether an out-of-memory kill in the job's cgroup can only be one of this job's processes
 
 
-class RunSpec(TypedDict):
+class GroupMember(TypedDict):
+    """One of the runs whose files a fan-in gets. Its program finds these in index.json."""
+
+    folder: str
+    sweep: str
+    run: int
+    seed: Optional[int]
+    params: dict[str, object]
+
+
+class _OptionalRunKeys(TypedDict, total=False):
+    env: dict[str, str]  # the variables that have placeholders, filled in
+    setup: list[str]  # all the setup lines, if any has a placeholder
+    config: dict[str, str]  # the values to write into the config file, by key
+    group: list[tuple[str, GroupMember]]  # for a fan-in: each run's tarball and description
+
+
+class RunSpec(_OptionalRunKeys):
     """One run in a job file."""
 
     run: int
-    seed: int
+    seed: Optional[int]
     argv: list[str]
     cpus: int
     gpus: int

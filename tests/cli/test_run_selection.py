@@ -35,7 +35,7 @@ def test_no_commands_flag_is_read_as_short_for_another(capsys):
         for flag in set().union(*flags.values()) - own:
             if any(longer.startswith(flag) for longer in own):
                 with pytest.raises(SystemExit):
-                    command.parse_args(["s", f"{flag}=1"])
+                    command.parse_args([f"{flag}=1", "s"] if command.takes_a_command else ["s", f"{flag}=1"])
                 assert f"{flag} is not a flag of this command" in capsys.readouterr().err
                 tried.add((command.prog, flag))
     assert {("htsweep submit", "--runs"), ("htsweep table", "--run")} <= tried

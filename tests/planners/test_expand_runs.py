@@ -7,7 +7,7 @@ from htsweep.config.settings import read_settings
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command, Label, Resources, Run
 from htsweep.planners import function_variants
-from htsweep.planners.base import PlannerInput
+from htsweep.planners.base import PlannerInput, SelectedRuns
 from htsweep.run_status import RunStatus
 from htsweep.sweeps.sweep import SourceRuns, Sweep
 
@@ -35,9 +35,10 @@ def submitted(plan, *states):
     return [RunStatus(Run(number, *run), state) for number, (run, state) in enumerate(zip(plan.runs, states))]
 
 
-def evaluation(training, *lines, count=1):
-    described = sweep(*lines, sources=[SourceRuns("train", "", ())])
-    return planned(described, count, PlannerInput(source_runs=[("train", item) for item in training]))
+def evaluation(training, *lines, count=1, settings=None):
+    source = SourceRuns("train", "", ())
+    known = PlannerInput(sources=[SelectedRuns(source, "train", training)])
+    return planned(sweep(*lines, sources=[source], settings=settings), count, known)
 
 
 def after(earlier, described, count=1):
@@ -92,22 +93,13 @@ def test_an_evaluation_follows_each_run_that_is_done_or_active():
     )
 
 
-def test_an_evaluation_is_not_its_own_source():
-    own = [(name, item) for name in ("train", "s") for item in submitted(planned(sweep("e")))]
-    with pytest.raises(HtsweepError, match="its own sources"):
-        planned(sweep("e", sources=[SourceRuns("LATEST", "", ())]), 1, PlannerInput(source_runs=own))
-
-
 def test_evaluations_keep_the_side_of_their_training():
     plan = evaluation(submitted(planned(sweep("t", settings=SIDES))), "e")
     assert [one.identifying_labels for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
 
 
 def test_an_evaluations_own_side_outranks_its_trainings():
-    training = [("train", item) for item in submitted(planned(sweep("t", settings=SIDES)))[:1]]
-    plan = planned(
-        sweep("e", settings=SIDES, sources=[SourceRuns("train", "", ())]), 1, PlannerInput(source_runs=training)
-    )
+    plan = evaluation(submitted(planned(sweep("t", settings=SIDES)))[:1], "e", settings=SIDES)
     assert [one.identifying_labels for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
 
 
@@ -127,11 +119,13 @@ def test_too_many_runs_are_refused_before_they_are_made():
         evaluation(submitted(planned(sweep("t"), 1000)), *lines)
 
 
-def test_an_evaluation_needs_training_and_takes_no_seeds():
-    with pytest.raises(HtsweepError, match="none of the sources"):
-        evaluation(submitted(planned(sweep("t")), "failed"), "e")
-    with pytest.raises(HtsweepError, match="with its seed"):
-        evaluation(submitted(planned(sweep("t"))), "e", count=2)
+def test_a_stage_with_seeds_of_its_own_gives_each_source_all_of_them():
+    plan = evaluation(submitted(planned(sweep("t", seeds=[5, 6]), 2)), "e", count=2)
+    assert sorted((one.source.seed, seed) for one, seed in plan.runs) == [(5, 0), (5, 1), (6, 0), (6, 1)]
+
+
+def test_if_every_source_has_failed_the_stage_is_planned_for_their_next_attempt():
+    assert len(evaluation(submitted(planned(sweep("t")), "failed"), "e").runs) == 1
 
 
 def test_a_reordered_command_is_the_one_that_was_submitted():

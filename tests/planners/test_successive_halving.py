@@ -14,11 +14,11 @@ from replay import Replay, search_of
 from htsweep import planners
 from htsweep.config.settings import read_settings
 from htsweep.model.errors import HtsweepError
-from htsweep.model.values import Command, JobState, Run
+from htsweep.model.values import NO_SEED, Command, JobState
 from htsweep.planners import searches
 from htsweep.planners.base import PlannerInput
 from htsweep.run_status import RunStatus
-from htsweep.sweeps.sweep import SourceRuns, Sweep
+from htsweep.sweeps.sweep import Sweep
 
 
 def lines(count, start=0, task="a"):
@@ -335,10 +335,9 @@ def test_an_error_in_tune_is_named(tune, said):
 def test_a_sweep_that_takes_no_seeds_cannot_be_tuned():
     with pytest.raises(HtsweepError, match="sets its own seed"):
         tuning(["t --seed 3"])
-    trained = RunStatus(Run(0, Command(("t",)), 0), "done")
-    sweep = Sweep("s", [Command(("e",))], read_settings({"tune": "on"}), sources=[SourceRuns("t", "", ())])
-    with pytest.raises(HtsweepError, match="takes its seeds from its sources"):
-        planners.plan_sweep(sweep, 1, PlannerInput(source_runs=[("t", trained)]))
+    sweep = Sweep("s", [Command(("e",))], read_settings({"tune": "on"}), seeds=[NO_SEED])
+    with pytest.raises(HtsweepError, match="has a search, but has no seeds"):
+        planners.plan_sweep(sweep, 1, PlannerInput())
 
 
 @pytest.mark.slow

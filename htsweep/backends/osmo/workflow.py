@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from htsweep.backends import job_files, object_storage
+from htsweep.backends.run_specs import run_specs
 from htsweep.config.schema import choice, dict_of, duration, key, positive, read_dataclass
 from htsweep.config.settings import matching, simple_name, variable_name
 from htsweep.model.errors import HtsweepError
@@ -127,7 +128,7 @@ def _split_off_services(lead: _GroupTask) -> list[_GroupTask]:
 
 
 def _group_tasks(batch: Batch, job: int, header: spec.JobHeader) -> list[_GroupTask]:
-    lead, *services = _split_off_services(_GroupTask(lead_task_name(job), header, job_files.run_specs(batch, job), {}))
+    lead, *services = _split_off_services(_GroupTask(lead_task_name(job), header, run_specs(batch, job), {}))
     if batch.settings.nodes == 1:
         return [lead, *services]
     no_retries = header.copy()

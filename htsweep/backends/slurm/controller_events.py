@@ -52,17 +52,15 @@ def after_round(monitors: Collection[BatchMonitor], is_queue_full: bool) -> str:
 
 
 def after_runs(awaited: Mapping[BatchMonitor, Collection[int]]) -> str:
-    """Return the dependency of a batch that waits until all the runs with these numbers have ended."""
+    """Return the dependency of a batch that waits until any of the runs with these numbers has ended."""
     ids = [job_id for monitor, runs in awaited.items() for job_id in _awaited_ids(monitor, runs)]
-    return ":".join(["afterany", *ids[-MAX_TERMS:]]) if ids else ""
+    return _any_of("afterany", ids)
 
 
 def _awaited_ids(monitor: BatchMonitor, runs: Collection[int]) -> list[str]:
-    """Return the ids of the runs' arrays or tasks or, if none is in the queue yet, of their controller job."""
+    """Return the ids of the runs' tasks or, if none is in the queue yet, of their controller job."""
     jobs = {job for job, packed in enumerate(monitor.batch.jobs) if any(run.number in runs for run in packed)}
-    ids = []
-    for array, tasks in monitor.queued_tasks().items():
-        ids += [array] if tasks.keys() <= jobs else [task for job, task in tasks.items() if job in jobs]
+    ids = [task for tasks in monitor.queued_tasks().values() for job, task in tasks.items() if job in jobs]
     if not ids and (monitor.pending or monitor.batch.waits):
         return [row.id for row in monitor.controller_rows if row.is_active]
     return ids

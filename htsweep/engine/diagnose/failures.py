@@ -140,7 +140,7 @@ def _shared_traits(status: Status, runs: list[RunStatus]) -> list[str]:
 def _shared_seed(status: Status, runs: list[RunStatus]) -> str:
     seed = runs[0].run.seed
     submitted = (item for item in status.runs if item.batch)
-    if all(item.run.seed == seed for item in runs) and any(item.run.seed != seed for item in submitted):
+    if seed >= 0 and all(item.run.seed == seed for item in runs) and any(item.run.seed != seed for item in submitted):
         return f"seed={seed}"
     return ""
 

@@ -31,8 +31,11 @@ def write_chosen_commands(
 ) -> None:
     """Write some of a sweep's commands to a command file, without their seeds, so that they can run with new ones."""
     settings = status.store.batches()[-1].settings
-    if any(command.inputs or command.identifying_labels for command in commands):
-        raise HtsweepError(f"a command file cannot hold the sources or sides of {status.sweep}")
+    if settings.config or any(command.needs_yaml for command in commands):
+        problem = f"a command file cannot hold the sources, sides, globs or config file of {status.sweep}"
+        raise HtsweepError(
+            problem, f"if it is tuned, a YAML sweep with `sources: [{{best_of: {status.sweep}}}]` runs its winners"
+        )
     sweep_file = loader.find_sweep_file(project, status.request.file)
     if sweep_file and sweep_file.resolve() == path.resolve():
         raise HtsweepError(f"{path} is the file of {status.sweep} itself", "choose another, such as commands/final.txt")

@@ -11,7 +11,7 @@ from typing import Any
 
 from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS
 from htsweep.config.project import SETTINGS_FILE
-from htsweep.config.settings import SETTING_KEYS, Settings
+from htsweep.config.settings import CONFIG_KEY, SETTING_KEYS, Settings
 from htsweep.model.errors import HtsweepError
 from htsweep.model.values import Command, unique_commands
 from htsweep.store.batch import Batch
@@ -32,18 +32,21 @@ _SECRET_HINT = (
 
 
 def _find_in_settings(raw_settings: Mapping[str, Any]) -> Iterator[tuple[str, Credential]]:
-    plugin_sections = [name for name in raw_settings if name not in (*SETTING_KEYS, *PROJECT_ONLY_KEYS)]
+    plugin_sections = [name for name in raw_settings if name not in (*SETTING_KEYS, *PROJECT_ONLY_KEYS, CONFIG_KEY)]
     for name in (*_JOB_SETTINGS, *plugin_sections):
         yield from ((name, match) for match in credentials.find_in_settings(raw_settings.get(name)))
 
 
 def _find_in_commands(commands: Iterable[Command]) -> Iterator[Credential]:
-    return credentials.find("\n".join(" ".join(command.argv) for command in commands))
+    return credentials.find("\n".join(" ".join(command.line) for command in commands))
 
 
 def _recorded_secrets(batches: Iterable[Batch]) -> Iterator[str]:
     for batch in batches:
         yield from (match.value for _, match in _find_in_settings(batch.settings.raw))
+        yield from (
+            match.value for match in credentials.find(batch.settings.config.text if batch.settings.config else "")
+        )
         yield from (match.value for match in _find_in_commands(unique_commands(run.command for run in batch.runs)))
 
 

@@ -21,7 +21,7 @@ from htsweep.engine.versions import changes, external_packages
 from htsweep.engine.versions.stale_runs import SHORT_ID_LENGTH
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import format_list
-from htsweep.model.values import unique_commands
+from htsweep.model.values import NO_SEED, unique_commands
 from htsweep.run_status import RunStatus
 from htsweep.staging import payload
 from htsweep.staging.file_hashes import ENVIRONMENT_ROLES
@@ -115,14 +115,20 @@ def _write_sweep(status: Status, runs: list[RunStatus], batch: Batch, project: P
     same_version = (item for item in shown if item.batch and item.batch.version_hash == batch.version_hash)
     commands = unique_commands(item.run.command for item in (*runs, *same_version))
     bundled = next(status.store.project.root.glob("described/*"), None)
-    needs_yaml = status.request.searches or any(command.labels or command.inputs for command in commands)
+    is_unseeded = any(item.run.seed == NO_SEED for item in runs)
+    needs_yaml = (
+        status.request.searches
+        or is_unseeded
+        or batch.settings.config
+        or any(command.needs_yaml for command in commands)
+    )
     if bundled and bundled.suffix.lower() in loader.YAML_SUFFIXES and needs_yaml:
         file = f"experiments/{bundled.name}"
         write_text(project.root / file, bundled.read_text("utf-8-sig"))
     else:
         file = f"commands/{status.sweep}.txt"
         lines = {line.key[0]: replace(line, labels=(), inputs=(), known_as=()) for line in commands}
-        first_seed = 0 if status.request.named else min(item.run.seed for item in status.runs)
+        first_seed = 0 if status.request.named else max(min(item.run.seed for item in status.runs), 0)
         command_file.write_commands(project.root / file, lines.values(), first_seed=first_seed)
     return file
 

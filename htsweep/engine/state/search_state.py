@@ -205,7 +205,7 @@ def _tuned_parameters(tuning: Search, runs: Sequence[RunStatus]) -> list[str]:
 
 
 def _inherited_tuning_info(store: Store, runs: Sequence[RunStatus]) -> TuningInfo:
-    inputs = [(status.run.number, origin) for status in runs for origin in status.run.command.inputs]
+    inputs = [(status.run.number, origin) for status in runs if (origin := status.run.command.source)]
     names = {origin.sweep for _, origin in inputs}
     sources = {name: _source_tuning_info(Store.for_sweep(store.project, name)) for name in names}
     roles = {number: role for number, origin in inputs if (role := sources[origin.sweep].roles.get(origin.run))}

@@ -20,7 +20,16 @@ from htsweep.model.constants import SEED_ROLE, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 from htsweep.model.filters import Filter, parse_filters
 from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES, Command, Input, Run, TuningInfo, as_string_list, unique_commands
+from htsweep.model.values import (
+    ACTIVE_STATES,
+    NO_SEED,
+    Command,
+    Input,
+    Run,
+    TuningInfo,
+    as_string_list,
+    unique_commands,
+)
 from htsweep.run_status import RunStatus
 from htsweep.store.batch import SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
@@ -38,6 +47,14 @@ class Lineage(NamedTuple):
     tuning: TuningInfo
     failed_sources: list[Input]
     source_versions: dict[str, str]
+
+
+class StageSummary(NamedTuple):
+    """One stage of a pipeline. Field names are JSON keys."""
+
+    sweep: str
+    counts: dict[str, int]
+    sources: list[str]
 
 
 @dataclass
@@ -60,6 +77,7 @@ class Status:
     search: SearchStatus | None = None
     may_write: bool = True  # whether caches may be written
     lineage: Lineage | None = None  # given where it cannot be derived, as in a bundle
+    stages: Sequence[StageSummary] = ()  # the pipeline that ends in this sweep, if it has sources
 
     @property
     def sweep(self) -> str:
@@ -134,7 +152,7 @@ class Status:
 
     @cached_property
     def _input_sweeps(self) -> list[Status]:
-        names = {source.sweep for command in self.params for source in command.inputs}
+        names = {command.source.sweep for command in self.params if command.source}
         stores = [Store.for_sweep(self.store.project, name) for name in sorted(names)]
         return list(map(submitted_status, Tracker(stores, may_write=False).poll(query_queue=False)))
 
@@ -147,7 +165,8 @@ class Status:
         for source in self._input_sweeps:
             for number, command, seed in (item.run for item in source.runs if item.failure in COUNTED_FAILURES):
                 labels = tuple(label for label in command.labels if label.identifies)
-                failed.append(Input(source.sweep, number, seed, command.argv, shadowed=labels))
+                params = tuple(parameters.parse_command(command).items())
+                failed.append(Input(source.sweep, number, seed, command.argv, shadowed=labels, params=params))
         return failed
 
     @cached_property
@@ -164,11 +183,15 @@ class Status:
     def label(self, run_status: RunStatus) -> str:
         """Return a run's varying parameters and its seed, as text."""
         configuration = parameters.format_label(self.params[run_status.run.command], self.varying)
+        if run_status.run.seed == NO_SEED:
+            return configuration or "no seed"
         return f"{configuration} seed={run_status.run.seed}".strip()
 
     def argv(self, run_status: RunStatus) -> list[str]:
         """Return a run's full command line, with the seed arguments."""
         settings = run_status.batch.settings if run_status.batch else self.settings
+        if run_status.run.command.is_placeholder:  # its sources' parameters are not known yet
+            return list(run_status.run.command.argv)
         return seed_arguments.run_arguments(run_status.run, settings.seed_args)
 
     def select(self, numbers: Iterable[int] | None = None, where: Iterable[str] = ()) -> list[RunStatus]:
@@ -203,7 +226,7 @@ class Status:
         if VERSION_PARAMETER in names and self.version_ids:
             ids = self.version_ids
             rows = [{VERSION_PARAMETER: ids.get(item.run.number, "")} | row for item, row in zip(self.runs, rows)]
-        facts = [run_filter.RunFacts(row, item.run.seed, item.batch) for item, row in zip(self.runs, rows)]
+        facts = [run_filter.RunFacts(row, item.run.given_seed, item.batch) for item, row in zip(self.runs, rows)]
         answers = list(zip(*(run_filter.match_runs(condition, facts) for condition in conditions)))
         if unsure := [own for own in answers if None in own and False not in own]:
             name = conditions[unsure[0].index(None)].name
@@ -251,10 +274,10 @@ class Status:
             An iterator over the entries of `runs` in the output of `htsweep status --json`.
         """
         for run_status in self.runs:
-            number, command, seed = run_status.run
+            number, command, _ = run_status.run
             yield {
                 "run": number,
-                "seed": seed,
+                "seed": run_status.run.given_seed,
                 "argv": self.argv(run_status),
                 **vars(command.resources),
                 "params": self.params[command],

@@ -39,6 +39,7 @@ class BatchSpec:
     numbers: Mapping[Key, int] = field(default_factory=dict)  # the numbers of new runs that were selected by number
     resumed: Mapping[Key, str] = field(default_factory=dict)  # the tarball that each run resumes from, in attempts/
     search: object = None  # the `SearchSpec`, for a search's batch, which has no runs
+    stage: object = None  # the `DeferredStage`, if the runs are placeholders
 
 
 @dataclass
@@ -61,6 +62,9 @@ class Sent:
     notes: list[str] = field(default_factory=list)  # on the sweep as a whole
     has_search: bool = False  # whether later runs depend on the results of these
     search_is_active: bool = False  # whether that search is still active
+    is_deferred: bool = False  # whether the runs are placeholders, until the search of an earlier stage ends
+    earlier: list[Sent] = field(default_factory=list)  # what was submitted for the earlier stages of its pipeline
+    later: list[Sent] = field(default_factory=list)  # the runs of later stages that had been waiting for a retry
     needs_login: bool = False  # there is no controller job, so later runs are submitted by `status`
 
     def __repr__(self) -> str:
@@ -71,6 +75,11 @@ class Sent:
         self.files += other.files
         self.count += other.count
         self.finished |= other.finished
+
+    def remove(self, batch: Batch) -> None:
+        del self.files[self.batches.index(batch)]
+        self.batches.remove(batch)
+        self.count -= len(batch.runs)
 
     def with_state(self, state: SweepState) -> Sent:
         """Return the result with the notes and the search of the sweep as it is now."""
@@ -153,7 +162,7 @@ def _dispatch_one(tracker: Tracker, state: SweepState, spec: BatchSpec) -> Sent:
         if tracker.may_write:
             if not state.batches:
                 preflight.report(backend.handle_orphaned_jobs(batch))
-            if not state.store.claim(batch, spec.search):
+            if not state.store.claim(batch, spec.search, spec.stage):
                 spec = _without_taken_runs(spec, state)
                 continue
             _submit_claimed(backend, state, batch, files)
@@ -186,6 +195,7 @@ def _submit_claimed(backend: Backend, state: SweepState, batch: Batch, files: di
     try:
         try:
             store.move_to_attempts(batch, current_batch_by_run(state.batches))
+            store.link_group_inputs(batch)
             write_files(batch, files)
             staged = (*batch.payload.files, *batch.payload.own.values())
             indexed = (file for file in staged if file.role in ("code", "inputs"))

@@ -25,9 +25,8 @@ from htsweep.util.console import log
 MIN_PACKED_JOBS = 10  # packing into fewer jobs would cost much parallelism and save little
 _PLACEHOLDERS = (
     "seed", "run", "checkpoint", "source", "host", "port", "bind", "nodes", "node_rank", "master_addr", "master_port",
-    "resume_args",
+    "resume_args", "sources", "config",
 )  # fmt: skip
-_SHELL = re.compile(r"(.*/)?(ba|da|z|k)?sh")
 _ALL_ARGUMENTS = re.compile(r"\$\{?[@*!]|\bBASH_ARGV\b|\b(shift|getopts)\b|\bfor +\w+\s*(;|\n|do\b)")
 _STARTS_A_PROGRAM = re.compile(
     r"\b(python[\d.]*(?= +(?!-c\b|-\s|-m pip\b|-V\b|--version|<<))|torchrun|accelerate|deepspeed|julia|Rscript|java)\s"
@@ -242,9 +241,9 @@ def _shell_script(argv: Sequence[str], read: Callable[[str], str]) -> tuple[str,
     """Return the shell text that a command runs, and the number of its last argument (2 for $2), or None."""
     start = next(index for index, argument in enumerate(argv) if argument != "env" and not re.match(r"\w+=", argument))
     first_line = read(argv[start]).partition("\n")[0] if "/" in argv[start] else ""
-    if first_line.startswith("#!") and any(map(_SHELL.fullmatch, first_line.split())):
+    if first_line.startswith("#!") and any(map(parameters.is_shell, first_line.split())):
         return read(argv[start]), len(argv) - start - 1
-    shell = next((index for index, argument in enumerate(argv) if _SHELL.fullmatch(argument)), None)
+    shell = next((index for index, argument in enumerate(argv) if parameters.is_shell(argument)), None)
     if shell is None or any(parameters.is_python(argument) or argument.endswith(".py") for argument in argv[:shell]):
         return None
     position = shell + 1

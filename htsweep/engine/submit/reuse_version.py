@@ -10,7 +10,7 @@ from pathlib import Path
 from htsweep.config import yaml_document
 from htsweep.config.project import Project
 from htsweep.config.setting_scopes import iter_scopes
-from htsweep.config.settings import Settings, read_settings
+from htsweep.config.settings import CONFIG_KEY, Settings, read_settings
 from htsweep.engine.resolve_sweep import find_batch, resolve
 from htsweep.engine.submit import preflight, stage_payload
 from htsweep.engine.versions.changes import FilesRead, VersionComparer, changed_names
@@ -29,7 +29,8 @@ from htsweep.sweeps.sweep import Sweep
 from htsweep.util.console import log
 from htsweep.worker.environment import installed_packages
 
-_PAYLOAD_SETTINGS = ("inputs", "environment", "secrets", "commit", "exclude")  # the settings that decide what is staged
+# The settings that decide which files jobs get
+_PAYLOAD_SETTINGS = ("inputs", "environment", "secrets", "commit", "exclude", CONFIG_KEY)
 
 
 def find_earlier_batch(store: Store, reference: str) -> Batch:
@@ -78,13 +79,13 @@ def with_earlier_commands(sweep: Sweep, batch: Batch, batches: Sequence[Batch]) 
     """Use the commands that the batch's version ran, if no command in the sweep's file was ever submitted."""
 
     def line(command: Command) -> object:
-        return parameters.unordered_key(command.argv, sweep.settings.defaults)
+        return parameters.unordered_key(command.line, sweep.settings.defaults)
 
     submitted = unique_commands(run.command for other in batches for run in other.runs)
     if batch.sweep != sweep.name or not set(map(line, submitted)).isdisjoint(map(line, sweep.commands)):
         return sweep
     runs = (run for other in batches if other.version_hash == batch.version_hash for run in other.runs)
-    commands = {run.command.key[0]: replace(run.command, labels=(), inputs=()) for run in runs}
+    commands = {run.command.key[0]: replace(run.command, labels=(), inputs=(), group=None) for run in runs}
     count = plural(len(commands), "command")
     log.info(f"no line of {sweep.name} has run before, so the {count} of that version are used")
     return replace(sweep, commands=list(commands.values()))
@@ -101,8 +102,7 @@ def with_earlier_arguments(plan: Plan, batch: Batch, batches: Sequence[Batch]) -
     earlier_commands = {run.command.key: run.command for run in earlier_runs}
 
     def restore_arguments(command: Command) -> Command:
-        original = earlier_commands.get(command.key, command)
-        return replace(command, argv=original.argv, known_as=original.known_as)
+        return command.written_as(earlier_commands.get(command.key, command))
 
     return replace(plan, runs=map_commands(runs, restore_arguments), settings={})
 

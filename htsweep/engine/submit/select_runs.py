@@ -35,16 +35,22 @@ def spread_sample(runs: Sequence[RunRequest], limit: int) -> list[RunRequest]:
 
 
 def number_runs(runs: Iterable[RunRequest], state: SweepState, preferred: Mapping[Key, int] | None = None) -> list[Run]:
-    """Number the runs. Each keeps the number of its first submission, or its `preferred` one; others fill up from 0."""
+    """Number the runs. Each keeps the number of its first submission, or its `preferred` one; others fill up from 0.
+
+    Placeholders get negative numbers, so that they use up none.
+    """
     numbers = state.removed | {key: status.run.number for key, status in state.runs.items()}
     if preferred:
         taken = set(numbers.values())
         numbers = {key: wanted for key, wanted in preferred.items() if wanted not in taken} | numbers
     fresh = itertools.filterfalse(set(numbers.values()).__contains__, itertools.count())
+    negative = itertools.filterfalse(set(numbers.values()).__contains__, itertools.count(-1, -1))
     numbered = []
     for command, seed in runs:
         existing = numbers.get((command.key, seed))
-        numbered.append(Run(next(fresh) if existing is None else existing, command, seed))
+        if existing is None:
+            existing = next(negative if command.inputs and command.is_placeholder else fresh)
+        numbered.append(Run(existing, command, seed))
     return numbered
 
 

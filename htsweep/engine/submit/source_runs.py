@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,8 @@ from htsweep.config.settings import Settings
 from htsweep.engine.state import unsaved_outputs
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES, RunRequest
+from htsweep.model.values import ACTIVE_STATES, IN_GROUP, Command, RunRequest, unique_commands
+from htsweep.planners.base import map_commands
 from htsweep.run_status import RunStatus
 from htsweep.store import read_tarball
 from htsweep.store.merge_ledger import MergeLedger
@@ -25,12 +26,33 @@ from htsweep.worker.tarball import read_note
 SourceRuns = Mapping[str, RunStatus]  # the runs that provide inputs, by `Input.name`
 
 
-def count_active(sources: SourceRuns) -> int:
-    return sum(status.state in ACTIVE_STATES for status in sources.values())
+def find_failed(command: Command, sources: SourceRuns) -> str:
+    """Return the name of an input that the command cannot do without, and that is neither done nor active."""
+    failed = [item for item in command.inputs if sources[item.name].state not in ACTIVE_STATES | {"done"}]
+    is_group_empty = sum(item.role == IN_GROUP for item in failed) == sum(
+        item.role == IN_GROUP for item in command.inputs
+    )
+    return next((item.name for item in failed if is_group_empty or not item.is_optional), "")
 
 
-def waiting_runs(runs: Sequence[RunRequest], sources: SourceRuns) -> list[RunRequest]:
-    return [run for run in runs if any(sources[source.name].state in ACTIVE_STATES for source in run[0].inputs)]
+def _last_active(command: Command, sources: SourceRuns) -> RunStatus | None:
+    statuses = (sources[item.name] for item in reversed(command.inputs))
+    return next((status for status in statuses if status.state in ACTIVE_STATES), None)
+
+
+def awaited(runs: Sequence[RunRequest], sources: SourceRuns) -> list[RunStatus]:
+    """Return an active input of each run. No run can be ready before one of these has ended."""
+    return list(filter(None, (_last_active(command, sources) for command in unique_commands(run[0] for run in runs))))
+
+
+def sort_by_readiness(runs: Sequence[RunRequest], sources: SourceRuns) -> tuple[list[RunRequest], ...]:
+    """Return the runs whose inputs are all done, those with an active input, and those that lack one."""
+    ready: list[RunRequest] = []
+    waiting: list[RunRequest] = []
+    blocked: list[RunRequest] = []
+    for run in runs:
+        (waiting if _last_active(run[0], sources) else blocked if find_failed(run[0], sources) else ready).append(run)
+    return ready, waiting, blocked
 
 
 def refuse_unclear_checkpoint(runs: Sequence[RunRequest], sources: SourceRuns, settings: Settings) -> None:
@@ -38,7 +60,7 @@ def refuse_unclear_checkpoint(runs: Sequence[RunRequest], sources: SourceRuns, s
 
     Only one done source run is checked here, since reading its files takes time. Each job checks its own.
     """
-    inputs = (source for command, _ in runs if checkpoints.uses_checkpoint(command.argv) for source in command.inputs)
+    inputs = (command.source for command, _ in runs if command.source and checkpoints.uses_checkpoint(command.argv))
     source_runs = (sources[source.name] for source in inputs)
     status = next((status for status in source_runs if status.state == "done"), None)
     if not (status and status.batch) or status.only_merged or settings.checkpoint != CHECKPOINT_PATTERNS:
@@ -57,22 +79,23 @@ def refuse_unclear_checkpoint(runs: Sequence[RunRequest], sources: SourceRuns, s
 def prepare_ready_runs(
     runs: Sequence[RunRequest], sources: SourceRuns, settings: Settings, write: bool
 ) -> list[RunRequest]:
-    """Return the runs whose inputs are available, each pinned to its source's attempt. Warn about the others.
+    """Pin each run to the attempts of its done sources. Drop, with a warning, those whose checkpoint is missing.
 
     With `write`, a deleted tarball is packed again from merged/.
     """
-    unusable = Counter(status.state for status in sources.values() if status.state not in {"done", *ACTIVE_STATES})
-    for state, count in unusable.items():
-        log.warning(f"nothing is submitted for the files of {plural(count, state + ' run')}")
     tarballs = _SourceTarballs(settings.checkpoint, write)
-    attempts = {name: tarballs.prepare(name, status) for name, status in sources.items() if status.state == "done"}
+
+    @functools.cache
+    def attempt(name: str, role: str) -> str:
+        return tarballs.prepare(name, sources[name], needs_checkpoint=role != IN_GROUP)
+
+    def pin(command: Command) -> Command:
+        done = (item for item in command.inputs if sources[item.name].state == "done")
+        return replace(command, inputs=tuple(replace(item, attempt=attempt(item.name, item.role)) for item in done))
+
+    pinned = map_commands(runs, pin)
     tarballs.report()
-    ready = []
-    for command, seed in runs:
-        if all(attempts.get(source.name) for source in command.inputs):
-            pinned = tuple(replace(source, attempt=attempts[source.name]) for source in command.inputs)
-            ready.append((replace(command, inputs=pinned), seed))
-    return ready
+    return [run for run in pinned if all(item.attempt for item in run[0].inputs)]
 
 
 @dataclass
@@ -85,20 +108,20 @@ class _SourceTarballs:
     repacked: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def prepare(self, name: str, status: RunStatus) -> str:
+    def prepare(self, name: str, status: RunStatus, needs_checkpoint: bool) -> str:
         """Make sure that a done run has a tarball. Return its attempt's token, or "" if its checkpoint is missing."""
         batch = status.batch
         assert batch
         if batch.results not in self.ledgers:
             self.ledgers[batch.results] = MergeLedger(Store(batch.project, batch.results))
         ledger = self.ledgers[batch.results]
-        if missing := _missing_checkpoint(status, ledger, self.patterns):
+        if needs_checkpoint and (missing := _missing_checkpoint(status, ledger, self.patterns)):
             hint = "if only another file is needed, set `checkpoint` to its name"
             log.warning(f"nothing is submitted for {name}, whose {missing}; {hint}")
             return ""
         # Files that `outputs` did not list have no recorded time, so any of them may be newer than the saved ones.
         unlisted = dict.fromkeys(unsaved_outputs.unlisted_names(status), 0.0)
-        if unsaved := checkpoints.find_newest(unlisted, self.patterns):
+        if needs_checkpoint and (unsaved := checkpoints.find_newest(unlisted, self.patterns)):
             self.warnings.append(f"{name} did not save {unsaved}")
         if self.write:
             self._pack(status, ledger)

@@ -17,7 +17,7 @@ from htsweep.engine.files import redact_secrets
 from htsweep.engine.submit import preflight
 from htsweep.model import input_placeholders
 from htsweep.model.constants import UPLOADED_VARIABLE
-from htsweep.model.errors import CheckResult
+from htsweep.model.errors import CheckResult, HtsweepError
 from htsweep.model.values import Command, RunRequest, unique_commands
 from htsweep.staging import payload
 from htsweep.staging.git import Revision
@@ -75,6 +75,13 @@ def reuse_payload(batch: Batch, settings: Settings, backend: str, dry_run: bool 
     return replace(batch.payload, files=files)
 
 
+def require_own_inputs(staged: Payload, settings: Settings, runs: Iterable[RunRequest]) -> None:
+    """Raise if runs that were planned after their submission need an input that the payload lacks."""
+    for name in (name for run in runs for name in input_placeholders.fill_for_run(settings.inputs, *run)):
+        if name not in staged.own and "://" not in name:
+            raise HtsweepError(f"the input {name} was not staged, as no configuration needed it then", "submit again")
+
+
 def stage_and_check(
     area: StagingArea,
     sweep: Sweep,
@@ -93,7 +100,9 @@ def stage_and_check(
     entries = payload.list_code_within_limit(area.project, settings, revision.folder, sweep.path)
     own_inputs = payload.per_run_inputs(area.project, settings, runs)
     input_entries = payload.list_inputs(root, [*input_placeholders.shared_inputs(settings.inputs), *own_inputs])
-    names = {name for _, name in (*entries, *input_entries, *sweep.files)}
+    names = {name for _, name in (*entries, *input_entries, *sweep.files)} | {
+        settings.config.name if settings.config else ""
+    }
     handle_checks(preflight.check_scripts(root, programs, names, settings))
     handle_checks(preflight.check_placeholders(programs, settings))
     staged = payload.stage_payload(

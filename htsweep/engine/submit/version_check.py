@@ -16,7 +16,7 @@ from htsweep.engine.versions.stale_runs import SHORT_ID_LENGTH, VERSIONED_STATES
 from htsweep.engine.versions.version import PlannedVersion, StoredVersion, Version
 from htsweep.model.errors import HtsweepError, VersionConflict
 from htsweep.model.units import format_list, plural
-from htsweep.model.values import Command, Label, RunRequest, unique_commands
+from htsweep.model.values import NO_SEED, Command, Label, RunRequest, unique_commands
 from htsweep.planners.base import Plan, RespelledNumber
 from htsweep.run_status import RunStatus
 from htsweep.staging import git
@@ -173,6 +173,8 @@ class _VersionCheck:
     def sibling_runs(self, commands: Iterable[Command]) -> list[RunStatus]:
         """Return the done and active runs of these commands' configurations."""
         runs = [status for status in self.state.runs.values() if status.state in VERSIONED_STATES]
+        if any(seed != NO_SEED for _, seed in self.sweep_plan.runs[:1]):  # an unseeded run is not averaged with these
+            runs = [status for status in runs if status.run.seed != NO_SEED]
         configurations = set(map(self.versions.configuration_hash, unique_commands(commands))) if runs else ()
         return [status for status in runs if self.versions.configuration_hash(status.run.command) in configurations]
 

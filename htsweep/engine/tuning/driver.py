@@ -9,25 +9,51 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from htsweep import backends
 from htsweep.config import stored_settings
 from htsweep.config.settings import read_settings
 from htsweep.engine import controllers
 from htsweep.engine.state import search_state
-from htsweep.engine.state.search_state import SearchSpec
+from htsweep.engine.state.search_state import SearchSpec, VariantSpec
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import stage_payload
 from htsweep.engine.submit.dispatch import BatchSpec, Sent, dispatch
-from htsweep.model import input_placeholders
+from htsweep.engine.waiting_runs import submit_batches
 from htsweep.model.errors import HtsweepError, SchedulerError
 from htsweep.model.values import RunRequest
 from htsweep.planners import searches
 from htsweep.planners.search_records import Search
 from htsweep.planners.searches.replay import GroupProgress
 from htsweep.store import lease
-from htsweep.store.batch import Batch, SearchEnd
+from htsweep.store.batch import Batch, SearchEnd, SubmitRequest
 from htsweep.util.console import log
 
 READ_SECONDS = 3  # how long a controller job reads new result files; sites allow a script only a few seconds
+
+
+def submit_controller(
+    tracker: Tracker, state: SweepState, search: Search, specs: list[BatchSpec], request: SubmitRequest
+) -> Batch:
+    """Submit the search's own batch, replacing any earlier search. An identical one with a controller job is kept."""
+    first, backend = specs[0], tracker.backend(specs[0].backend)
+    variants = [
+        VariantSpec(
+            spec.runs[0][0].identifying_labels,
+            spec.payload,
+            backend.resolve_settings(state.store.project, spec.settings).raw,
+        )
+        for spec in specs
+    ]
+    search_spec = SearchSpec(search, first.backend, tuple(variants))
+    previous = state.search if state.searching else None
+    if previous and backend.has_controller_job and search_state.read_search_spec(previous) == search_spec:
+        return previous
+    controller_backend = first.backend if backend.has_controller_job else backends.FOREGROUND_CONTROLLER
+    spec = BatchSpec((), first.payload, first.settings, controller_backend, request, waits=True, search=search_spec)
+    (batch,) = dispatch(tracker, state, [spec]).batches
+    if previous:
+        end_search(tracker, previous, SearchEnd("replaced"))
+    return batch
 
 
 def step_search(
@@ -73,7 +99,7 @@ def _decide_and_submit(
         return Sent(state.store)
     requests = [*initial_runs, *(run for progress in groups for run in progress.due)]
     due = {(command.key, seed): (command, seed) for command, seed in requests}
-    sent = dispatch(tracker, state, _batch_specs(batch, spec, list(due.values())))
+    sent = submit_batches(tracker, state, _batch_specs(batch, spec, list(due.values())))
     error = _combined_error(groups)
     if not sent.count and all(progress.is_finished or progress.error for progress in groups):
         batch.mark_search_ended(SearchEnd("stopped", str(error), error.hint) if error else SearchEnd("finished"))
@@ -121,10 +147,7 @@ def _batch_specs(batch: Batch, spec: SearchSpec, due: Sequence[RunRequest]) -> I
         if not runs:
             continue
         settings = read_settings(stored_settings.mark_as_stored(variant.settings))
-        for name in (name for run in runs for name in input_placeholders.fill_for_run(settings.inputs, *run)):
-            if name not in variant.payload.own and "://" not in name:
-                problem = f"the input {name} was not staged, as no configuration needed it then"
-                raise HtsweepError(problem, "submit again")
+        stage_payload.require_own_inputs(variant.payload, settings, runs)
         payload = stage_payload.reuse_payload(replace(batch, payload=variant.payload), settings, spec.backend)
         yield BatchSpec(runs, payload, settings, spec.backend, batch.request)
 

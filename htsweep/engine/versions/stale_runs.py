@@ -394,15 +394,15 @@ class StalenessChecker:
 
     def _is_still_described(self, status: RunStatus) -> bool:
         """Return whether the sweep's file still has a run's command. If that cannot be checked, assume that it does."""
-        if not status.batch or not (lines := self._file_commands(status.batch)) or status.run.command.argv in lines:
+        if not status.batch or not (lines := self._file_commands(status.batch)) or status.run.command.line in lines:
             return True
-        return unordered_key(status.run.command.argv, self.versions.defaults) in self._command_keys(lines)
+        return unordered_key(status.run.command.line, self.versions.defaults) in self._command_keys(lines)
 
     def _read_file_commands(self, batch: Batch) -> frozenset[tuple[str, ...]]:
         """Return the commands in a batch's sweep file; none if it is gone, or if `-s` or a search made the commands."""
         request, sweep = self._request(batch), self._load_sweep(batch)
         options = {name.partition(".")[0] for name in request.overrides} - {*SETTING_KEYS, *KEY_ALIASES, "name"}
         options -= batch.settings.raw.keys()  # the section of a plugin
-        if not sweep or options or request.searches:
+        if not sweep or options or request.searches or any(source.is_best_of for source in sweep.sources):
             return frozenset()
-        return frozenset(command.argv for command in sweep.commands)
+        return frozenset(command.line for command in sweep.commands)

@@ -25,8 +25,8 @@ def plan_search(plan: Plan, context: PlannerInput) -> Plan:
     if tune and until:
         hint = "tune first, and then compare the winners that `htsweep best -o` writes"
         raise HtsweepError(f"{sweep.name} cannot both be tuned and run until decided", hint)
-    if sweep.sources:
-        raise HtsweepError(f"{sweep.name} takes its seeds from its sources, so a search cannot choose them")
+    if sweep.space and any(source.is_best_of for source in sweep.sources):
+        raise HtsweepError(f"{sweep.name} cannot use tune.sampler with `best_of`", "use `random` without a sampler")
     if tune:
         search = build_search.build_tuning(sweep, tune, commands)
     else:

@@ -103,6 +103,14 @@ def _sampled_tuning_groups(
     """
     groups = _tuning_groups(tune, commands, repeats)
     names = grouping_parameters(groups)
+    # A sampler draws only the sweep's own parameters, so each source is tuned separately.
+    parents = {
+        command.key[1:]: Command(("",), inputs=command.inputs, group=command.group)
+        for command in commands
+        if command.inputs
+    }
+    if inherited := parameters.find_differing([parse_command(parent) for parent in parents.values()]):
+        groups = group_commands(commands, list(dict.fromkeys([*names, *inherited])))
     for name in (name for base in space.bases for name in base.ranges):
         if any(is_same_name(name, shared) for shared in names):
             problem = f"{tune.place}{name} is drawn, and so cannot be tuned separately for each of its values"
@@ -116,13 +124,14 @@ def _sampled_tuning_groups(
         if base.ranges:
             bases.setdefault(str(parameter_values(sample, names)), []).append(base)
         else:
-            fixed.add(sample.argv)
+            fixed.add(sample.line)
     result = []
     for group in groups:
         first = group.commands[0]
-        group_bases = bases.get(str(parameter_values(Command(first.argv), names)), [])
-        undrawn = tuple(command for command in group.commands if command.argv in fixed or not group_bases)
-        result.append(SearchGroup(group.values, undrawn, _merge_repeats(group_bases, repeats), first.labels))
+        group_bases = bases.get(str(parameter_values(Command(first.argv, params=first.params), names)), [])
+        undrawn = tuple(command for command in group.commands if command.line in fixed or not group_bases)
+        parent = parents.get(first.key[1:])
+        result.append(SearchGroup(group.values, undrawn, _merge_repeats(group_bases, repeats), first.labels, parent))
     return result
 
 

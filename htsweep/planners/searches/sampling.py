@@ -151,6 +151,8 @@ def _expand_trial(progress: GroupProgress, trial: Trial) -> _ExpandedTrial | Non
             points = [space.make_point(base, repeat | trial.values) for repeat in base.repeats or [{}]]
             commands = [space.make_command(point) for point in points if not space.excludes(point)]
             labelled = [replace(command, labels=progress.group.labels) for command in commands]
+            if parent := progress.group.parent:
+                labelled = [replace(command, inputs=parent.inputs, group=parent.group) for command in labelled]
             return _ExpandedTrial(index, trial.values, labelled)
     return None
 

@@ -124,9 +124,11 @@ class AttemptContext:
         return sum(tree.current_memory() for tree in self._trees if tree.status is None)
 
     def start(self, argv: Sequence[str], launch: LaunchOptions, logs: tuple[str, str]) -> ProcessTree:
-        command = launch.fill_placeholders(argv)
+        command, env = launch.fill_placeholders(argv), launch.variables()
+        names = [name for name in self.header["env"] if name in env]
+        env.update(zip(names, launch.fill_placeholders([env[name] for name in names])))
         try:
-            tree = ProcessTree(self.worker.processes, command, launch.variables(), launch.cwd, logs, launch.preexec)
+            tree = ProcessTree(self.worker.processes, command, env, launch.cwd, logs, launch.preexec)
         except OSError as error:
             hint = _START_HINTS.get(error.errno or 0, "")
             raise AttemptInterrupted("setup", f"cannot start {argv[0]}: {error.strerror}{hint}") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import stat
+import string
 import subprocess
 import sys
 import tarfile
@@ -13,21 +14,21 @@ import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import OUTBOX, PLATFORM_FILE, RUN_ROOT, WORK_DIR, filesystem
+from .. import GROUP_FOLDER, OUTBOX, PLATFORM_FILE, RUN_ROOT, WORK_DIR, filesystem
 from ..tarball import pack
 from . import read_tracking
 from .attempt_state import BadMachineError
 
 if TYPE_CHECKING:
-    from ..spec import JobHeader, RunSpec
+    from ..spec import ConfigTemplates, GroupMember, JobHeader, RunSpec
 
 RESUME_FILE = "resume.json"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-def untar(archive: str, folder: str) -> None:
+def untar(archive: str, folder: str, *options: str) -> None:
     os.makedirs(folder, exist_ok=True)
-    command = ["tar", "--no-same-owner", "-xzf", os.path.abspath(archive), "-C", folder]
+    command = ["tar", "--no-same-owner", "-xzf", os.path.abspath(archive), "-C", folder, *options]
     result = subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     if result.returncode:
         reason = result.stderr.decode(errors="replace").strip().splitlines()[:1]
@@ -38,6 +39,19 @@ def locate_input(path: str) -> str:
     """Return the path of a job's input: the copy that the scheduler transferred, or else the original."""
     transferred = os.path.basename(path)
     return transferred if os.path.exists(transferred) else path
+
+
+def input_folders(run: RunSpec) -> list[str]:
+    """Return the folders that hold other runs' files. Each has them in results/."""
+    return [*run["inputs"], *([GROUP_FOLDER] if "group" in run else [])]
+
+
+def _unpack_group(group: Sequence[tuple[str, GroupMember]]) -> None:
+    top = os.path.join(GROUP_FOLDER, "results")
+    for tarball, member in group:
+        untar(locate_input(tarball), os.path.join(top, member["folder"]), "--strip-components=1")
+    with open(os.path.join(top, "index.json"), "w") as stream:
+        json.dump([member for _, member in group], stream, indent=1)
 
 
 def _check_platform(built: dict[str, str]) -> None:
@@ -128,9 +142,24 @@ class Sandbox:
                 self._unpack_packages(name)
                 open(".packages-unpacked", "w").close()
         filesystem.remove(filesystem.SEGMENTS_DIR)
-        if run["inputs"] or self.inputs or run["files"] != self._files or not self._try_clean():
+        if input_folders(run) or self.inputs or run["files"] != self._files or not self._try_clean():
             self._unpack(run)
+        if self.header["config"]:
+            self._write_config(self.header["config"], run["config"])
         self._is_prepared = True
+
+    def _write_config(self, config: ConfigTemplates, values: dict[str, str]) -> None:
+        """Write the run's config file in place of the base file, so that paths relative to it still lead somewhere."""
+        path = os.path.join(WORK_DIR, config["path"])
+        if not os.path.realpath(os.path.dirname(path)).startswith(os.path.realpath(self.work)):
+            raise OSError(f"{config['path']} is behind a link that leads out of the job's folder")
+        pieces = list(config["pieces"]["\n".join(values)])
+        pieces[1::2] = [values[key] for key in pieces[1::2]]
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        filesystem.remove(path)
+        with open(path, "w", encoding="utf-8") as stream:
+            stream.write("".join(pieces))
+        self.initial_stamps = self._scan_and_watch([name for name in self.reads.snapshot if name != path])
 
     def mark_used(self) -> None:
         """Make the next attempt start from clean files."""
@@ -148,9 +177,9 @@ class Sandbox:
         return True
 
     def _unpack(self, run: RunSpec) -> None:
-        for path in (*self._writable_roots(), *run["inputs"]):
+        for path in (*self._writable_roots(), *input_folders(run)):
             filesystem.remove(path)
-        self.inputs, self._files = list(run["inputs"]), run["files"]
+        self.inputs, self._files = input_folders(run), run["files"]
         os.makedirs(self.work)
         for name in self.staged_files("code"):
             untar(name, self.work)
@@ -160,6 +189,8 @@ class Sandbox:
             untar(name, self.work)
         for name, path in run["inputs"].items():
             untar(locate_input(path), name)
+        if "group" in run:
+            _unpack_group(run["group"])
         links = [*self.header["links"], *run["links"]]
         places = {os.path.join(WORK_DIR, name): name for name in links}
         if self.staged_files("archive"):
@@ -203,7 +234,7 @@ class Sandbox:
         if os.path.exists(RESUME_FILE):
             with open(RESUME_FILE) as stream:
                 saved = json.load(stream)
-            self.initial_stamps, self.inputs, self._files = saved["pristine"], list(run["inputs"]), run["files"]
+            self.initial_stamps, self.inputs, self._files = saved["pristine"], input_folders(run), run["files"]
             self._is_prepared = True
             self._scan_and_watch(saved["snapshot"])
             return saved["state"]
@@ -221,13 +252,21 @@ class Sandbox:
         return saved["state"]
 
     def variables(self, run: RunSpec) -> dict[str, str]:
-        env = {**os.environ, **self.secrets, **self.header["env"]}
+        env, own = {**os.environ, **self.secrets}, {**self.header["env"], **run.get("env", {})}
+        if "HOME" in own:
+            env["HOME"] = string.Template(own.pop("HOME")).safe_substitute(env)
         # Some pools set HOME to the sandbox itself, where a run's files would mix with the pool's and the worker's.
         if not os.access(env.get("HOME", ""), os.W_OK) or os.path.realpath(env["HOME"]) == self.root:
             env["HOME"] = os.path.join(self.root, "home")
             os.makedirs(env["HOME"], exist_ok=True)
         env["USER"] = env.get("USER") or self.header["user"]
         env["LOGNAME"] = env.get("LOGNAME") or env["USER"]
+        env["PATH"] = env.get("PATH") or "/usr/local/bin:/usr/bin:/bin"
+        env.update(PWD=self.work, HTSWEEP_SEED=str(run["seed"]), HTSWEEP_RUN=str(run["run"]))
+        if run["seed"] is None:
+            del env["HTSWEEP_SEED"]
+        for name, value in own.items():
+            env[name] = string.Template(value).safe_substitute(env)
         for name in THREAD_LIMITS:
             env.setdefault(name, str(run["cpus"]))
         env.setdefault("PYTHONUNBUFFERED", "1")  # a killed run's log must show how far it got
@@ -236,10 +275,9 @@ class Sandbox:
         if self.staged_files("packages"):
             modules.append(os.path.join(self.root, "packages"))
             programs.append(os.path.join(self.root, "packages", "bin"))
-        env["PATH"] = os.pathsep.join([*programs, env.get("PATH") or "/usr/local/bin:/usr/bin:/bin"])
+        env["PATH"] = os.pathsep.join([*programs, env["PATH"]])
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*modules, env.get("PYTHONPATH")]))
         env.update(HTSWEEP_WORKER=os.path.join(self.root, self.staged_files("worker")[0]))
-        env.update(PWD=self.work, HTSWEEP_SEED=str(run["seed"]), HTSWEEP_RUN=str(run["run"]))
         return env
 
     def _make_python_folder(self) -> str:

@@ -28,7 +28,7 @@ class SetupStep(Step):
     runs_in_shell = True
 
     def __init__(self, context: AttemptContext, spec: SetupSpec) -> None:
-        self.context, self.lines = context, spec["lines"]
+        self.context, self.lines = context, context.run.get("setup", spec["lines"])
 
     def before(self, launch: LaunchOptions) -> LaunchOptions:
         context = self.context

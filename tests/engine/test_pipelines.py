@@ -1,0 +1,267 @@
+"""Stages that start from other stages: seeds of their own, fan-in, one submission for all, and winners of tuning."""
+
+import json
+import textwrap
+
+import pytest
+
+from htsweep.testing import until
+
+PREP = """
+import os, sys, time
+name = os.path.basename(sys.argv[1])
+while os.path.exists(f"{os.environ['OUTSIDE']}/hold-{name}"):
+    time.sleep(0.1)
+assert not os.path.exists(f"{os.environ['OUTSIDE']}/fail-{name}")
+open("results/size", "w").write(str(len(open(sys.argv[1]).read())))
+"""
+TRAIN = """
+import argparse, json, os
+parser = argparse.ArgumentParser()
+parser.add_argument("data", nargs="?")
+for flag in ("--lr", "--seed", "--extra"):
+    parser.add_argument(flag, type=float, default=0)
+parser.add_argument("--env")
+parser.add_argument("--norm", action="store_true")
+args = parser.parse_args()
+assert not os.path.exists(f"{os.environ['OUTSIDE']}/fail-{args.seed:g}")
+size = int(open(f"{args.data}/size").read()) if args.data else 0
+score = 100 * size + 10 * (-args.lr if args.env == "down" else args.lr) + args.seed / 1000 + args.extra + args.norm
+json.dump({"accuracy": score}, open("results/score.json", "w"))
+"""
+SUMMARY = """
+import json, sys
+(folder,) = sys.argv[1:]
+index = json.load(open(f"{folder}/index.json"))
+scores = [json.load(open(f"{folder}/{run['folder']}/score.json"))["accuracy"] for run in index]
+json.dump({"accuracy": max(scores)}, open("results/summary.json", "w"))
+print(json.dumps(index))
+"""
+
+
+def stage(lab, name, text):
+    lab.write(f"experiments/{name}.yaml", textwrap.dedent(text))
+
+
+def set_up(lab, files=("a",), seeds=2, group_by="[]"):
+    interval = "" if "follow_interval" in lab.extra else "follow_interval: 1"
+    lab.settings(f"env: {{OUTSIDE: {lab.outside}}}\nmemory: 0.25\ndisk: 0.1\n{interval}")
+    for name, text in (("prep.py", PREP), ("train.py", TRAIN), ("summary.py", SUMMARY)):
+        lab.write(name, text)
+    for size, name in enumerate(files, 1):
+        lab.write(f"data/{name}", "x" * size)
+    stage(lab, "prep", "command: prep.py {param.file}\nseeds: none\nsweep_params: {file: {glob: data/*}}")
+    stage(lab, "train", f"command: train.py {{source}}\nsources: prep\nseeds: {seeds}")
+    stage(lab, "summary", f"command: summary.py {{sources}}\nsources: [{{sweep: train, group_by: {group_by}}}]")
+    return lab
+
+
+def index(lab, run=0, name="summary"):
+    return json.loads(lab.log(run, name=name))
+
+
+def stages(lab, command="status", name="summary"):
+    return {item["sweep"]: item["counts"] for item in lab.json(command, name)["stages"]}
+
+
+def returned(lab, name):
+    """The runs whose tarballs are here. Unlike `status`, this moves nothing forward."""
+    return sorted(path.name for path in lab.results(name).glob("results_*.tar.gz"))
+
+
+@pytest.fixture
+def chain(local):
+    return set_up(local, files=("a", "b"), group_by="[file]")
+
+
+def test_the_last_stage_submits_the_whole_chain_and_then_only_what_a_change_affects(chain):
+    assert stages(chain, "show") == {"prep": {"new": 2}, "train": {"new": 4}, "summary": {"new": 2}}
+    assert "summary <- train 2" in chain.said("show", "summary")
+    assert "would submit 4 runs of train" in chain.cli("submit", "summary", "--dry-run") and not chain.batches("prep")
+    chain.cli("submit", "summary")
+    assert chain.scores("summary") == [100.001, 200.001]
+    assert [(run["seed"], run["params"]["file"]) for run in index(chain, 1)] == [(0, "data/b"), (1, "data/b")]
+    assert "size" in "".join(chain.files("prep"))
+
+    chain.write("data/b", "xxxxx")
+    assert stages(chain) == {
+        "prep": {"done": 1, "new": 1},
+        "train": {"done": 2, "new": 2},
+        "summary": {"done": 1, "new": 1},
+    }
+    chain.cli("submit", "summary")
+    assert chain.scores("summary") == [100.001, 500.001]
+    assert [item["attempts"] for item in chain.runs("summary")] == [1, 2]
+
+
+def test_a_fan_in_is_out_of_date_when_its_group_grows_or_shrinks(local):
+    set_up(local, files=("a", "b"), seeds=1).cli("submit", "summary")
+    (local.root / "data/b").unlink()
+    assert local.counts("summary") == {"new": 1}
+    local.cli("submit", "summary")
+    assert local.scores("summary") == [100]
+    local.cli("submit", "train", 2)
+    local.cli("table", "summary", status=2)
+    local.cli("submit", "summary")
+    assert [(item["run"], item["seed"]) for item in local.runs("summary")] == [(0, None)]
+    assert local.scores("summary") == [100.001]
+
+
+def test_a_selection_submits_only_the_earlier_runs_that_it_needs(chain):
+    chain.cli("submit", "summary", "-w", "file=data/b")
+    assert chain.scores("summary") == [200.001] and len(returned(chain, "prep")) == 1
+    chain.cli("submit", "train", "--only")
+    assert len(returned(chain, "prep")) == 1
+
+
+@pytest.mark.parametrize("failing", ["1", "a"])
+def test_a_fan_in_over_a_failed_run_waits_for_a_retry(lab, failing):
+    set_up(lab)
+    (lab.outside / f"fail-{failing}").touch()
+    lab.cli("submit", "summary", "--wait", status=1)
+    failed = "prep" if failing == "a" else "train"
+    assert lab.counts("summary") == {"new": 1} and not returned(lab, "summary")
+    assert f"waiting for a retry of 1 failed run of {failed}" in lab.said("status", "summary")
+    (lab.outside / f"fail-{failing}").unlink()
+    lab.cli("retry", failed)
+    until(lambda: returned(lab, "summary"))
+    assert len(index(lab)) == 2
+
+
+def test_a_fan_in_takes_a_part_of_its_group_only_if_asked_and_can_be_cancelled(local):
+    set_up(local)
+    (local.outside / "fail-1").touch()
+    stage(local, "part", "command: summary.py {sources}\nsources: [{sweep: train, group_by: [], partial: true}]")
+    local.cli("submit", "part")
+    assert [run["seed"] for run in index(local, name="part")] == [0]
+    local.cli("submit", "summary", status=1)
+    assert "cancelled 1 run" in local.cli("cancel", "summary")
+    (local.outside / "fail-1").unlink()
+    local.cli("retry", "train")
+    assert local.counts("summary") == {"cancelled": 1} and local.counts("part") == {"new": 1}
+
+
+def test_the_chain_runs_unattended_and_a_run_waits_only_for_its_own_inputs(queue):
+    set_up(queue, files=("a", "b"), seeds=1, group_by="[file]")
+    (queue.outside / "hold-b").touch()
+    queue.cli("submit", "summary")
+    assert until(lambda: returned(queue, "summary")) == ["results_0.tar.gz"]
+    (queue.outside / "hold-b").unlink()
+    until(lambda: len(returned(queue, "summary")) == 2)
+    queue.cli("status", "summary", "--wait")
+    assert queue.scores("summary") == [100, 200]
+
+
+def test_a_fan_in_takes_several_sweeps_and_joins_a_single_source(anywhere):
+    set_up(anywhere)
+    stage(anywhere, "one", "command: train.py\nsweep_params: {env: [up, down]}\nbase_params: {lr: 1}")
+    stage(anywhere, "two", "command: train.py --env up --lr 2")
+    both = "{sweep: one, group_by: env}, {sweep: two, group_by: env}"
+    stage(anywhere, "summary", f"command: summary.py {{sources}}\nsources: [{both}]")
+    anywhere.cli("submit", "summary", "--wait")
+    assert [[run["folder"] for run in index(anywhere, number)] for number in (0, 1)] == [["one_0", "two_0"], ["one_1"]]
+    assert sorted(anywhere.scores("summary")) == [-10, 20]
+    stage(anywhere, "each", "command: summary.py {sources}\nsources: [two, {sweep: one, group_by: env}]")
+    (line,) = [line for line in anywhere.cli("show", "each").splitlines() if "{sources}" in line]
+    assert "from 2 runs" in line
+
+
+def test_own_seeds_on_several_source_seeds_are_repeats_and_parameters_pass_down_the_chain(local):
+    set_up(local, files=("a", "b"))
+    local.write(
+        "again.py",
+        """
+        import json, sys
+        print("accuracy:", json.load(open(sys.argv[1] + "/score.json"))["accuracy"] + int(sys.argv[3]))
+        """,
+    )
+    stage(local, "again", "command: again.py {source}\nsources: train")
+    local.cli("submit", "again")
+    local.cli("submit", "again", 2)
+    assert local.counts("again") == {"done": 8}  # the four with their source's seed are among them
+    local.cli("table", "again", "--format", "json")
+    rows = json.loads(local.stdout)["rows"]
+    assert [(row["file"], row["mean"]) for row in rows] == [
+        ("data/a", pytest.approx(100.5005)),
+        ("data/b", pytest.approx(200.5005)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "problem"),
+    [
+        ("prep", "command: prep.py\nsources: summary", "prep.yaml:2: the stages form a cycle: summary <- train"),
+        ("summary", "command: t.py\nsources: summary", "summary is among its own sources"),
+        ("train", "command: train.py\nsources: perp", "train.yaml:2: there is no sweep 'perp'"),
+        ("summary", "command: t.py\nsources: {sweep: train, group_by: fiel}", "summary.yaml:2: cannot group train"),
+        ("summary", "command: sumary.py\nsources: train", "sumary.py is not in the code snapshot"),
+        ("summary", "command: t.py\nsources: {best_of: train}", "train is not tuned"),
+    ],
+)  # fmt: skip
+def test_an_error_in_any_stage_is_found_before_anything_is_queued(chain, name, text, problem):
+    stage(chain, name, text)
+    assert problem in chain.said("submit", "summary", status=2)
+    assert not list(chain.root.glob("results/*"))
+
+
+def test_a_changed_earlier_stage_is_never_mixed_or_repeated_unasked(local):
+    set_up(local, seeds=1).cli("submit", "summary")
+    local.write("train.py", TRAIN + "print('edited')")
+    assert "train has 1 stale run" in local.said("submit", "summary", "--rerun-stale")
+    stage(local, "train", "command: train.py {source}\nsources: prep\nseeds: 2")
+    assert "in the earlier stage train, train.py changed" in local.said("submit", "summary", status=2)
+
+
+def tuning(lab):
+    set_up(lab)
+    grid = "sweep_params: {env: [up, down], lr: [1, 2]}\nbase_params: {norm: true}"
+    stage(lab, "tuned", f"command: train.py {{source}}\nsources: prep\n{grid}\ntune: {{seeds: [1], confirm: 0}}")
+    stage(lab, "ablation", "sources: [{best_of: tuned}]\nsweep_params: {norm: [true, false]}")
+    stage(lab, "summary", "command: summary.py {sources}\nsources: {sweep: ablation, group_by: []}")
+
+
+def check_ablation(lab):
+    runs = [(item["params"]["env"], item["params"]["lr"], item["seed"]) for item in lab.runs("ablation")]
+    assert runs == [("up", 2, 100), ("up", 2, 100), ("down", 1, 100), ("down", 1, 100)]
+    assert sorted(lab.scores("ablation")) == [90.1, 91.1, 120.1, 121.1] and lab.scores("summary") == [121.1]
+    assert "nothing to submit" in lab.cli("submit", "summary")
+
+
+def test_an_ablation_starts_from_the_winners_of_a_tuning_that_has_a_source(local):
+    tuning(local)
+    assert "for the runs that tuned will have" in local.said("show", "ablation")
+    local.cli("submit", "summary")
+    check_ablation(local)
+
+
+def test_stages_after_a_tuning_are_planned_unattended_with_the_code_of_their_submission(queue):
+    tuning(queue)
+    (queue.outside / "hold-a").touch()
+    queue.cli("submit", "summary")
+    assert "planned once tuned has finished" in queue.said("status", "ablation")
+    queue.write("train.py", "raise SystemExit(3)")
+    (queue.outside / "hold-a").unlink()
+    until(lambda: returned(queue, "summary"), 400)
+    queue.write("train.py", TRAIN)
+    queue.cli("status", "summary", "--wait")
+    check_ablation(queue)
+
+
+def test_a_stage_is_not_planned_from_a_cancelled_tuning(queue):
+    tuning(queue)
+    (queue.outside / "hold-a").touch()
+    queue.cli("submit", "ablation")
+    queue.cli("cancel", "tuned")
+    assert "could not be planned: tuned has not finished" in queue.said("status", "ablation", "--wait", status=1)
+    (queue.outside / "hold-a").unlink()
+    queue.cli("submit", "ablation", "--wait", timeout=400)
+    assert queue.counts("ablation") == {"done": 4}
+
+
+@pytest.mark.slow
+def test_a_sampler_tunes_each_source_separately(local):
+    set_up(local, files=("a", "b"))
+    ranges = "random: {params: {lr: {uniform: [0, 1]}}}\ntune: {sampler: optuna, trials: 3, seeds: [1], confirm: 0}"
+    stage(local, "tuned", f"command: train.py {{source}}\nsources: prep\n{ranges}")
+    local.cli("submit", "tuned")
+    assert sorted(int(score // 100) for score in local.scores("tuned")) == [1, 1, 1, 2, 2, 2]
