@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import csv
+import os
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -205,9 +207,11 @@ def _check_file_size(path: str | Path) -> None:
 def _read_lines(path: str | Path) -> Iterator[NumberedLine]:
     """Yield numbered lines, without comments and blank lines, and with backslash continuations joined."""
     _check_file_size(path)
+    text = read_text(Path(path))
+    _refuse_scheduler_file(path, text)
     start = 0
     pending = ""
-    for number, line in enumerate([*read_text(Path(path)).split("\n"), ""], 1):
+    for number, line in enumerate([*text.split("\n"), ""], 1):
         if not pending:
             start = number
             if line.lstrip(' \t"').startswith(("#", "sep=")) and not _CELL_ERROR.match(line):
@@ -253,6 +257,26 @@ def _detect_layout(path: str | Path, lines: list[NumberedLine]) -> tuple[_Layout
     if _is_title(line, lines[1:]):
         raise _line_error(path, number, f"{line.strip()[:40]!r} looks like a title, not a command")
     return _infer_layout([line for _, line in lines]), lines
+
+
+def is_batch_script(text: str) -> bool:
+    """Return whether a text is a script for Slurm's sbatch."""
+    return bool(re.search(r"^#SBATCH\s+-", text, re.M))
+
+
+def is_submit_file(text: str) -> bool:
+    """Return whether a text is an HTCondor submit file."""
+    has_executable = re.search(r"^[ \t]*executable([ \t]+=|=[ \t]*\S+[ \t]*$)", text, re.I | re.M)
+    has_queue = re.search(r"^[ \t]*queue(\s|$)", text, re.I | re.M)
+    return bool(has_executable or (has_queue and re.search(r"^[ \t]*(\w+[ \t]*=|include[ \t]*:)", text, re.M)))
+
+
+def _refuse_scheduler_file(path: str | Path, text: str) -> None:
+    start = text[:65536]
+    if is_batch_script(start) or is_submit_file(start):
+        kind = "a Slurm script" if is_batch_script(start) else "an HTCondor submit file"
+        hint = f"turn it into a sweep with `htsweep import {shlex.quote(os.path.relpath(path))}`"
+        raise HtsweepError(f"{path} is {kind}, not a list of commands", hint)
 
 
 def read_numbered_commands(path: str | Path, defaults: Resources | None = None) -> list[tuple[int, Command]]:
