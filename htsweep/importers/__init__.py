@@ -1,0 +1,1 @@
+"""Translating the files of other tools into YAML sweeps."""

@@ -1,0 +1,139 @@
+"""What every importer returns: the keys of a YAML sweep, and notes on the lines that were not translated."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import yaml
+
+from htsweep.config.settings import KEY_ALIASES
+from htsweep.model import command_line, parameters
+from htsweep.model.errors import HtsweepError
+from htsweep.sweeps.command_file import RESOURCE_COLUMNS
+from htsweep.util import credentials
+
+_RESERVED_NAMES = {*RESOURCE_COLUMNS, *KEY_ALIASES, "seed", "nodes", "max_parallel"}
+SECRET_HINT = "have the program read it from a variable, and list that variable under `secrets`"
+
+
+class Line(NamedTuple):
+    """A line of an imported file, with its continuation lines."""
+
+    file: str
+    number: int  # 0 for what was given on the command line
+    text: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.number}" if self.number else self.file
+
+    def error(self, problem: str, hint: str) -> HtsweepError:
+        return HtsweepError(_mask(f"{self.place}: {problem}"), hint)
+
+
+def _mask(text: str) -> str:
+    return credentials.Masker([]).mask_text(text)
+
+
+@dataclass
+class Translation:
+    keys: dict[str, Any] = field(default_factory=dict)
+    notes: dict[tuple[Line, str], None] = field(default_factory=dict)  # an ordered set of lines, each with a reason
+
+    def note(self, line: Line, reason: str) -> None:
+        self.notes[line, reason] = None
+
+    def section(self, name: str) -> dict[str, Any]:
+        return self.keys.setdefault(name, {})
+
+    def add_secret(self, line: Line, name: str) -> None:
+        self.keys["secrets"] = sorted({*self.keys.get("secrets", ()), name})
+        reason = f"{name} is listed under `secrets`, without its value; export it before you submit"
+        self.note(line._replace(text=f"{name}=..."), reason)
+
+    def without_secrets(self, line: Line, variables: dict[str, str]) -> dict[str, str]:
+        """Return the environment variables that are no secrets, and list the others under `secrets`."""
+        kept = {}
+        for name, value in variables.items():
+            if any(credentials.find_in_settings({name: value})):
+                self.add_secret(line, name)
+            else:
+                kept[name] = value
+        return kept
+
+    def format_notes(self) -> list[str]:
+        """Return the notes as text, by file and line. Neighbours with the same reason share it."""
+        files = list(dict.fromkeys(line.file for line, _ in self.notes))
+        notes = sorted(self.notes, key=lambda note: (files.index(note[0].file), note[0].number))
+        lines = []
+        for reason, group in itertools.groupby(notes, key=lambda note: note[1]):
+            lines += [*(f"{line.place}: {line.text}" for line, _ in group), f"    {reason}"]
+        return ["".join(filter(str.isprintable, _mask(line).replace("\t", " "))) for line in lines]
+
+    def format_sweep(self, source: str) -> str:
+        comments = [f"Imported from {command_line.quote(source)}."]
+        body = yaml.dump(self.keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
+        notes = ["Not translated, or changed:", *self.format_notes()] if self.notes else []
+        return "\n".join(filter(None, [_as_comments(comments) + body, _as_comments(notes)]))
+
+
+def _as_comments(lines: Iterable[str]) -> str:
+    return "".join(f"# {line}\n" for line in lines)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes numbers without quotes, since a sweep reads them as typed, and lists of values on one line."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        tag = self.resolve(yaml.ScalarNode, text, (True, False))
+        if tag.endswith((":int", ":float")):
+            return self.represent_scalar(tag, text)
+        is_switch = text.lower() in ("true", "false")
+        return self.represent_scalar(self.DEFAULT_SCALAR_TAG, text, "'" if is_switch else None)
+
+    def represent_items(self, items: list[Any]) -> yaml.SequenceNode:
+        is_flat = not any(isinstance(item, dict) or " " in str(item) for item in items)
+        return self.represent_sequence(self.DEFAULT_SEQUENCE_TAG, items, flow_style=is_flat)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_items)
+
+
+def placeholder(name: str) -> str:
+    return f"{{param.{name}}}"
+
+
+def free_name(name: str, taken: Collection[str] = ()) -> str:
+    """Return a name for a parameter that is not taken, and that a sweep does not read as a resource or a setting."""
+    name = re.sub(r"[^\w.-]", "", name) or "value"
+    if name in _RESERVED_NAMES:
+        name += "_value"
+    candidates = itertools.chain([name], (f"{name}{number}" for number in itertools.count(2)))
+    return next(other for other in candidates if not any(parameters.is_same_name(other, used) for used in taken))
+
+
+def refuse_secrets(line: Line, words: Iterable[str]) -> None:
+    for credential in credentials.find(" ".join(words)):
+        raise line.error(f"a sweep must not hold a secret, such as {credential.description}", SECRET_HINT)
+
+
+def refuse_placeholders(line: Line, words: Iterable[str]) -> None:
+    if match := re.search(r"(?<!\$)\{(seed|run|param\.[^{}]+)\}", " ".join(words)):
+        raise line.error(f"htsweep would replace {match[0]}, which the program gets as it is now", "spell it otherwise")
+
+
+def format_seeds(seeds: list[int]) -> int | str | list[int]:
+    """Return the value of the `seeds` key for these seeds."""
+    if seeds == list(range(len(seeds))):
+        return len(seeds)
+    is_range = len(seeds) > 2 and seeds == list(range(seeds[0], seeds[0] + len(seeds)))
+    return f"{seeds[0]}-{seeds[-1]}" if is_range else seeds
