@@ -12,7 +12,7 @@ import os
 import sys
 
 from htsweep import __version__
-from htsweep.cli import analysis, db, environment, files, run, status, submit, terminal, versions
+from htsweep.cli import analysis, db, environment, files, import_sweep, run, status, submit, terminal, versions
 from htsweep.cli.argument_parser import Subcommands, add_host
 from htsweep.cli.host_forwarding import RUNS_HERE, run_command
 from htsweep.model.constants import HOST_VARIABLE
@@ -52,6 +52,7 @@ def build_parser(command: str = "") -> argparse.ArgumentParser:
         files.add_housekeeping_commands,
         environment.add_environment_commands,
         submit.add_list_commands,
+        import_sweep.add_import_command,
         db.add_db_commands,
         _add_completion_command,
     ):
