@@ -29,6 +29,7 @@ COMMANDS = {
     "env clean": "",
     "list": "",
     "export": "s",
+    "import": "job.sub",
     "db init": "",
     "db sync": "",
     "db list": "",
@@ -53,6 +54,7 @@ def test_no_command_is_left_out():
 def test_every_command_starts(local):
     local.forked = False
     local.write("curve.sh", CURVE)
+    local.write("job.sub", "executable = t.py\nqueue\n")
     local.sweep("bash curve.sh --gain 1", "bash curve.sh --gain 5")
     local.sweep("t.py", name="other")
     local.cli("submit", "other")
