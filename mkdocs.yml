@@ -15,7 +15,7 @@ markdown_extensions: [pymdownx.superfences, {toc: {permalink: true}}]
 nav:
   - index.md
   - Start: [tutorial.md, moving.md, chtc.md]
-  - Run: [sweeps.md, environments.md, running.md, failures.md, versions.md, tuning.md, experiments.md]
+  - Run: [sweeps.md, environments.md, running.md, failures.md, versions.md, tuning.md, pipelines.md, experiments.md]
   - Read the results: [results.md, metrics.md, comparing.md, figures.md, space.md]
   - Where it runs: [hosts.md, sites.md, slurm.md, images.md, backends.md]
   - Reference: [glossary.md, commands.md, settings.md, python.md, formats.md, benchmarks.md, architecture.md, CHANGELOG.md]

@@ -13,6 +13,7 @@ from active_status import active_status
 from aggregates import aggregates
 from controller_job import controller_job
 from harness import UNMATCHED, Benchmark, Results, Scratch
+from pipelines import config_files, fan_in, one_line
 from progress_reports import reporting, reporting_status
 from reading_results import db_sync, large_csv, run_without_tarballs, table
 from slurm_and_ssh import host, slurm
@@ -242,6 +243,9 @@ ALL: list[Benchmark] = [
     local,
     start,
     scale,
+    config_files,
+    fan_in,
+    one_line,
     large_result,
     environment,
 ]
@@ -252,7 +256,11 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     arguments, results = parser.parse_args(), Results()
     chosen = [benchmark for benchmark in ALL if benchmark.__name__ in arguments.names or not arguments.names]
-    tools = ("time",) if {table, db_sync, large_csv}.issuperset(chosen) else ("parallel", "strace", "time")
+    tools = (
+        ("time",)
+        if {table, db_sync, large_csv, config_files, fan_in, one_line}.issuperset(chosen)
+        else ("parallel", "strace", "time")
+    )
     if missing := [tool for tool in tools if not shutil.which(tool)]:
         parser.error(f"install these first: {', '.join(missing)}")
     try:

@@ -126,7 +126,9 @@ class Submission:
             return replace(sent, requested=self.requested, has_search=True)
         if not due:
             return Sent(state.store, requested=self.requested).with_state(state)
-        specs = [replace(spec, request=self.request, numbers=self.numbers) for spec in self.specs]
+        # Runs are numbered in the order in which `show` lists them, however they are split into batches.
+        numbers = {run.key: run.number for run in select_runs.number_runs(due, state, self.numbers)}
+        specs = [replace(spec, request=self.request, numbers=numbers) for spec in self.specs]
         self.state = state = cancel.cancel_active(tracker, state, due)
         sent = waiting_runs.submit_batches(tracker, state, specs)
         submitted = {run.key for batch in sent.batches for run in batch.runs}

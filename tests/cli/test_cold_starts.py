@@ -9,6 +9,7 @@ pytestmark = pytest.mark.slow
 CURVE = "mkdir -p results; printf 'step,return\\n1,0\\n2,%s\\n' $(($2 + HTSWEEP_SEED)) > results/curve.csv"
 COMMANDS = {
     "init": "../other",
+    "run": "--dry-run -P gain=1 python t.py",
     "show": "s 2",
     "doctor": "s",
     "submit": "s 2",
