@@ -126,14 +126,17 @@ class Submission:
             return replace(sent, requested=self.requested, has_search=True)
         if not due:
             return Sent(state.store, requested=self.requested).with_state(state)
-        # Runs are numbered in the order in which `show` lists them, however they are split into batches.
-        numbers = {run.key: run.number for run in select_runs.number_runs(due, state, self.numbers)}
+        numbers = self.numbers
+        if self.plan.sweep.sources:  # they are numbered as `show` lists them, whichever of them must wait
+            numbers = {run.key: run.number for run in select_runs.number_runs(due, state, numbers)}
         specs = [replace(spec, request=self.request, numbers=numbers) for spec in self.specs]
         self.state = state = cancel.cancel_active(tracker, state, due)
         sent = waiting_runs.submit_batches(tracker, state, specs)
-        submitted = {run.key for batch in sent.batches for run in batch.runs}
-        submitted |= {key for key, status in state.runs.items() if status.state in ACTIVE_STATES}
-        refused = sum((command.key, seed) not in submitted for command, seed in due)
+        refused = len(due) - sent.count
+        if refused:  # another command may have submitted some of them
+            submitted = {run.key for batch in sent.batches for run in batch.runs}
+            submitted |= {key for key, status in state.runs.items() if status.state in ACTIVE_STATES}
+            refused = sum((command.key, seed) not in submitted for command, seed in due)
         return replace(sent, requested=self.requested, refused=refused, is_deferred=self.is_deferred)
 
 

@@ -21,6 +21,7 @@ from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader, one_line, yaml_sweep
 from htsweep.sweeps.seed_arguments import Seeds
 from htsweep.sweeps.sweep import Sweep, validate_sweep_name
+from htsweep.sweeps.yaml_keys import KNOWN_KEYS
 from htsweep.util.console import log
 from htsweep.util.files import read_text, write_text
 
@@ -132,7 +133,7 @@ def _read_axes(params: Sequence[tuple[str, str]], folder: str) -> dict[str, Any]
 
 def _read_options(options: Mapping[str, str]) -> dict[str, Any]:
     options = {KEY_ALIASES.get(name, name.removeprefix("settings.")): text for name, text in options.items()}
-    known = [key for key in yaml_sweep.KNOWN_KEYS if key not in _GRID_KEYS]
+    known = [key for key in KNOWN_KEYS if key not in _GRID_KEYS]
     for name in options:
         if name.partition(".")[0] not in known and not backend_names.is_plugin_option(name):
             hint = suggest(name, known, 0.8)

@@ -127,9 +127,9 @@ def _strip_settings_prefix(name: str) -> str:
     bare = name.removeprefix("settings.")
     if bare == name or backend_names.is_plugin_option(bare):
         return bare
-    from htsweep.sweeps import yaml_sweep
+    from htsweep.sweeps.yaml_keys import KNOWN_KEYS
 
-    return bare if bare.partition(".")[0] in (*yaml_sweep.KNOWN_KEYS, *KEY_ALIASES) else name
+    return bare if bare.partition(".")[0] in (*KNOWN_KEYS, *KEY_ALIASES) else name
 
 
 def _load_command_file(project: Project, path: Path, overrides: Mapping[str, str]) -> Sweep:

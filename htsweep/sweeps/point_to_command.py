@@ -30,6 +30,12 @@ class Placement:
     config_keys: tuple[str, ...] = ()  # these are set in the config file
     files: dict[str, str] = field(default_factory=dict)  # each file that a glob matched, with its path in a job
 
+    def files_in(self, point: Point) -> dict[str, str]:
+        """Return the parameters of a point that are such files."""
+        if not self.files:
+            return {}
+        return {name: value for name, value in point.items() if isinstance(value, str) and value in self.files}
+
 
 def to_command(
     program: Sequence[str],
@@ -80,11 +86,13 @@ def _place_parameters(
     program: tuple[str, ...], point: Point, style: str, resources: Resources, false_flag: FalseFlag, where: Placement
 ) -> Command:
     typed, slots = _read_program(program)
-    config = tuple((name, _to_json(point[name], where.files)) for name in where.config_keys if name in point)
+    config: tuple[tuple[str, str], ...] = ()
     if where.config_keys:
+        config = tuple((name, _to_json(point[name], where.files)) for name in where.config_keys if name in point)
         point = {name: _unquote(value) for name, value in point.items()}
-    files = {name: value for name, value in point.items() if isinstance(value, str) and value in where.files}
-    point = point | {name: where.files[path] for name, path in files.items()}
+    files = where.files_in(point)
+    if files:
+        point = point | {name: where.files[path] for name, path in files.items()}
     argv, placed = _fill_program(program, point, files, style) if slots or files else (list(program), set())
     params, unlisted = dict(typed), []
     for name, value in point.items():
@@ -96,7 +104,7 @@ def _place_parameters(
             for key, values, words in _format_parameter(name, value, style, false_flag):
                 argv += words
                 params[key] = values
-    unlisted += _name_outside_files(files, params)
+    unlisted += _name_outside_files(files, params) if files else []
     return Command(
         tuple(argv),
         resources,

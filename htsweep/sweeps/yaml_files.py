@@ -13,11 +13,15 @@ from typing import Any
 
 from htsweep.config.project import Project
 from htsweep.config.schema import list_of, setting_error, text
+from htsweep.config.settings import CONFIG_KEY, Settings
 from htsweep.config.yaml_document import YamlDict, YamlList, YamlString, location_prefix
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError, closest_match, suggest
 from htsweep.sweeps import config_file
 from htsweep.sweeps.command_file import RESOURCE_COLUMNS
+from htsweep.sweeps.point_to_command import NO_FLAGS, placed_names
+from htsweep.sweeps.yaml_grid import GridSpec
+from htsweep.sweeps.yaml_keys import SweepDescription
 from htsweep.util.files import read_text
 
 _PARAMETER_KEYS = ("base_params", "sweep_params", "paired", "random", "exclude")
@@ -86,7 +90,34 @@ def keep_quotes(value: Any) -> Any:
     return _quoted(json.dumps(value, ensure_ascii=False)) if is_ambiguous else value
 
 
-def read_config(project: Project, name: str) -> config_file.ConfigFile:
+def add_config(
+    project: Project, description: SweepDescription, parts: list[GridSpec], settings: Settings, names: list[str]
+) -> tuple[Settings, tuple[str, ...]]:
+    """Return the settings with the base config file in them, and the parameters that are keys of that file."""
+    if not description.config_file:
+        if description.seed_key:
+            raise setting_error(description.seed_key[0], "seed_key", "needs a `config_file`")
+        return settings, ()
+    config = _read_config(project, description.config_file)
+    words = [*(word for part in parts for word in part.command), *settings.env.values(), *settings.setup]
+    words += [str(value) for part in parts for value in part.base_params.values()]
+    _require_config_is_used(project, config, words)
+    others = {name for part in parts for name in placed_names(part.command)}
+    if description.style == NO_FLAGS:
+        others = {parameters.normalize_name(name) for name in re.findall(r"\{param\.([^{}]+)\}", " ".join(words))}
+    keys = _find_config_keys(config, names, others)
+    takes_flag = any("{seed}" in word for word in words)
+    seed_keys = _find_seed_keys(config, description.seed_key, takes_flag)
+    if swept := next((name for name in names if name in seed_keys), None):
+        hint = "list the seeds under `seeds`, or turn this off with `seed_key: []`"
+        raise setting_error(swept, swept, "gets the run's seed, so it cannot be a parameter", hint)
+    added: dict[str, Any] = {CONFIG_KEY: {"name": config.name, "text": config.text, "seed_keys": list(seed_keys)}}
+    if seed_keys and settings.raw.get("seed_args") == project.settings.raw.get("seed_args"):
+        added["seed_args"] = []  # those of the project are for programs that take flags
+    return settings.with_overrides(added), keys
+
+
+def _read_config(project: Project, name: str) -> config_file.ConfigFile:
     """Read a sweep's base config file. The result has the name that the file has in a job."""
     path = Path(os.path.realpath(project.root / os.path.expanduser(name)))
     if path.suffix.lower() not in config_file.FORMATS:
@@ -102,7 +133,7 @@ def read_config(project: Project, name: str) -> config_file.ConfigFile:
     return config
 
 
-def find_config_keys(config: config_file.ConfigFile, names: Iterable[str], others: Collection[str]) -> tuple[str, ...]:
+def _find_config_keys(config: config_file.ConfigFile, names: Iterable[str], others: Collection[str]) -> tuple[str, ...]:
     """Return the parameters that are keys of the config file. Only flags, resources and `others` may not be."""
     for name in names:
         is_other = name.startswith("-") or name in RESOURCE_COLUMNS or parameters.normalize_name(name) in others
@@ -123,7 +154,7 @@ def _suggest_key(name: str, config: config_file.ConfigFile) -> str:
     return suggest(nearest or name, config.entries)
 
 
-def find_seed_keys(config: config_file.ConfigFile, listed: Sequence[str] | None, takes_flag: bool) -> Sequence[str]:
+def _find_seed_keys(config: config_file.ConfigFile, listed: Sequence[str] | None, takes_flag: bool) -> Sequence[str]:
     """Return the keys that get the seed: those `listed`, or else the file's `seed` unless the command takes it."""
     for key in listed or ():
         if key not in config.entries:
@@ -137,7 +168,7 @@ def find_seed_keys(config: config_file.ConfigFile, listed: Sequence[str] | None,
     return keys
 
 
-def require_config_is_used(project: Project, config: config_file.ConfigFile, words: Sequence[str]) -> None:
+def _require_config_is_used(project: Project, config: config_file.ConfigFile, words: Sequence[str]) -> None:
     """Raise unless the command or its script names the config file. Otherwise all runs would be the same."""
     scripts = [project.root / word for word in words if word.endswith((".py", ".sh"))]
     texts = [*words, *(read_text(script) for script in scripts if os.path.isfile(script))]

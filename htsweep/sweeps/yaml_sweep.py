@@ -1,4 +1,4 @@
-"""Sweeps written in YAML. Besides the keys defined here, such a file can hold the settings of htsweep.yaml."""
+"""Sweeps written in YAML. Besides its own keys, such a file can hold the settings of htsweep.yaml."""
 
 from __future__ import annotations
 
@@ -13,138 +13,28 @@ from htsweep.config import backend_names, yaml_document
 from htsweep.config.analysis_settings import PROJECT_ONLY_KEYS
 from htsweep.config.project import Project
 from htsweep.config.schema import (
-    boolean,
-    choice,
-    dict_of,
-    key,
     key_readers,
-    list_of,
     read_dataclass,
     require_mapping,
-    section,
     setting_error,
     text,
-    word_list_of,
 )
 from htsweep.config.search_settings import SEARCH_KEYS
-from htsweep.config.settings import CONFIG_KEY, KEY_ALIASES, SETTING_KEYS, Settings, read_settings
-from htsweep.model import parameters, units
+from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings, read_settings
+from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError, closest_match, suggest
-from htsweep.model.filters import parse_filters
-from htsweep.model.values import NO_SEED, Command, check_run_count
+from htsweep.model.values import Command, check_run_count
 from htsweep.sweeps import yaml_files, yaml_grid
 from htsweep.sweeps.command_file import RESOURCE_COLUMNS
-from htsweep.sweeps.point_to_command import NO_FLAGS, STYLES, Placement, Point, placed_names, to_command
-from htsweep.sweeps.search_space import Exclusion, Formula, SearchSpace
-from htsweep.sweeps.sweep import SourceRuns, Sweep, validate_sweep_name
+from htsweep.sweeps.point_to_command import NO_FLAGS, Placement, Point, to_command
+from htsweep.sweeps.search_space import SearchSpace
+from htsweep.sweeps.sweep import Sweep, validate_sweep_name
 from htsweep.sweeps.yaml_grid import GridSpec
+from htsweep.sweeps.yaml_keys import KNOWN_KEYS, SweepDescription
 from htsweep.util import shipped_files
 from htsweep.util.console import log
 
 MeasuredSizes = Callable[[Command], Mapping[str, Any]]
-
-
-def _text_with_place(value: Any, path: str) -> Any:
-    text(value, path)
-    return value  # the raw string knows its file and line
-
-
-def _read_filter(value: Any, path: str) -> str:
-    condition: str = text(value, path)
-    try:
-        parse_filters([condition])
-    except HtsweepError as error:
-        hint = "write it as in `where: {env: Hopper*}` or `where: [lr<0.01, algo!=sac]`"
-        raise setting_error(value, path, f"is not valid: {error}", hint) from None
-    return condition
-
-
-def _read_where(value: Any, path: str) -> tuple[str, ...]:
-    if not isinstance(value, dict):
-        return tuple(list_of(_read_filter)(value, path))
-    return tuple(f"{name}={item}" for name, items in dict_of(list_of(text))(value, path).items() for item in items)
-
-
-@dataclass(frozen=True)
-class _SourceEntry:
-    """One entry of `sources`, as it is written."""
-
-    sweep: str = key(text, "")
-    """The sweep whose done runs are used."""
-    manifest: str = key(text, "")
-    """One batch to use instead of a whole sweep, such as `train/2`."""
-    where: tuple[str, ...] = key(_read_where, ())
-    """Uses only the runs with these parameter values, as in `{env: Hopper*}`. Or a list of
-    [filters](comparing.md#filters) on parameters, as in `[lr<0.01, algo!=sac]`."""
-    resume: bool = key(boolean, False)
-    """Whether a run [continues from its source's files](experiments.md#fine-tuning-and-training-longer)."""
-    group_by: tuple[str, ...] | None = key(word_list_of(text))
-    """Gives one run the files of [all the runs that share these parameters](pipelines.md#fan-in); `[]` is one group."""
-    partial: bool = key(boolean, False)
-    """Whether a group is used without its failed and cancelled runs."""
-    best_of: str = key(text, "")
-    """A tuned sweep, whose [winners' parameters](pipelines.md#start-from-the-winners-of-a-tuning) are taken."""
-
-
-def _read_source(value: Any, path: str) -> SourceRuns:
-    source = read_dataclass(_SourceEntry, {"sweep": value} if isinstance(value, str) else value, path)
-    if sum(map(bool, (source.sweep, source.manifest, source.best_of))) != 1:
-        raise setting_error(value, path, "must name either a `sweep`, a `manifest` or `best_of`")
-    if source.best_of and (source.resume or source.group_by is not None):
-        raise setting_error(value, path, "takes no files with `best_of`", "leave out `resume` and `group_by`")
-    if source.group_by is not None and source.resume:
-        raise setting_error(value, path, "cannot resume from a group of runs", "leave out `resume` or `group_by`")
-    if source.partial and source.group_by is None:
-        raise setting_error(value, path, "has `partial` without `group_by`", "`group_by: []` takes all runs")
-    options = source.where, source.resume, source.group_by, source.partial, bool(source.best_of)
-    return SourceRuns(source.sweep or source.best_of, source.manifest, *options, yaml_document.location_prefix(value))
-
-
-def _read_seeds(value: Any, path: str) -> int | tuple[int, ...]:
-    if isinstance(value, str) and value.lower() == "none":
-        return (NO_SEED,)
-    listed = "".join(f"{item}, " for item in value) if isinstance(value, list) else text(value, path)
-    try:
-        seeds = units.parse_seeds(listed)
-    except ValueError as error:
-        raise setting_error(value, path, str(error), "write a count, seeds such as 100-109, or `none`") from None
-    return seeds if isinstance(seeds, int) else tuple(dict.fromkeys(seeds))
-
-
-@dataclass(frozen=True)
-class SweepDescription(GridSpec):
-    """The keys of a YAML sweep that are not settings."""
-
-    name: str = key(validate_sweep_name, "")
-    """The name of the results folder; by default the file's name."""
-    description: str = key(text, "")
-    """Free text for readers of the file."""
-    tags: tuple[str, ...] = key(list_of(text), ())
-    """Words that are stored with each batch."""
-    template: str = key(text, "")
-    """A preset in `templates/`, with a command and resources."""
-    type: str = key(choice("train", "eval"), "")
-    """`train`, or `eval` for a sweep that must have `sources`."""
-    style: str = key(choice(*STYLES, NO_FLAGS), "underscore")
-    """How parameters are [written](sweeps.md#grids): `underscore` (names as typed), `argparse` or `hydra`. With `none`
-    they reach the program only through `{param.NAME}`."""
-    seeds: int | tuple[int, ...] = key(_read_seeds, 0)
-    """The [seeds](sweeps.md#seeds) to use if `submit` is given none: a count, seeds such as `100-109`, or `none`."""
-    config_file: str = key(_text_with_place, "")
-    """A YAML, JSON or TOML file of which each run gets [a copy with its parameters set](sweeps.md#config-files)."""
-    seed_key: tuple[str, ...] | None = key(word_list_of(_text_with_place))
-    """The keys of `config_file` that get the seed; by default its one key called `seed`."""
-    sources: tuple[SourceRuns, ...] = key(list_of(_read_source), ())
-    """[Other runs to start from](#sources)."""
-    join: tuple[GridSpec, ...] = key(list_of(section(GridSpec)), ())
-    """More grids, each with its own `base_params`, `sweep_params`, `paired`, `random` and `command`."""
-    exclude: tuple[Exclusion, ...] = key(list_of(yaml_grid.read_exclusion), ())
-    """Configurations to drop, by their values or by `when`, a Jinja template."""
-    derived: dict[str, Formula] = key(yaml_grid.read_formulas, {})
-    """Parameters that Jinja templates compute from the others."""
-
-
-KNOWN_KEYS = (*key_readers(SweepDescription), *SETTING_KEYS)
 
 
 def list_presets(project: Project) -> dict[str, Path]:
@@ -290,7 +180,7 @@ def read(project: Project, path: Path, overrides: Mapping[str, str], options: Re
     if not points:
         raise HtsweepError(f"{display_name}: `exclude` leaves no configuration")
     names = list(dict.fromkeys(name for _, point in points for name in point))
-    settings, config_keys = _add_config(project, description, parts, settings, names)
+    settings, config_keys = yaml_files.add_config(project, description, parts, settings, names)
     settings = replace(settings, globbed=tuple(globs.files))
     is_plain = not (description.config_file or globs.files or description.style == NO_FLAGS)
     placement = None if options.appends_all and is_plain else Placement(config_keys, globs.files)
@@ -321,33 +211,6 @@ def _with_program_of_tuning(table: dict[str, Any], options: ReadOptions) -> dict
     theirs = _normalize_keys(options.read_other(text(tuned[0], "best_of")))
     kept = {"command", "style", "config_file", "seed_key", *SETTING_KEYS} - {*SEARCH_KEYS, "exclude"}
     return yaml_document.merge({name: value for name, value in theirs.items() if name in kept}, table)
-
-
-def _add_config(
-    project: Project, description: SweepDescription, parts: list[GridSpec], settings: Settings, names: list[str]
-) -> tuple[Settings, tuple[str, ...]]:
-    """Return the settings with the base config file in them, and the parameters that are keys of that file."""
-    if not description.config_file:
-        if description.seed_key:
-            raise setting_error(description.seed_key[0], "seed_key", "needs a `config_file`")
-        return settings, ()
-    config = yaml_files.read_config(project, description.config_file)
-    words = [*(word for part in parts for word in part.command), *settings.env.values(), *settings.setup]
-    words += [str(value) for part in parts for value in part.base_params.values()]
-    yaml_files.require_config_is_used(project, config, words)
-    others = {name for part in parts for name in placed_names(part.command)}
-    if description.style == NO_FLAGS:
-        others = {parameters.normalize_name(name) for name in re.findall(r"\{param\.([^{}]+)\}", " ".join(words))}
-    keys = yaml_files.find_config_keys(config, names, others)
-    takes_flag = any("{seed}" in word for word in words)
-    seed_keys = yaml_files.find_seed_keys(config, description.seed_key, takes_flag)
-    if swept := next((name for name in names if name in seed_keys), None):
-        hint = "list the seeds under `seeds`, or turn this off with `seed_key: []`"
-        raise setting_error(swept, swept, "gets the run's seed, so it cannot be a parameter", hint)
-    added: dict[str, Any] = {CONFIG_KEY: {"name": config.name, "text": config.text, "seed_keys": list(seed_keys)}}
-    if seed_keys and settings.raw.get("seed_args") == project.settings.raw.get("seed_args"):
-        added["seed_args"] = []  # those of the project are for programs that take flags
-    return settings.with_overrides(added), keys
 
 
 def _merge_layers(project: Project, file_keys: dict[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:

@@ -461,3 +461,19 @@ def test_a_project_outside_home_has_its_own_installation(near):
     near.there.rename(work / "moved")
     near.settings("host_dir: $WORK/moved")
     assert "installing" not in near.cli("submit", "s", 2) and near.scores() == [1, 5, 2, 6]
+
+
+def test_run_and_pipelines_upload_the_files_that_every_stage_names(far):
+    far.write(".gitignore", "data/\nbase.json\n")
+    far.write("data/a.txt", "accuracy: 3\n")
+    far.write("base.json", '{"depth": 1}')
+    far.settings("memory: 0.25\ndisk: 0.1\nfollow_interval: 1")
+    said = far.cli("run", "--name", "read", "--wait", "-P", "file=glob:data/*", "cat", "{param.file}")
+    assert "final accuracy" in said and "glob: data/*" in (far.root / "experiments/read.yaml").read_text()
+    far.write("data/b.txt", "accuracy: 4\n")
+    last = (
+        "command: cat {config}\nconfig_file: base.json\nbase_params: {depth: 2}\nsources: {sweep: read, group_by: []}"
+    )
+    far.write("experiments/last.yaml", last)
+    far.cli("submit", "last", "--wait")
+    assert far.counts("read") == {"done": 2} and '"depth": 2' in far.cli("logs", "last", 0)

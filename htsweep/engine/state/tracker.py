@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Optional
+from typing import NamedTuple, Optional
 
 from htsweep import backends
 from htsweep.backends.base import Backend, BatchState
-from htsweep.model.errors import HtsweepError
+from htsweep.engine.state.outdated_runs import InputChecker, StagedIndexes
 from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES, Command, JobState, Key, Run
-from htsweep.run_status import RunStatus, derive_state, is_input_outdated
+from htsweep.model.values import ACTIVE_STATES, JobState, Key, Run
+from htsweep.run_status import RunStatus, derive_state
 from htsweep.store import lease, progress_reports, records
 from htsweep.store.batch import Batch, current_batch_by_run, last_search
 from htsweep.store.merge_ledger import MergeLedger
@@ -27,14 +27,10 @@ from htsweep.store.tarballs import FROM_EARLIER_START, MISSING, TarballCheckCach
 from htsweep.util.files import exists, temporary_path
 from htsweep.worker.spec import Outcome
 
-if TYPE_CHECKING:
-    from htsweep.staging.file_hashes import FileHashes, FileIndex
-
 NOT_RETURNED_YET = "it has ended, but its files are not copied back yet"
 SAVE_EVERY = 60  # seconds, so that a waiting command does not write its caches at every poll
 
 BatchStates = dict[Batch, BatchState]
-_LatestAttempts = tuple[dict[int, Batch], dict[int, Command]]  # the batch and command of each run's latest attempt
 
 
 class PackedJob(NamedTuple):
@@ -123,7 +119,7 @@ class Tracker:
         self._logs_saved: set[tuple[Batch, int]] = set()  # failed or cancelled runs whose last report was checked
         self._input_trackers: dict[str, Tracker] = {}
         self.disk_checked_at: dict[Store, float] = {}  # when each sweep's disk space was last checked
-        self.staged_indexes: dict[tuple[str, Batch], FileIndex | None] = {}  # of the globbed files that batches got
+        self.staged_indexes: StagedIndexes = {}
 
     def controls(self, batch: Batch) -> bool:
         """Return whether a batch belongs to this copy of the project, and is in this machine's queue."""
@@ -247,8 +243,8 @@ class Tracker:
             if self.may_write and batch not in self._finished and not self.backend(batch.backend).shares_filesystem:
                 self._save_log_tails(batch, runs)
             self._cache_if_finished(store, batch, batch_state)
-        if builder.hashes and self.may_write:
-            builder.hashes.save()
+        if self.may_write:
+            builder.inputs.save_hashes()
         if builder.read_errors:
             first, count = builder.read_errors[0], plural(len(builder.read_errors), "run")
             problem = f"{first.filename} could not be read: {first.strerror}"
@@ -265,10 +261,8 @@ class _RunStatusBuilder:
         self.ledger, self.removed = MergeLedger(state.store), state.removed
         self.attempts: dict[int, int] = {}
         self.read_errors: list[OSError] = []  # one for each run whose files could not be read
-        self.input_sweeps: dict[str, _LatestAttempts] = {}  # of the sweeps that inputs come from
+        self.inputs = InputChecker(lambda sweep: tracker.input_tracker(sweep).stores[0], tracker.staged_indexes)
         self.blocked = {batch: batch.blocked_runs() for batch in state.batches if batch.waits}
-        self.reasons: dict[tuple[int, Batch], str] = {}  # why the runs of a command and batch are out of date
-        self.hashes: FileHashes | None = None
 
     def build_batch(self, batch: Batch, batch_state: BatchState, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
         """Yield the status of each run whose latest attempt is in this batch. `outcomes` caches what is read."""
@@ -310,52 +304,11 @@ class _RunStatusBuilder:
         exit_code = outcome["exit_code"] if outcome and not job_state.failure else None
         status = RunStatus(run, *derived, exit_code, self.attempts[number], batch, job, job_state, outcome, only_merged)
         if status.state == "done" and (run.command.inputs or run.command.files):
-            reason = self._why_outdated(run.command, batch)
+            reason = self.inputs.why_outdated(run.command, batch)
             return status.as_outdated(reason) if reason else status
         if status.state == "cancelled" and batch.waits and number in self.blocked[batch]:
             return status.blocked_by(self.blocked[batch][number])
         return status
-
-    def _why_outdated(self, command: Command, batch: Batch) -> str:
-        """Name a direct or indirect input of the command that has been resubmitted, or a globbed file that changed."""
-        key = id(command), batch
-        if key not in self.reasons:
-            self.reasons[key] = next(self._find_changed_inputs(command, batch), "")
-        return self.reasons[key]
-
-    def _find_changed_inputs(self, command: Command, batch: Batch) -> Iterator[str]:
-        # A search would repeat such a run with the old file, so there it is only stale.
-        if command.files and not (batch.is_for_search or batch.payload.pinned):
-            yield from (f"{name} has changed" for name in command.files if self._has_changed(name, batch))
-        for source in command.inputs:
-            current, commands = self._load_input_sweep(source.sweep)
-            if is_input_outdated(source, batch.created, current):
-                yield f"{source.name} has been resubmitted"
-            elif source.run in current and (reason := self._why_outdated(commands[source.run], current[source.run])):
-                yield reason
-
-    def _has_changed(self, name: str, batch: Batch) -> bool:
-        """Return whether an input differs from the copy that a batch got. A deleted input has not changed."""
-        from htsweep.staging import file_hashes, payload
-
-        self.hashes = self.hashes or file_hashes.FileHashes(batch.project)
-        try:
-            now = self.hashes.build_index(payload.list_inputs(batch.project.root, [name]))
-        except HtsweepError:
-            return False
-        if (name, batch) not in self.tracker.staged_indexes:
-            index = file_hashes.load_index(batch.project, batch.folder.parent, batch.payload.own[name], False)
-            self.tracker.staged_indexes[name, batch] = index
-        return (
-            self.tracker.staged_indexes[name, batch] not in (None, now) and file_hashes.UNREADABLE not in now.values()
-        )
-
-    def _load_input_sweep(self, sweep: str) -> _LatestAttempts:
-        if sweep not in self.input_sweeps:
-            batches = self.tracker.input_tracker(sweep).stores[0].batches()
-            commands = {run.number: run.command for batch in batches for run in batch.runs}
-            self.input_sweeps[sweep] = current_batch_by_run(batches), commands
-        return self.input_sweeps[sweep]
 
     def _link_and_check_tarball(self, batch: Batch, run: int, outcome: Outcome) -> str:
         """Return what is wrong with a run's tarball. One in the site's staging area is linked into place first."""
