@@ -100,7 +100,9 @@ class _Table:
             else:
                 self.parameters[name] = column
         keys["inputs"] = [self.template(column, "input") for column in zip(*(job.inputs for job in jobs))]
-        keys["setup"] = [self.template(column, "setup") for column in zip(*(job.setup for job in jobs))]
+        setup = (self.template(column, "setup") for column in zip(*(job.setup for job in jobs)))
+        # A value is quoted as one word, so a line that is a value needs `eval`.
+        keys["setup"] = [f"eval {text}" if _PLACEHOLDER.fullmatch(text) else text for text in setup]
         columns = {name: tuple(job.env[name] for job in jobs) for name in jobs[0].env}
         keys["env"] = {name: self.template(column, name.lower()).replace("$", "$$") for name, column in columns.items()}
         return {name: value for name, value in keys.items() if value}

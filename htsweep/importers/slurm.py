@@ -11,7 +11,7 @@ from pathlib import Path
 from htsweep.config.project import Project
 from htsweep.importers import job_table, shell
 from htsweep.importers.job_table import Job
-from htsweep.importers.translation import Line, Translation, placeholder, refuse_placeholders
+from htsweep.importers.translation import Line, Translation, find_start_folder, placeholder, refuse_placeholders
 from htsweep.model.values import check_run_count
 from htsweep.util.files import read_text
 
@@ -31,7 +31,7 @@ _REASONS = {
     r"dependency": "to start from the runs of another sweep, use `sources`",
     r"-.*|ntasks.*|parsable|quiet|test-only|wait|wrap": "htsweep has no setting for this option",
 }
-_SETUP = re.compile(r"(module|ml|source|\.|conda|mamba|micromamba|export|unset|ulimit|umask|mkdir|spack) ")
+_SETUP = re.compile(r"(module|ml|source|\.|export|unset|ulimit|umask|mkdir|spack) |(conda|(micro)?mamba) (?! *run )")
 _PRINTS = re.compile(r"(echo|printf|date|hostname|pwd|nvidia-smi|which|set +[-+][euxo]\w*)( |$)")
 _TO_SUBMIT_FOLDER = re.compile(r'cd "?\$\{?SLURM_SUBMIT_DIR\}?"?')
 
@@ -163,9 +163,9 @@ class _Options:
 class _Script:
     """The code of a batch script. Paths in it start at `folder`."""
 
-    def __init__(self, project: Project, lines: list[Line], folder: Path, arguments: list[str]) -> None:
-        self.root, self.lines, self.folder, self.arguments = project.root, lines, folder, arguments
-        self.enter = [] if folder == self.root else [f"cd {shlex.quote(os.path.relpath(folder, self.root))}"]
+    def __init__(self, project: Project, lines: list[Line], arguments: list[str]) -> None:
+        self.lines, self.arguments = lines, arguments
+        self.folder, self.enter = find_start_folder(project)
 
     def read_job(self, variables: dict[str, str], result: Translation) -> Job:
         """Return the one command that the script runs for a task. Raise `_NotSimple` if it does more than that."""
@@ -179,7 +179,7 @@ class _Script:
             job.env |= result.without_secrets(line, bash.exported)
             bash.exported = {name: value for name, value in bash.exported.items() if name in job.env}
         if not job.argv:
-            raise self.lines[-1].error("the script runs no program", "add the command that a task runs")
+            raise _NotSimple(self.lines[-1], "no line starts a program")
         job.variables = {name.lower(): values[0] for name, values in bash.variables.items() if len(values) == 1}
         return job
 
@@ -219,12 +219,13 @@ class _Script:
             raise ValueError("this command needs the script")
 
     def templates(self) -> list[str]:
-        """Return the script's words, with a placeholder for each variable that is calculated from the task's ID."""
+        """Return the script's words and lines, with a placeholder for each variable that depends on the task."""
         bash = shell.Shell(self.folder, {TASK_ID: placeholder("task")}, self.arguments)
         words: list[str] = []
         for line in self.lines:
             try:
-                words += bash.exported.values() if bash.assign(line.text) else bash.split(line.text)
+                own = list(bash.exported.values()) if bash.assign(line.text) else bash.split(line.text)
+                words += [*own, " ".join(own)]
             except ValueError:
                 if match := re.match(r"(?:export +)?(\w+)=", line.text):
                     bash.variables[match[1]] = [placeholder(match[1].lower())]
@@ -283,8 +284,7 @@ def translate(project: Project, path: Path, given: Mapping[str, str]) -> Transla
     _check_script(text, lines, line, "args" in given)
     tasks = _array_variables(options.tasks())
     resources = options.resources(any(re.search(r"\b(srun|mpirun|mpiexec)\b", other.text) for other in lines))
-    folder = Path.cwd() if Path.cwd().is_relative_to(project.root) else project.root
-    script = _Script(project, lines, folder, arguments)
+    script = _Script(project, lines, arguments)
     jobs = _read_jobs(script, path, tasks, line, result)
     for job, variables in zip(jobs, tasks):
         job.resources = resources

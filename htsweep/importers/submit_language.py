@@ -70,9 +70,6 @@ class Macros:
             raise line.error("the line is too long once its macros are expanded", "check the macros of this line")
         return expanded
 
-    def is_defined(self, name: str) -> bool:
-        return _normalize(name) in self.variables or _normalize(name) in self.definitions
-
     def _value(self, reference: str, line: Line, depth: int) -> str:
         name, has_default, default = reference.partition(":")
         name = self.expand(name, line, depth)
@@ -266,7 +263,9 @@ class SubmitFile:
         check_run_count(first_process + count * len(items), line.place)
         if count < 1 or not items:
             raise line.error("the queue statement makes no job", "check its count, and its list or pattern")
-        macros = replace(self.macros, definitions=dict(self.macros.definitions))
+        # A variable sets the key of its name, as in `queue arguments from FILE`. In a sweep, `env` names a task.
+        keys = {name: Definition(name, f"$({name})", line) for name in items[0] if name != "env"}
+        macros = replace(self.macros, definitions=self.macros.definitions | keys)
         self.queues.append(Queue(line, macros, count, items, first_process))
 
     def _items(self, line: Line, match: re.Match[str], lines: Iterator[Line]) -> list[dict[str, str]]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import math
+import json
 import re
+import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
+from htsweep.config import yaml_document
+from htsweep.config.project import Project
 from htsweep.config.settings import KEY_ALIASES
 from htsweep.model import command_line, parameters
 from htsweep.model.errors import HtsweepError
@@ -77,7 +79,7 @@ class Translation:
 
     def format_sweep(self, source: str) -> str:
         comments = [f"Imported from {command_line.quote(source)}."]
-        body = yaml.dump(self.keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
+        body = yaml_document.dump(_quote_keywords(self.keys))
         notes = ["Not translated, or changed:", *self.format_notes()] if self.notes else []
         return "\n".join(filter(None, [_as_comments(comments) + body, _as_comments(notes)]))
 
@@ -86,26 +88,24 @@ def _as_comments(lines: Iterable[str]) -> str:
     return "".join(f"# {line}\n" for line in lines)
 
 
-class _Dumper(yaml.SafeDumper):
-    """Writes numbers without quotes, since a sweep reads them as typed, and lists of values on one line."""
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        tag = self.resolve(yaml.ScalarNode, text, (True, False))
-        if tag.endswith((":int", ":float")):
-            return self.represent_scalar(tag, text)
-        is_switch = text.lower() in ("true", "false")
-        return self.represent_scalar(self.DEFAULT_SCALAR_TAG, text, "'" if is_switch else None)
-
-    def represent_items(self, items: list[Any]) -> yaml.SequenceNode:
-        is_flat = not any(isinstance(item, dict) or " " in str(item) for item in items)
-        return self.represent_sequence(self.DEFAULT_SEQUENCE_TAG, items, flow_style=is_flat)
+def _quote_keywords(value: Any) -> Any:
+    """Put quotes around the texts that a sweep would read as a switch or as no value."""
+    if isinstance(value, dict):
+        return {name: _quote_keywords(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_quote_keywords, value))
+    if not isinstance(value, str):
+        return json.dumps(value)
+    text = yaml_document.YamlString(value)
+    text.quoted = value.lower() in ("true", "false", "null", "~", "")
+    return text
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(list, _Dumper.represent_items)
+def find_start_folder(project: Project) -> tuple[Path, list[str]]:
+    """Return the current folder if it is in the project, else the project's, and the setup lines that lead there."""
+    if project.root not in Path.cwd().parents:
+        return project.root, []
+    return Path.cwd(), [f"cd {shlex.quote(str(Path.cwd().relative_to(project.root)))}"]
 
 
 def placeholder(name: str) -> str:

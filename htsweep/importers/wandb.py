@@ -18,6 +18,7 @@ from htsweep.config.project import Project
 from htsweep.importers.translation import (
     Line,
     Translation,
+    find_start_folder,
     format_seeds,
     free_name,
     placeholder,
@@ -26,6 +27,7 @@ from htsweep.importers.translation import (
 )
 from htsweep.model import command_line
 from htsweep.model.values import check_run_count
+from htsweep.sweeps.seed_arguments import find_fixed_seed
 from htsweep.util.files import read_text
 
 KeyPath = tuple[Any, ...]
@@ -106,6 +108,9 @@ class _Translator:
             self._add_search()
         argv = list(self._arguments())
         refuse_secrets(self.line("parameters"), argv)
+        if self.method == "bayes" and find_fixed_seed(argv, ()) is not None:
+            hint = "write it as in `seed: {value: 1}` under `parameters`"
+            raise self.line("method").error("a bayes search can give --seed only listed values", hint)
         keys["command"] = command_line.join(argv, " ")
         self._add_metric()
         self._add_other_keys()
@@ -219,11 +224,13 @@ class _Translator:
         texts = list(dict.fromkeys(map(spell, values or [])))
         refuse_placeholders(self.line(*path), texts)
         refuse_secrets(self.line(*path), [f"--{path[-1]}={text}" for text in texts])
-        if len(texts) == 1:
-            text = texts[0]
-        elif path == ("parameters", "seed") and self.method == "grid" and texts and all(map(str.isdecimal, texts)):
-            self.result.keys["seeds"] = format_seeds(list(map(int, texts)))
+        if path == ("parameters", "seed") and self.method != "random" and texts and all(map(str.isdecimal, texts)):
+            self.result.keys |= {"seeds": format_seeds(list(map(int, texts))), "seed_args": []}
             text = "{seed}"
+            if self.method == "bayes" and texts[1:]:
+                self.result.note(self.line(*path), "every trial gets the first seed; for more, raise `tune.seeds`")
+        elif len(texts) == 1:
+            text = texts[0]
         else:
             name = free_name(".".join(map(str, path[1::2])), self.names)
             self.names.append(name)
@@ -301,4 +308,6 @@ class _Translator:
 
 def translate(project: Project, path: Path, given: Mapping[str, str]) -> Translation:
     """Translate a sweep configuration. `given` holds top-level keys, such as `run_cap`, and environment variables."""
-    return _Translator(path, project.display_path(path), given).translate()
+    result = _Translator(path, project.display_path(path), given).translate()
+    result.keys["setup"] += find_start_folder(project)[1]
+    return result

@@ -71,12 +71,26 @@ def test_arrays_become_a_grid_with_seeds(imported):
         "./t $HOME",
         "./t *.csv",
         "A=1\nexport A\n./t",
+        "source run.sh $SLURM_ARRAY_TASK_ID",
     ],
 )
 def test_any_other_script_is_run_whole(imported, local, code):
     sweep = imported(code, "--array=5,0-2:2")
     assert sweep.commands == ["bash job.sh"] * 3 and sweep.column("params") == [{"task": task} for task in (0, 2, 5)]
     assert sweep.keys["env"]["SLURM_ARRAY_TASK_ID"] == "{param.task}" and not (local.root / "ran").exists()
+
+
+def test_a_setup_line_may_differ_between_tasks(imported, local):
+    local.write("t.py", "import os; print(os.listdir('out'))")
+    code = "mkdir -p out/$SLURM_ARRAY_TASK_ID\npython t.py --seed $SLURM_ARRAY_TASK_ID"
+    assert imported(code, "--array=0-1 --mem=100").column("params") == [{}, {}]
+    local.cli("submit", "s", "--wait")
+    assert local.log(1).strip() == "['1']"
+
+
+def test_conda_run_is_the_command(imported):
+    sweep = imported("conda activate a\nconda run -n b python t.py $SLURM_ARRAY_TASK_ID", "--array=1")
+    assert sweep.commands == ["conda run -n b python t.py 1"] and sweep.keys["setup"] == ["conda activate a"]
 
 
 def test_a_program_that_reads_the_task_id_gets_it(imported, local):

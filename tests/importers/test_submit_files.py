@@ -18,6 +18,7 @@ FORMS = {
     "in": ("arguments = $(Item) $(Row) $(Step)\nqueue 2 in (a, b)", ["a 0 0", "a 0 1", "b 1 0", "b 1 1"]),
     "slice": ("arguments = $(x) $(ItemIndex)\nQUEUE x IN [1::2] a b c d", ["b 1", "d 3"]),
     "file": ("arguments = --x=$(x) $(y)\nqueue x, y from list.txt", ["--x=a b c", "--x=d e,f", "--x=g h"]),
+    "key": ("queue arguments from (\n  --lr 1\n  --lr 2 -v\n)", ["--lr 1", "--lr 2 -v"]),
     "inline": ("args = $(x)_$(y)\nqueue x y from (\n  1 2\n  # no\n  3,4\n)", ["1_2", "3_4"]),
     "files": (
         "arguments = $(f) $Fn(f) $Fx(f) $Fdb(f) $BASENAME(f)\nqueue f matching files data/*",
@@ -122,6 +123,21 @@ def test_a_run_finds_its_inputs_and_variables_as_the_job_did(local):
     assert sweep.inputs == [{f"data/{name}", "data/more", "data/more/c.csv"} for name in ("a.csv", "b.tar.gz")]
     local.cli("submit", "s", "--wait")
     assert local.log(1).strip() == "data/b.tar.gz data/more/c.csv data/more/c.csv $1 and b.tar.gz 01"
+
+
+def test_a_queue_variable_sets_the_key_of_its_name(imported, local):
+    sweep = imported("arguments = $(env)\nqueue transfer_input_files, request_memory, env from (\ndata/a.csv 1G x\n)")
+    assert (sweep.commands, sweep.inputs, sweep.column("memory_gb")) == (["./run x"], [{"data/a.csv"}], [1])
+
+
+def test_an_input_with_a_calculated_name_gets_its_link(local):
+    for number in (0, 1):
+        local.write(f"my data/0{number}.txt", f"file {number}")
+    local.write("run.sh", "#!/bin/sh\ncat *.txt\n")
+    text = "executable = run.sh\ntransfer_input_files = my data/$INT(Process,%02d).txt\nrequest_memory = 100\nqueue 2"
+    ImportedSweep(local, "job.sub", text)
+    local.cli("submit", "s", "--wait")
+    assert local.log(1).strip().endswith("file 1")
 
 
 def test_every_other_line_is_a_setting_or_is_noted(imported):

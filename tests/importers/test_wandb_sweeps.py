@@ -74,11 +74,31 @@ def test_a_bayesian_search_becomes_optunas(imported):
     assert {len(row["argv"]) for row in sweep.rows} == {3}
 
 
+@pytest.mark.parametrize("seed", ["{value: 42}", "{values: [42, 7]}"])
+def test_a_bayesian_search_keeps_its_seed(imported, seed):
+    sweep = imported(f"seed: {seed}, lr: {{min: 0.1, max: 0.2}}", "method: bayes\nrun_cap: 3\nmetric: {name: loss}")
+    assert {row["argv"][2] for row in sweep.rows} == {"--seed=42"}
+
+
+def test_a_program_that_takes_no_arguments_gets_no_seed_flag(imported):
+    sweep = imported("seed: {values: [1, 2]}", "method: grid\ncommand: ['${program}']")
+    assert sweep.commands == ["python t.py"] * 2 and sweep.column("seed") == [1, 2]
+
+
+def test_the_program_starts_in_the_folder_of_the_import(local):
+    local.write("t.py", "print('outer')")
+    local.write("sub/t.py", "print('inner')")
+    ImportedSweep(local, "sub/w.yaml", "program: t.py\nmethod: grid\nparameters: {n: {value: 1}}", "sub")
+    local.cli("submit", "s", "--wait")
+    assert local.log(0).strip() == "inner"
+
+
 @pytest.mark.parametrize(
     ("parameters", "more", "message"),
     [
         ("a: {values: [1]}", "method: random", "sweep.yaml:3: .*run_cap"),
         ("a: {values: [1]}", "method: best", "sweep.yaml:3: `method`"),
+        ("seed: {min: 1, max: 9}", "method: bayes\nrun_cap: 3\nmetric: {name: a}", "sweep.yaml:3: .*--seed"),
         ("a: [1, 2]", "method: grid", "sweep.yaml:2: a has no"),
         ("a: {min: 0.1, max: 1}", "method: grid", "sweep.yaml:2: a grid cannot"),
         ("a: {distribution: normal}", "method: random\nrun_cap: 1", "sweep.yaml:2: the distribution normal"),
