@@ -30,7 +30,7 @@ class RunStatus(NamedTuple):
     only_merged: bool = False  # it is done, but its tarball is gone and only its files in merged/ remain
     outdated: bool = False  # it was done, but one of its input runs has been resubmitted since, or a file changed
     stale: tuple[str, ...] = ()  # the names of its dependencies that have changed since it ran
-    superseded: bool = False  # its configuration left the sweep file, and all done runs of it are stale
+    superseded: bool = False  # its configuration left the sweep file, and its done runs are stale; or so did its source
     is_blocked: bool = False  # it waited for a run that failed, and is submitted once that run is retried
 
     def blocked_by(self, source: str) -> RunStatus:

@@ -224,6 +224,10 @@ class Dataset(RunParameters):
             counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
             hint = "`htsweep status` says why they failed, and a plain table or plot takes --include failed"
             raise HtsweepError(f"no run of {self.title} is done: {counts}", hint)
+        if not self.catalogues and states["outdated"]:
+            raise HtsweepError(
+                f"the results of {self.title} are out of date", "`htsweep status` says why; submit it again"
+            )
         if not self.catalogues:
             hint = "`htsweep status` says how far they are, and a plain table or plot takes --include running"
             raise HtsweepError(f"no run of {self.title} is done yet", hint)

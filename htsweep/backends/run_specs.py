@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from htsweep.store.batch import Batch
 from htsweep.sweeps.seed_arguments import fill_placeholders, run_arguments
 from htsweep.worker import spec
 
+_PATH_PLACEHOLDERS = ("{source}", "{sources}", "{checkpoint}", "{config}")
 _RUN_PLACEHOLDER = r"(?<!\$)\{(?:seed|run|param\.[^{}]+)\}"  # ${seed} is a variable of the shell
 
 
@@ -102,7 +104,7 @@ def _group_members(batch: Batch, command: Command) -> list[tuple[str, spec.Group
                 "sweep": member.sweep,
                 "run": member.run,
                 "seed": None if member.seed == NO_SEED else member.seed,
-                "params": row,
+                "params": {name: value for name, value in row.items() if value not in _PATH_PLACEHOLDERS},
             },
         )
         for member, row in zip(members, rows)
@@ -125,7 +127,12 @@ def _add_own_settings(result: spec.RunSpec, batch: Batch, run: Run) -> None:
             filled = re.sub(_RUN_PLACEHOLDER, lambda match: " ".join(words(match[0])).replace("$", "$$"), value)
             result.setdefault("env", {})[name] = filled
     if any("{" in line for line in batch.settings.setup):
-        result["setup"] = [command_line.fill_in_script(line, _RUN_PLACEHOLDER, words) for line in setup_lines(batch)]
+        paths = {f"{{{item.role}}}" for item in run.command.inputs} | ({"{config}"} if batch.settings.config else set())
+        pattern = "|".join([_RUN_PLACEHOLDER, *(rf"(?<!\$){re.escape(path)}" for path in paths)])
+        fill = functools.partial(
+            command_line.fill_in_script, pattern=pattern, words_for=lambda text: None if text in paths else words(text)
+        )
+        result["setup"] = list(map(fill, setup_lines(batch)))
 
 
 def _run_spec(batch: Batch, run: Run) -> spec.RunSpec:

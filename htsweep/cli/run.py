@@ -65,8 +65,10 @@ def _describe(arguments: Namespace, for_upload: bool = False) -> OneLineSweep:
     argv = arguments.command[arguments.command[:1] == ["--"] :]
     if not argv:
         raise HtsweepError("there is no command to run", "end the line with it, as in: htsweep run -- python train.py")
-    if argv[0] == "-" and argv[1:]:
-        raise HtsweepError(f"{argv[1]} comes after the command", "put htsweep's own flags before the -")
+    misplaced = [word for word in argv[1:] if argv[0] == "-" or word in ("-P", "--seeds")]
+    if misplaced and arguments.command[0] != "--":
+        hint = "put htsweep's own flags first; if this one is the program's, put -- before the command"
+        raise HtsweepError(f"{misplaced[0]} comes after the command", hint)
     commands = [argv]
     if argv == ["-"] and for_upload:  # the host reads the lines
         commands = [["bash", "-c", "{config}"]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field, replace
@@ -366,6 +367,15 @@ class Settings:
         if self.config:
             values |= {self.config.name: self.config.text, "seed_key": " ".join(self.config.seed_keys)}
         return {name: value for name, value in values.items() if value}
+
+    @property
+    def start_folder(self) -> str:
+        """The folder of the project in which the command starts, as far as plain `cd` lines in `setup` show it."""
+        folder = "."
+        for line in self.setup:
+            if match := re.fullmatch(r"cd +('[^'/][^']*'|[\w.][\w./-]*) *", line):
+                folder = posixpath.normpath(posixpath.join(folder, match[1].strip("'")))
+        return folder
 
     @property
     def has_search(self) -> bool:

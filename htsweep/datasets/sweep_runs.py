@@ -96,6 +96,8 @@ def load_current_runs(sweep: str, status: Status, query: Query) -> LoadedRuns:
     configurations = {status.versions.configuration_hash(item.run.command) for item in superseded}
     count = f"{plural(len(configurations), 'stale configuration')} ({plural(len(superseded), 'run')})"
     note = f"left out: {count} that {status.request.file} no longer has"
+    if not any(item.stale for item in superseded):
+        note = f"left out: {plural(len(superseded), 'run')}, like the source of each"
     status = status.without(superseded)
     if not any(item.state in ("done", *query.include) for item in status.runs):
         raise HtsweepError(f"no current run of {sweep} is done; {note}", "submit it, or add --all")

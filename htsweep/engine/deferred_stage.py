@@ -80,6 +80,7 @@ def _submit_planned(tracker: Tracker, state: SweepState, batch: Batch) -> None:
     plan = pipeline.plan(state, seeds)
     runs = [run for run in plan.runs if not placeholders[0].side or run[0].side == placeholders[0].side]
     due = select_runs.runs_to_submit(runs, state)
+    pipeline.require_submitted(due)
     payload = stage_payload.reuse_payload(batch, batch.settings, batch.backend)
     stage_payload.require_own_inputs(payload, batch.settings, due)
     request = replace(batch.request, searches=bool(plan.search))

@@ -39,10 +39,12 @@ def stage_batches(
                 payload = stage_payload.stage_and_check(
                     area, sweep, revisions[labels], runs, backend, enforce, state.batches
                 )
-            # This comes after the check for secrets, since its error prints a command.
+            # This comes after the check for secrets, since its errors print a command.
+            folder = revisions[labels].folder / sweep.settings.start_folder
+            commands = unique_commands(command for command, _ in runs)
             if plan.seed_count > 1 or plan.explicit_seeds or plan.search:
-                commands = unique_commands(command for command, _ in runs)
-                preflight.refuse_lost_seeds(revisions[labels].folder, commands, sweep.settings)
+                preflight.refuse_lost_seeds(folder, commands, sweep.settings)
+            preflight.refuse_lost_parameters(folder, commands, sweep.settings)
             if not tracker.backend(backend).runs_in_foreground:
                 enforce(preflight.check_packing(_run_times(state, runs), len(runs), sweep.settings, area.site))
             specs.append(BatchSpec(runs, payload, sweep.settings, backend))

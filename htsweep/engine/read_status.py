@@ -12,7 +12,7 @@ from htsweep.engine.state import search_state
 from htsweep.engine.state.status import Status, submitted_status
 from htsweep.engine.state.tracker import Tracker
 from htsweep.engine.submit import load_sweep
-from htsweep.engine.submit.sweep_status import mark_changed_groups
+from htsweep.engine.submit.sweep_status import compare_with_sources
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
 from htsweep.util.console import log
@@ -29,7 +29,7 @@ def read_stored_status(store: Store, poll_running: bool = False) -> Status:
         state = poll_progress.poll_silent_jobs(tracker, state)
         for note in state.notes:
             log.warning(note)
-    return load_sweep.mark_stale(submitted_status(mark_changed_groups(state)))
+    return load_sweep.mark_stale(submitted_status(compare_with_sources(state)))
 
 
 def load_analysis_settings(store: Store) -> Settings:

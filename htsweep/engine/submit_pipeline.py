@@ -19,6 +19,7 @@ from htsweep.engine.submit.version_check import SubmitOptions, check_versions
 from htsweep.engine.versions.stale_runs import SweepVersions
 from htsweep.engine.versions.version import StoredVersion
 from htsweep.model.errors import HtsweepError, SchedulerNoAnswer, VersionConflict
+from htsweep.model.units import plural
 from htsweep.model.values import ACTIVE_STATES, WHOLE_SWEEP, Key, RunRequest, unique_commands
 from htsweep.planners.base import Plan
 from htsweep.staging import git
@@ -79,6 +80,11 @@ class Submission:
     def check(self) -> None:
         """Find the runs that are due, and raise an error if they should not be submitted."""
         state, settings = self.state, self.plan.sweep.settings
+        if self.reused:  # that version has the old copies of changed files
+            outdated = {key for key, status in state.runs.items() if status.outdated and status.run.command.files}
+            self.requested = [
+                (command, seed) for command, seed in self.requested if (command.key, seed) not in outdated
+            ]
         self.requested, self.due = check_versions(
             state, self.versions, self.plan, self.requested, self.options, self.reused, self.backend
         )
@@ -170,16 +176,35 @@ def find_needed_stages(pipeline: Pipeline, last: Submission) -> list[Submission]
     submissions = []
     for stage in reversed(pipeline.stages.values()):
         if submission := _submission_for(stage, needed.get(stage.name, set()), last):
+            _refuse_outdating(submission, [last.state, *(other.state for other in pipeline.stages.values())])
             submissions.append(submission)
             add_inputs(submission.due)
     return submissions[::-1]
+
+
+def _refuse_outdating(submission: Submission, states: list[SweepState]) -> None:
+    """Raise if runs that were removed would be made again, and done runs of later stages were made from them."""
+    name, known = submission.state.store.name, submission.state.runs
+    numbers = {
+        submission.numbers[command.key, seed] for command, seed in submission.due if (command.key, seed) not in known
+    }
+    for state in states:
+        done = (status.run.command for status in state.runs.values() if status.state == "done")
+        if count := sum(any(item.sweep == name and item.run in numbers for item in command.inputs) for command in done):
+            problem = f"runs of {name} were removed, and making them again would make {plural(count, 'done run')}"
+            hint = f"if you want that, run `htsweep submit {shlex.quote(name)}` first"
+            raise HtsweepError(f"{problem} of {state.store.name} out of date", hint)
 
 
 def _submission_for(stage: Stage, numbers: set[int | None], last: Submission) -> Submission | None:
     state, is_whole = stage.state, None in numbers
     if not (stage.plan and numbers) or state.searching:
         return None
-    runs = [run for run in select_runs.number_runs(stage.plan.runs, state) if is_whole or run.number in numbers]
+    runs = select_runs.number_runs(stage.plan.runs, state)
+    if not is_whole:  # these may have seeds that the stage's file does not list
+        commands = {run.command.key: run.command for run in runs}
+        needed = (item.run for item in stage.runs if item.run.number in numbers and item.run.command.key in commands)
+        runs = [run._replace(command=commands[run.command.key]) for run in needed]
     requested = [(run.command, run.seed) for run in runs]
     if not (is_whole or select_runs.runs_to_submit(requested, state)):
         return None

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from htsweep import backends
+from htsweep.config.project import Project
 from htsweep.engine import controllers
 from htsweep.engine.poll import catch_up, fetch_and_submit_deferred
 from htsweep.engine.state.tracker import SweepState, Tracker
@@ -131,8 +132,8 @@ def release_ready_runs(tracker: Tracker, state: SweepState, batch: Batch, query_
     if not requests or lease.is_held(batch.folder):
         return sent
     # `max_parallel` limits one batch, so the runs that were released earlier must end first.
-    released = [item for item in state.runs.values() if item.batch and item.batch.number > batch.number]
-    if batch.settings.max_parallel and (busy := [item for item in released if item.seen.state in ACTIVE_STATES]):
+    released = [item for item in state.runs.values() if item.batch and not item.batch.waits]
+    if batch.settings.max_parallel and (busy := [item for item in released if item.state in ACTIVE_STATES]):
         controllers.schedule(tracker, batch, busy[-1:])
         return sent
     sources = _poll_sources(tracker, requests, query_queue)
@@ -154,7 +155,8 @@ def cancel_waiting(state: SweepState, batch: Batch, runs: Sequence[Run], causes:
     """End the wait of these runs. Those with a cause are blocked by it, and the others are only cancelled."""
     if not runs:
         return
-    batch.mark_blocked(batch.blocked_runs() | {run.number: causes[run.key] for run in runs if run.key in causes})
+    if causes:
+        batch.mark_blocked(batch.blocked_runs() | {run.number: causes[run.key] for run in runs if run.key in causes})
     batch.mark_cancelled(batch.cancelled_runs() | {run.number for run in runs})
     for run in runs:
         status = state.runs[run.key]._replace(state="cancelled", detail="")
@@ -176,18 +178,19 @@ def resume_blocked_runs(tracker: Tracker, state: SweepState, in_foreground: bool
     return submit_batches(tracker, state, specs) if specs else Sent(state.store)
 
 
-def resume_later_stages(store: Store) -> list[Sent]:
-    """After runs of a sweep were submitted again, submit the runs of later stages that were blocked by them."""
-    blockers: dict[Store, set[str]] = {}
-    for folder in sorted({path.parents[2] for path in store.project.results.glob(f"*/records/*/{BLOCKED_FILE}")}):
-        blocked = (records.read_if_valid(path, BlockedRuns) for path in folder.glob(f"records/*/{BLOCKED_FILE}"))
-        names = (name for record in blocked if record for name in record.runs.values())
-        blockers[Store(store.project, folder)] = {name.rpartition("/")[0] for name in names}
-    results, resumed = [], [store.name]
-    for sweep in resumed:
-        for later in (later for later, sweeps in blockers.items() if sweep in sweeps):
-            tracker = Tracker([later])
-            if (sent := resume_blocked_runs(tracker, catch_up(tracker, query_queue=False)[0], True)).count:
-                results.append(sent)
-                resumed.append(later.name)
+def resume_later_stages(project: Project) -> list[Sent]:
+    """After failed runs were submitted again, submit the runs of later stages that were blocked by them."""
+    paths = project.results.glob(f"*/records/*/{BLOCKED_FILE}")
+    folders = {
+        path.parents[2] for path in paths if (record := records.read_if_valid(path, BlockedRuns)) and record.runs
+    }
+    trackers = [Tracker([Store(project, folder)]) for folder in sorted(folders)]
+    results: list[Sent] = []
+    while True:  # each stage that resumes may free the next
+        attempts = (
+            resume_blocked_runs(tracker, catch_up(tracker, False)[0], in_foreground=True) for tracker in trackers
+        )
+        if not (resumed := [sent for sent in attempts if sent.count]):
+            break
+        results += resumed
     return results

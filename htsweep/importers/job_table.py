@@ -44,13 +44,15 @@ class _Table:
         self.variables = {name: tuple(job.variables[name] for job in jobs) for name in names}
         self.templates = [*templates, *map(placeholder, names)]
         self.parameters: dict[str, Column] = {}
+        self.used: set[str] = set()  # the templates that a text has taken
 
     def template(self, column: Column, name: str) -> str:
         """Return a text that gives each job its value. `name` is for a new parameter, if one is needed."""
         if len(set(column)) == 1:
             return column[0]
-        for template in self.templates:
+        for template in sorted(self.templates, key=self.used.__contains__):  # two variables may have equal values
             if all(self._fill(template, job) == value for job, value in zip(self.jobs, column)):
+                self.used.add(template)
                 return _PLACEHOLDER.sub(lambda match: self._add(match[1], self.variables[match[1]]), template)
         prefix = _key(column[0]) if len(set(map(_key, column))) == 1 and _key(column[0]).endswith("=") else ""
         return prefix + self._add(prefix.strip("-+=") or name, tuple(value[len(prefix) :] for value in column))
@@ -63,7 +65,8 @@ class _Table:
             return "{seed}"
         if len(set(column)) == 1:
             return column[0]
-        known = next((other for other, values in self.parameters.items() if values == column), None)
+        equal = (other for other, values in self.parameters.items() if values == column)
+        known = next((other for other in equal if name not in self.variables or other == free_name(name)), None)
         name = known or ("seed" if column == self.passed_seeds else free_name(name, self.parameters))
         self.parameters[name] = column
         return placeholder(name)

@@ -128,14 +128,19 @@ def join(argv: Iterable[str], separator: str = "*") -> str:
     return separator.join(map(quote, argv))
 
 
-def fill_in_script(script: str, pattern: str, words_for: Callable[[str], Sequence[str]]) -> str:
-    """Replace each match of `pattern` in a shell script by its words, quoted as the quotes around the match require."""
+def fill_in_script(script: str, pattern: str, words_for: Callable[[str], Sequence[str] | None]) -> str:
+    """Replace each match of `pattern` in a shell script by its words, quoted as the quotes around the match require.
+
+    If `words_for` returns None for {NAME}, the variable HTSWEEP_NAME takes its place.
+    """
     open_quote = ""
 
     def fill(match: re.Match[str]) -> str:
         nonlocal open_quote
         if match["placeholder"]:
-            words = words_for(match[0])
+            if (words := words_for(match[0])) is None:
+                variable = f"${{HTSWEEP_{match[0][1:-1].upper()}}}"
+                return {"": f'"{variable}"', '"': variable, "'": f"'\"{variable}\"'"}[open_quote]
             if open_quote == '"':
                 return re.sub(r'([$`"\\])', r"\\\1", " ".join(words))
             return " ".join(words).replace("'", "'\\''") if open_quote else shlex.join(words)

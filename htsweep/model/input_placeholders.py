@@ -28,7 +28,7 @@ def fill_for_run(inputs: Iterable[str], command: Command, seed: int) -> tuple[st
 
     An entry that names a parameter which the run lacks is skipped, since it may be meant for other commands.
     """
-    names = list(command.files)
+    names = [path for path, _ in command.files]
     for pattern in per_run_patterns(inputs):
         with suppress(HtsweepError):
             names.append(parameters.fill_placeholders(pattern, command).replace("{seed}", str(seed)))

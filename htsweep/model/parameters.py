@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
@@ -248,7 +247,7 @@ def placeholder_words(name: str, command: Command) -> tuple[str, ...]:
     if command.source:
         arguments |= without_placeholders(parse_arguments(command.source.argv))
     words = arguments[resolve_name(name, arguments)]
-    return tuple(posixpath.basename(word) if word in command.files and word[0] == "/" else word for word in words)
+    return tuple(dict(command.files).get(word, word) for word in words)
 
 
 def fill_placeholders(text: str, command: Command) -> str:

@@ -96,7 +96,7 @@ class Command:
     params: Optional[Parameters] = field(default=None, compare=False)  # None for a line of a command file
     config: tuple[tuple[str, str], ...] = ()  # the keys to set in the config file, with their values as JSON
     unlisted: tuple[tuple[str, str], ...] = ()  # the parameters that neither `argv` nor `config` shows
-    files: tuple[str, ...] = ()  # the files that globs matched, which only this command's runs get
+    files: tuple[tuple[str, str], ...] = ()  # the files that globs matched for it, each with its path in a job
     group: Optional[Parameters] = None  # for a fan-in: the values that its source runs share
     is_hydra: bool = field(default=False, compare=False)  # whether the values of placeholders need Hydra's quotes
 

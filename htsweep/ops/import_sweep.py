@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,16 +79,13 @@ def _translate(project: Project, path: Path, values: Mapping[str, str]) -> Trans
 
 def _check_sweep(project: Project, text: str, source: str) -> None:
     """Read the sweep as `show` will, so that no file is written that does not work."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "imported.yaml")
-        path.write_text(text, encoding="utf-8")
-        try:
-            loader.load_sweep(project, str(path))
-        except HtsweepError as error:
-            if str(path) not in str(error):
-                raise
-            problem = re.sub(rf"{re.escape(str(path))}(:\d+)?", "the imported sweep", str(error))
-            raise HtsweepError(f"{source}: {problem}", f"change this value in {source}, and import again") from None
+    draft = "the imported sweep"
+    try:
+        loader.load_draft(project, Path("imported.yaml"), text, draft)
+    except HtsweepError as error:
+        if draft not in str(error):
+            raise
+        raise HtsweepError(f"{source}: {error}", f"change this value in {source}, and import again") from None
 
 
 def _refuse_taken_name(project: Project, name: str) -> None:

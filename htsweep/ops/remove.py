@@ -12,7 +12,7 @@ from htsweep.datasets.select_runs import select_matching
 from htsweep.engine import cancel
 from htsweep.engine.poll import catch_up
 from htsweep.engine.resolve_sweep import ProjectLike, resolve
-from htsweep.engine.state.dependent_sweeps import find_needed_runs, refuse_while_needed
+from htsweep.engine.state.dependent_sweeps import find_dependents, find_needed_runs, refuse_while_needed
 from htsweep.engine.state.status import submitted_status
 from htsweep.engine.state.tracker import Tracker
 from htsweep.model.errors import HtsweepError
@@ -66,6 +66,8 @@ def remove(
 def select_runs(sweep: str, runs: list[int] | None, where: list[str]) -> tuple[str, list[int] | None]:
     """Return the name of a sweep, and the numbers of the runs that `remove` would delete. None is the whole sweep."""
     store = resolve(None, sweep).require_submitted()
+    for other in find_dependents(store):
+        log.warning(f"{other.name} has runs that were made from {store.name}; they stay, but more would need it again")
     if not (runs or where):
         return store.name, None
     status = submitted_status(catch_up(Tracker([store]), query_queue=False)[0])

@@ -14,7 +14,7 @@ from htsweep.engine.state.tracker import Tracker
 from htsweep.model.errors import HtsweepError
 from htsweep.remote.api_proxy import local_only
 from htsweep.store import records
-from htsweep.store.batch import last_request
+from htsweep.store.batch import last_request, last_search
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
 from htsweep.sweeps.sweep import validate_sweep_name
@@ -48,7 +48,7 @@ def rename(old: str, new: str, *, project: ProjectLike = None) -> RenameRecord:
         records.write(store.renaming_file, planned)
         finish_rename(store, planned)
     for other in dependent_stores:
-        log.warning(f"{other.name} uses this sweep's runs: write {planned.new} under `sources` in its file")
+        log.warning(f"{other.name} uses this sweep's runs: where its `sources` name {planned.old}, write {planned.new}")
     return planned
 
 
@@ -77,6 +77,10 @@ def _plan_renaming(store: Store, new: str) -> RenameRecord:
     if catch_up(Tracker([store]))[0].has_active_jobs:
         raise HtsweepError(f"{store.name} has active runs, which write to its folder", "wait for them, or cancel them")
     dependent_sweeps.refuse_while_needed(store)
+    for other in dependent_sweeps.find_dependents(store):
+        if last_search(other.batches()):
+            problem = f"the search of {other.name} has recorded its decisions under the name {store.name}"
+            raise HtsweepError(problem, "to show another name in tables and figures, set `labels`")
     request = last_request(store.batches())
     path = loader.find_sweep_file(project, request.file) if request else None
     existing = loader.find_sweep_file(project, new)

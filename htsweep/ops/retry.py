@@ -88,8 +88,13 @@ def retry(
     if resume:
         specs = _add_resume_files(specs, state, selected, changes)
     sent = submit_batches(tracker, state, specs)
-    later = resume_later_stages(state.store) if sent.count and not dry_run else []
+    sent.notes += _describe_blocked(state)
+    later = resume_later_stages(state.store.project) if sent.count and not dry_run else []
     return replace(sent, requested=requested, later=later)
+
+
+def _describe_blocked(state: SweepState) -> list[str]:
+    return [f"run {item.run.number} is {item.detail}" for item in state.runs.values() if item.is_blocked][:1]
 
 
 def _should_retry(run_status: RunStatus, kinds: list[str], cancelled_too: bool) -> bool:

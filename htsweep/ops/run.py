@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import os
-import tempfile
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from htsweep.config import backend_names, yaml_document
 from htsweep.config.project import Project
 from htsweep.config.settings import KEY_ALIASES
+from htsweep.engine.submit import load_sweep
 from htsweep.model import command_line
 from htsweep.model.errors import HtsweepError, suggest
 from htsweep.model.values import NO_SEED
 from htsweep.store.batch import last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader, one_line, yaml_sweep
-from htsweep.sweeps.seed_arguments import Seeds
+from htsweep.sweeps.seed_arguments import Seeds, validate_seeds
 from htsweep.sweeps.sweep import Sweep, validate_sweep_name
 from htsweep.sweeps.yaml_keys import KNOWN_KEYS
 from htsweep.util.console import log
@@ -58,22 +59,38 @@ def describe(
     """Return the sweep of these commands, crossed with the values of `-P`. Nothing is written."""
     project = Project.find()
     folder = os.path.relpath(Path.cwd(), project.root)
-    commands = [_from_project_folder(argv, folder) for argv in commands]
+    commands = list(map(_read_command, commands))
     name = validate_sweep_name(name, "--name") if name else one_line.default_name(commands[0])
     path = project.root / "experiments" / f"{name}.yaml"
     earlier = _read_earlier(project, name, path)
     axes = _read_axes(params, folder)
+    if typo := next((key for key, _ in params for argv in commands if f"{{{key}}}" in argv and key != "seed"), None):
+        raise HtsweepError(f"{{{typo}}} would reach the program as typed", f"write {{param.{typo}}}")
     if "seed" in axes:
         if seeds is not None or not isinstance(axes["seed"], list):
             raise HtsweepError("-P seed lists the seeds, as --seeds does", "give one of the two, as in --seeds 3,8,11")
-        listed: Any = axes.pop("seed")
-    else:
-        listed = "none" if seeds is None else str(seeds) if isinstance(seeds, int) else list(map(str, seeds))
+        seeds = validate_seeds(axes.pop("seed"))
+    listed = range(seeds) if isinstance(seeds, int) else seeds or ()
     grids = [{"command": command_line.join(argv, " ")} | ({"sweep_params": axes} if axes else {}) for argv in commands]
-    table = one_line.extend(earlier, grids, _read_options(options) | {"seeds": listed})
+    keys = _with_start_folder(_read_options(options), folder, earlier, name)
+    keys["seeds"] = one_line.format_seeds([*one_line.list_seeds(earlier.get("seeds", "none")), *listed])
+    table = one_line.extend(earlier, grids, keys)
     keys = {key: value for key, value in table.items() if key not in ("command", "sweep_params", "join")}
-    sweep = _load(project, path, one_line.extend({}, grids, keys), for_upload)
-    return OneLineSweep(project, sweep, one_line.format_file(table))
+    requested = one_line.extend({}, grids, keys | {"seeds": one_line.format_seeds(listed)})
+    sweep = loader.load_draft(project, path, yaml_document.dump(requested), "the sweep", for_upload=for_upload)
+    return OneLineSweep(project, load_sweep.with_default_seed_args(sweep), one_line.format_file(table))
+
+
+def _with_start_folder(keys: dict[str, Any], folder: str, earlier: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Make jobs start in the folder in which the command was typed."""
+    change = [] if folder == "." else [f"cd {shlex.quote(folder)}"]
+    first_line = yaml_sweep.as_list(earlier.get("setup", []))[:1]
+    if earlier and change != [line for line in first_line if line.startswith("cd ")] and "setup" not in keys:
+        raise HtsweepError(f"the sweep {name} was started in another folder", "run this there, or add --name NAME")
+    if change and ("setup" in keys or not earlier):
+        own = keys.get("setup", list(Project.find().settings.setup))
+        return keys | {"setup": [*change, *yaml_sweep.as_list(own)]}
+    return keys
 
 
 @contextmanager
@@ -96,15 +113,12 @@ def write_for_submission(described: OneLineSweep, dry_run: bool) -> Iterator[Non
         raise
 
 
-def _from_project_folder(argv: Sequence[str], folder: str) -> tuple[str, ...]:
-    """Return a command that was typed in a subfolder as it must be in a job, which starts in the project's folder."""
+def _read_command(argv: Sequence[str]) -> tuple[str, ...]:
+    """Return a command's arguments. A single one may be the whole command, in quotes."""
     try:
-        argv = command_line.add_implied_program(argv) if argv[1:] else command_line.split(argv[0])
+        return command_line.add_implied_program(argv) if argv[1:] else command_line.split(argv[0])
     except ValueError as error:
         raise HtsweepError(f"{argv[0]!r} is not a command: {error}") from None
-    if folder == ".":
-        return argv
-    return tuple(os.path.join(folder, word) if os.path.exists(word) else word for word in argv)
 
 
 def _read_earlier(project: Project, name: str, path: Path) -> dict[str, Any]:
@@ -116,7 +130,8 @@ def _read_earlier(project: Project, name: str, path: Path) -> dict[str, Any]:
     request = last_request(Store.for_sweep(project, name).batches())
     if request and project.root / request.file != path:
         raise HtsweepError(f"results/{name} holds the runs of {request.file}", "for another sweep, add --name NAME")
-    return one_line.read_own_file(path, project.display_path(path)) if path.exists() else {}
+    keys = one_line.read_own_file(path, project.display_path(path)) if path.exists() else {}
+    return keys if request else {}  # after `remove`, the sweep starts afresh
 
 
 def _read_axes(params: Sequence[tuple[str, str]], folder: str) -> dict[str, Any]:
@@ -140,15 +155,3 @@ def _read_options(options: Mapping[str, str]) -> dict[str, Any]:
             hint = hint if hint.startswith("did") else "parameters of the program go after -P"
             raise HtsweepError(f"-s {name} is not a setting", hint)
     return loader.overrides_to_document(options)
-
-
-def _load(project: Project, path: Path, table: Mapping[str, Any], for_upload: bool) -> Sweep:
-    """Load a sweep that is not in its file yet."""
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder, path.name)
-        draft.write_text(yaml_document.dump(table), encoding="utf-8")
-        try:
-            return replace(loader.load_sweep(project, str(draft), for_upload=for_upload), path=path)
-        except HtsweepError as error:
-            problem = str(error).removeprefix(str(draft)).lstrip(":0123456789 ")
-            raise HtsweepError(problem, error.hint) from None

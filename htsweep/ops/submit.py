@@ -104,6 +104,8 @@ def submit(
             last.reused = reuse_version.reused_version(earlier_batch, plan.sweep.settings, tracker.may_write)
         state.notes += pipeline.notes
         last.check()
+        if only:
+            pipeline.require_submitted(last.due)
         if (last.due or last.starts_search) and not results:
             stage_payload.announce_default_backend(backend, loaded.settings)
         submissions = [*([] if only else find_needed_stages(pipeline, last)), last]
@@ -112,7 +114,7 @@ def submit(
             break
         _wait_for_searches(tracker, pipeline)
     *earlier, sent = results
-    later = resume_later_stages(store) if sent.count and not dry_run else []
+    later = resume_later_stages(store.project) if sent.count and not dry_run else []
     return replace(sent, earlier=earlier, later=later)
 
 

@@ -46,8 +46,10 @@ def expand_seeds(plan: Plan, context: PlannerInput) -> Plan:
 
 def _require_no_seed_needed(sweep: Sweep) -> None:
     settings = sweep.settings
-    texts = [*(word for command in sweep.commands for word in command.line), *settings.env.values(), *settings.inputs]
-    if settings.has_search or any("{seed}" in text.replace("${", "") for text in (*texts, *settings.setup)):
+    commands = [*(command.line for command in sweep.commands), *settings.then.values(), settings.resume_args]
+    commands += [service.command for service in settings.services.values()]
+    texts = itertools.chain(*commands, settings.env.values(), settings.inputs, settings.setup)
+    if settings.has_search or any("{seed}" in text.replace("${", "") for text in texts):
         reason = "has a search" if settings.has_search else "uses {seed}"
         raise HtsweepError(f"{sweep.name} {reason}, but has no seeds", "ask for some, as with --seeds 3 or `seeds: 3`")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -199,11 +199,7 @@ def _with_winner(winner: Command, sweep: Sweep, command: Command) -> Command:
             argv += words
     listed = {name for name, _ in (*parameters.split_flags(argv), *config)}
     unlisted = tuple((name, " ".join(words)) for name, words in params.items() if name not in listed)
-    text = " ".join([*argv, *sweep.settings.env.values(), *sweep.settings.setup])
-    for name, value in unlisted:
-        if f"{{param.{name}}}" not in text and value not in argv:
-            problem = f"{sweep.sources[0].place}the winners' {name} would not reach the program of {sweep.name}"
-            raise HtsweepError(problem, f"write {{param.{name}}} in its command, or use the tuning's `config_file`")
+    _require_passed(unlisted, argv, sweep)
     values = {word for words in params.values() for word in words}
     return replace(
         inherit(command, winner),
@@ -211,8 +207,17 @@ def _with_winner(winner: Command, sweep: Sweep, command: Command) -> Command:
         params=tuple((parameters.own_parameters(command) | params).items()),
         config=command.config + config,
         unlisted=command.unlisted + unlisted,
-        files=(*command.files, *filter(values.__contains__, winner.files)),
+        files=(*command.files, *(file for file in winner.files if file[0] in values)),
     )
+
+
+def _require_passed(params: Iterable[tuple[str, str]], argv: Sequence[str], sweep: Sweep) -> None:
+    """Raise if one of these parameters, which are neither flags nor config keys, has no place in the command."""
+    text = " ".join([*argv, *sweep.settings.env.values(), *sweep.settings.setup])
+    for name, value in params:
+        if f"{{param.{name}}}" not in text and value not in argv:
+            problem = f"{sweep.sources[0].place}the winners' {name} would not reach the program of {sweep.name}"
+            raise HtsweepError(problem, f"write {{param.{name}}} in its command, or use the tuning's `config_file`")
 
 
 def find_outdated(plan: Plan, context: PlannerInput) -> Plan:

@@ -102,6 +102,21 @@ def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None 
     return replace(sweep, commands=commands)
 
 
+def load_draft(project: Project, path: Path, text: str, description: str, **options: bool) -> Sweep:
+    """Load a YAML sweep from a text that is meant for `path`. Errors call it by its `description`."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, path.name)
+        draft.write_text(text, encoding="utf-8")
+        try:
+            return replace(load_sweep(project, str(draft), None, **options), path=path)
+        except HtsweepError as error:
+            raise HtsweepError(
+                re.sub(rf"{re.escape(str(draft))}(:\d+)?", lambda _: description, str(error)), error.hint
+            ) from None
+
+
 def load_for_upload(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> list[Sweep]:
     """Return a sweep, followed by those of its earlier stages whose files can be read here."""
     stages = [load_sweep(project, name, overrides, for_upload=True)]

@@ -19,7 +19,7 @@ from htsweep.util.files import read_text
 
 GridTable = dict[str, Any]  # one grid of a YAML sweep: its `command` and `sweep_params`
 _HEADER = "# Written by `htsweep run`, which adds to this file until you edit it. Checksum: {}\n"
-_VALUE = re.compile(r"""\s*("[^"]*"|'[^']*'|\[[^\]]*\]|[^,]*?)\s*(?:,|$)""")
+_TOKEN = re.compile(r"""(?<![^,\[ ])("[^"]*"|'[^']*')|.""", re.S)  # a quote counts only at the start of a value
 _SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?~\[]|\{[^{}]*(,|\.\.)")
 
 
@@ -28,8 +28,16 @@ def read_values(name: str, text: str, folder: str) -> Any:
     if text.startswith("glob:"):
         pattern = text.removeprefix("glob:")
         return {"glob": pattern if pattern.startswith(("~", "$")) else os.path.normpath(os.path.join(folder, pattern))}
-    words = [match[1] for match in _VALUE.finditer(text) if match[1]]
-    if not words:
+    if text.endswith(",") and name != "seed":
+        raise HtsweepError(f"-P {name}={text} ends in a comma", "write the values with no spaces between them")
+    words, depth = [""], 0
+    for match in _TOKEN.finditer(text):
+        depth += {"[": 1, "]": -1}.get(match[0], 0)
+        if match[0] == "," and not depth:
+            words.append("")
+        else:
+            words[-1] += match[0]
+    if not (words := list(filter(None, map(str.strip, words)))):
         raise HtsweepError(f"-P {name} has no values", f"write them as in -P {name}=1,2")
     return [yaml_document.parse(word, f"-P {name}") if word[0] in "[\"'" else word for word in words]
 
@@ -88,6 +96,17 @@ def extend(earlier: Mapping[str, Any], grids: Sequence[GridTable], keys: Mapping
     combined = [grid for alike in by_command.values() for grid in alike]
     others = {name: value for name, value in earlier.items() if name not in (*own, "join")}
     return (combined[0] if len(combined) == 1 else {"join": combined}) | yaml_document.merge(others, dict(keys))
+
+
+def format_seeds(seeds: Iterable[int]) -> str | list[str]:
+    """Return the value of `seeds` for these seeds."""
+    listed = list(dict.fromkeys(seeds))
+    return "none" if not listed else str(len(listed)) if listed == list(range(len(listed))) else list(map(str, listed))
+
+
+def list_seeds(seeds: str | list[str]) -> Sequence[int]:
+    """Undo `format_seeds`."""
+    return list(map(int, seeds)) if isinstance(seeds, list) else () if seeds == "none" else range(int(seeds))
 
 
 def _union(first: GridTable, second: GridTable) -> GridTable | None:

@@ -104,22 +104,22 @@ def _place_parameters(
             for key, values, words in _format_parameter(name, value, style, false_flag):
                 argv += words
                 params[key] = values
-    unlisted += _name_outside_files(files, params) if files else []
+    unlisted += _restore_paths(files, where, params) if files else []
     return Command(
         tuple(argv),
         resources,
         params=tuple(params.items()),
         config=config,
         unlisted=tuple(unlisted),
-        files=tuple(files.values()),
+        files=tuple((path, point[name]) for name, path in files.items()),
     )
 
 
-def _name_outside_files(files: Mapping[str, str], params: parameters.Arguments) -> list[tuple[str, str]]:
-    """Give files from outside the project their whole paths in `params`, and return them. Jobs see only base names."""
-    outside = [(parameters.resolve_name(name, params), path) for name, path in files.items() if path.startswith("/")]
-    params.update((name, (path,)) for name, path in outside)
-    return outside
+def _restore_paths(files: Mapping[str, str], where: Placement, params: parameters.Arguments) -> list[tuple[str, str]]:
+    """Put the paths of files in `params` where their jobs know them by other paths, and return those parameters."""
+    moved = [(parameters.resolve_name(name, params), path) for name, path in files.items() if where.files[path] != path]
+    params.update((name, (path,)) for name, path in moved)
+    return moved
 
 
 def _fill_program(

@@ -67,6 +67,10 @@ class GlobExpander:
         self.files |= {path: os.path.basename(path) if os.path.isabs(path) else path for path in paths}
         return YamlList(map(_quoted, paths))
 
+    def paths_from(self, folder: str) -> dict[str, str]:
+        """Return each match with its path for a command that starts in this folder of the project."""
+        return {path: os.path.relpath(f"/{in_job}", f"/{folder}") for path, in_job in self.files.items()}
+
     def _match(self, pattern: str, value: Any) -> list[str]:
         """Return the matches in order: relative to the project if they lie inside, and else absolute."""
         full_pattern = os.path.join(glob.escape(str(self.root)), os.path.expandvars(os.path.expanduser(pattern)))
@@ -101,7 +105,7 @@ def add_config(
     config = _read_config(project, description.config_file)
     words = [*(word for part in parts for word in part.command), *settings.env.values(), *settings.setup]
     words += [str(value) for part in parts for value in part.base_params.values()]
-    _require_config_is_used(project, config, words)
+    _require_config_is_used(project, config, words, settings.start_folder)
     others = {name for part in parts for name in placed_names(part.command)}
     if description.style == NO_FLAGS:
         others = {parameters.normalize_name(name) for name in re.findall(r"\{param\.([^{}]+)\}", " ".join(words))}
@@ -168,9 +172,11 @@ def _find_seed_keys(config: config_file.ConfigFile, listed: Sequence[str] | None
     return keys
 
 
-def _require_config_is_used(project: Project, config: config_file.ConfigFile, words: Sequence[str]) -> None:
+def _require_config_is_used(
+    project: Project, config: config_file.ConfigFile, words: Sequence[str], folder: str
+) -> None:
     """Raise unless the command or its script names the config file. Otherwise all runs would be the same."""
-    scripts = [project.root / word for word in words if word.endswith((".py", ".sh"))]
+    scripts = [project.root / folder / word for word in words if word.endswith((".py", ".sh"))]
     texts = [*words, *(read_text(script) for script in scripts if os.path.isfile(script))]
     name, stem = re.escape(Path(config.name).name), re.escape(Path(config.name).stem)
     # Hydra takes the name without its suffix.

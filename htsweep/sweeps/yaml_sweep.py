@@ -183,7 +183,9 @@ def read(project: Project, path: Path, overrides: Mapping[str, str], options: Re
     settings, config_keys = yaml_files.add_config(project, description, parts, settings, names)
     settings = replace(settings, globbed=tuple(globs.files))
     is_plain = not (description.config_file or globs.files or description.style == NO_FLAGS)
-    placement = None if options.appends_all and is_plain else Placement(config_keys, globs.files)
+    placement = (
+        None if options.appends_all and is_plain else Placement(config_keys, globs.paths_from(settings.start_folder))
+    )
     commands = _build_commands(points, description.style, settings, placement, options.measured_sizes, file_keys)
     has_sampler = settings.tune and settings.tune.sampler
     return Sweep(
@@ -254,6 +256,7 @@ def _check_description(description: SweepDescription, parts: list[GridSpec], dis
     if not all(part.command for part in parts):
         hint = "add one, such as `command: python train.py`"
         raise HtsweepError(f"{display_name} has neither `command` nor `template`", hint)
+    _check_placeholders(description, {word for part in parts for word in part.command}, display_name)
     implied_type = "eval" if description.sources else "train"
     if description.type and description.type != implied_type:
         raise HtsweepError(f"{display_name}: `type: eval` and `sources` go together", "give both, or neither")
@@ -263,6 +266,19 @@ def _check_description(description: SweepDescription, parts: list[GridSpec], dis
     if len({source.resume for source in description.sources if source.group_by is None}) > 1:
         hint = "give it to all, or make two sweeps"
         raise HtsweepError(f"{display_name}: only some of its `sources` have `resume`", hint)
+
+
+def _check_placeholders(description: SweepDescription, words: set[str], display_name: str) -> None:
+    """Raise if the command names a folder or a config file that its runs would not get."""
+    kinds = {source.group_by is not None for source in description.sources if not source.is_best_of}
+    hints = {} if description.config_file else {"{config}": "name the file to copy under `config_file`"}
+    if kinds == {True}:
+        hints["{source}"] = "with `group_by`, write {sources}"
+    elif kinds == {False}:
+        hints["{sources}"] = "write {source}, or add `group_by` to its source"
+    for placeholder, hint in hints.items():
+        if any(word.rpartition("=")[2].startswith(placeholder) for word in words):
+            raise HtsweepError(f"{display_name}: {placeholder} has no value in this sweep", hint)
 
 
 def _read_own_seeds(description: SweepDescription, display_name: str) -> tuple[Sequence[int], int]:

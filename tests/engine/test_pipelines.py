@@ -265,3 +265,80 @@ def test_a_sampler_tunes_each_source_separately(local):
     stage(local, "tuned", f"command: train.py {{source}}\nsources: prep\n{ranges}")
     local.cli("submit", "tuned")
     assert sorted(int(score // 100) for score in local.scores("tuned")) == [1, 1, 1, 2, 2, 2]
+
+
+COPY = "import shutil, sys; shutil.copy(sys.argv[1] + '/score.json', 'results')"
+
+
+def with_middle_stage(lab):
+    lab.write("copy.py", COPY)
+    stage(lab, "middle", "command: copy.py {source}\nsources: train")
+    stage(lab, "summary", "command: summary.py {sources}\nsources: {sweep: middle, group_by: []}")
+    return lab
+
+
+def test_a_fan_in_never_runs_without_a_member_that_is_blocked_or_unsubmitted(local):
+    with_middle_stage(set_up(local))
+    local.cli("submit", "middle", "-w", "seed=0")
+    assert "needs 1 run of middle that was not submitted" in local.said("submit", "summary", "--only", status=2)
+    (local.outside / "fail-1").touch()
+    local.cli("submit", "summary", status=1)
+    local.cli("submit", "summary", "--only", status=None)
+    assert "waiting for a retry of 1 failed run of train" in local.said("status", "summary")
+    assert not returned(local, "summary")
+    (local.outside / "fail-1").unlink()
+    local.cli("rename", "train", "renamed")
+    local.cli("retry", "renamed")
+    assert len(index(local)) == 2
+
+
+def test_a_group_keeps_the_seeds_that_were_added_by_hand_when_its_input_changes(local):
+    set_up(local, seeds=1).cli("submit", "train", 3)
+    local.write("data/a", "xxx")
+    local.cli("submit", "summary")
+    assert local.scores("summary") == [300.002]
+
+
+def test_tables_leave_out_what_was_made_from_runs_that_they_leave_out(local):
+    with_middle_stage(set_up(local, files=("a", "b"), seeds="none"))
+    local.cli("submit", "middle")
+    stage(local, "train", "command: train.py {source}\nsources: prep\nseeds: 2")
+    (local.root / "data/b").unlink()
+    local.cli("submit", "middle")
+    assert local.scores("middle") == [100, 100.001]
+
+
+def test_what_was_made_from_a_fan_in_is_out_of_date_with_it(local):
+    set_up(local, seeds=1)
+    local.write("last.py", "print('accuracy: 1')")
+    stage(local, "last", "command: last.py\nsources: summary")
+    local.cli("submit", "last")
+    local.cli("submit", "train", "0,5")
+    assert local.counts("last") == {"new": 1} and "accuracy" not in local.cli("table", "last", status=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("command: t.py {source}\nsources: {sweep: train, group_by: []}", "write {sources}"),
+        ("command: t.py {sources}\nsources: train", "write {source}"),
+        ("command: t.py --config {config}", "config_file"),
+        ("command: t.py\nseeds: none\nthen: ['t.py {seed}']", "has no seeds"),
+    ],
+)
+def test_a_placeholder_that_would_get_no_value_is_refused(chain, text, problem):
+    stage(chain, "summary", text)
+    assert problem in chain.said("show", "summary", status=2)
+
+
+def test_a_removed_stage_is_not_made_again_if_that_would_outdate_done_runs(local):
+    set_up(local).cli("submit", "train")
+    assert "train has runs that were made from" in local.said("remove", "prep", "--yes")
+    assert "would make 2 done runs of train out of date" in local.said("submit", "train", 3, status=2)
+    assert local.counts("train") == {"done": 2}
+
+
+def test_the_source_of_a_search_cannot_be_renamed(local):
+    tuning(local)
+    local.cli("submit", "tuned")
+    assert "the search of tuned" in local.said("rename", "prep", "other", status=2)

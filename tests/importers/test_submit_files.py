@@ -231,3 +231,8 @@ def test_a_wrapper_may_build_its_command_in_steps(local):
 def test_a_wrapper_that_does_more_is_kept(local, call):
     local.write("w.sh", WRAPPER.format(call))
     assert ImportedSweep(local, "job.sub", WRAPPED).commands[1] == "/bin/bash w.sh 1 1 'python*t.py*--lr*1'"
+
+
+def test_variables_that_happen_to_be_equal_stay_two_parameters(local):
+    text = "executable = /bin/echo\narguments = $(x) $(y) $(x)\nqueue x, y from (\n1 1\n2 2\n)\n"
+    assert ImportedSweep(local, "job.sub", text).keys["command"].endswith("{param.x} {param.y} {param.x}")

@@ -110,3 +110,54 @@ def test_commands_come_from_stdin_as_a_shell_would_run_them(folder):
 
 def test_submitting_a_program_suggests_run(folder):
     assert "htsweep run -P lr=0.1,0.01 -- python train.py" in folder.said("submit", "train.py", status=2)
+
+
+def test_the_file_keeps_the_seeds_of_all_calls(folder):
+    run(folder, "--seeds", 2, "-P", "lr=1", "train.py")
+    run(folder, "--seeds", "7,", "-P", "lr=1", "train.py")
+    run(folder, "-P", "lr=2", "train.py")
+    assert lines(folder) == ["--lr 1 --seed 0", "--lr 1 --seed 1", "--lr 1 --seed 7", "--lr 2"]
+    assert {item["seed"] for item in folder.json("show", "train")["runs"]} == {0, 1, 7}
+
+
+def test_in_a_subfolder_the_program_starts_there(local):
+    local.write("sub/train/keep", "")
+    local.write("sub/data/a.txt", "3")
+    local.write("sub/read.py", "import sys; print('accuracy:', open(sys.argv[1]).read(), sys.argv[2:])")
+    root, local.root = local.root, local.root / "sub"
+    said = local.cli("run", "-P", "file=glob:data/*", "-P", "n=[[1,2],[3]],4", "read.py", "{param.file}", "train")
+    local.root = root
+    assert "warning" not in said and local.log(1, name="read") == "accuracy: 3 ['train', '--n', '4']\n"
+    assert "started in another folder" in local.said("run", "--name", "read", "t.py", status=2)
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        (["-P", "lr=1,2", "bash", "-c", "python train.py | tee log"], "lr cannot reach the program"),
+        (["-P", "lr=1,2", "bash", "go.sh"], "lr cannot reach the program"),
+        (["python", "train.py", "-P", "lr=1,2"], "-P comes after the command"),
+        (["-P", "lr=0.1,", "0.2", "train.py"], "ends in a comma"),
+        (["-P", "lr=1", "train.py", "{lr}"], "write {param.lr}"),
+    ],
+)
+def test_a_line_whose_values_would_not_reach_the_program_is_refused(folder, words, problem):
+    folder.write("go.sh", "python train.py\n")
+    assert problem in folder.said("run", "--backend", "local", *words, status=2) and not folder.batches("train")
+
+
+def test_a_shell_passes_on_the_parameters_that_it_names(folder):
+    run(folder, "-P", "lr=1,2", "bash", "-c", "python train.py --lr {param.lr} | tee log")
+    assert folder.scores("train") == [1.05, 2.05]
+
+
+def test_hydra_gets_its_seed_in_its_own_style(local):
+    local.cli("run", "--seeds", 1, "-s", "style=hydra", "-P", "lr=1", "t.py")
+    assert local.merged(0, "t")["argv"] == ["lr=1", "seed=0"] and not local.runs("t")[0]["stale"]
+
+
+def test_a_removed_sweep_starts_afresh(folder):
+    run(folder, "-P", "lr=O.2", "train.py", status=1)
+    folder.cli("remove", "train", "--yes")
+    run(folder, "-P", "lr=0.2", "train.py")
+    assert folder.counts("train") == {"done": 1}

@@ -174,3 +174,25 @@ note: |
 )
 def test_a_value_gets_the_type_that_its_key_has(base, typed, value):
     assert repr(yaml.safe_load(copy_with("c.yaml", f"key: {base}\n", key=typed))["key"]) == repr(value)
+
+
+def test_a_config_file_and_setup_lines_get_the_paths_of_a_source(lab):
+    lab.shell_sweep("echo 1 > results/data.csv; echo 2 > results/model.pt")
+    lab.write("base.json", '{"data": "{source}/data.csv", "init": null}')
+    lab.write(
+        "read.py", "import json, sys; print([open(path).read() for path in json.load(open(sys.argv[1])).values()])"
+    )
+    lab.write(
+        "experiments/next.yaml",
+        """
+        command: read.py {config}
+        config_file: base.json
+        base_params: {init: "{checkpoint}"}
+        setup: ["cat {source}/data.csv '{source}/data.csv'"]
+        sources: s
+        memory: 0.25
+        disk: 0.1
+        """,
+    )
+    lab.cli("submit", "next", "--wait")
+    assert lab.log(0, name="next") == "1\n1\n['1\\n', '2\\n']\n" and lab.files("next") == {}

@@ -115,3 +115,13 @@ def test_a_glob_that_matches_nothing_is_refused_with_its_place(local, command):
     local.write("results/old/merged/a.csv", "")
     local.write("experiments/s.yaml", "command: t.py\nsweep_params:\n  file: {glob: '**/*.csv'}")
     assert "experiments/s.yaml:3: no file matches the glob **/*.csv" in local.said(command, "s", status=2)
+
+
+def test_the_earlier_version_does_not_stand_in_for_a_changed_file(local):
+    local.write("count.py", COUNT)
+    local.write("data/a", "1")
+    local.write("experiments/s.yaml", "command: count.py {param.file}\nsweep_params: {file: {glob: data/*}}")
+    local.cli("submit", "s")
+    local.write("data/a", "12")
+    local.cli("submit", "s", 2, "--like", "s/1", status=None)
+    assert [(item["state"], item["attempts"]) for item in local.runs()] == [("new", 1), ("new", 1)]

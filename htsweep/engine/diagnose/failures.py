@@ -227,7 +227,8 @@ def _advise_on_crash(root: Path, run_status: RunStatus, settings: Settings, log:
     evidence = {"log": log, "error": error, "detail": run_status.detail}
     known = next((advice for (where, sign), advice in _KNOWN_CRASHES.items() if sign in evidence[where]), "")
     known = known or (_NO_INTERNET_ADVICE if nodes.shows_no_internet(error) else "")
-    advice = _advise_on_seed_flags(log, settings.seed_args)
+    advice = _advise_on_seed_flags(log, () if run_status.run.given_seed is None else settings.seed_args)
+    advice += ", or `seed_key` to its key in the config file" if advice and settings.config else ""
     return advice or _advise_on_missing_file(root, run_status, settings, error) or known
 
 

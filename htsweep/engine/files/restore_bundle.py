@@ -174,6 +174,8 @@ def _log_missing_parts(status: Status, batch: Batch) -> None:
     log.info(f"the code is version {version}; a bundle has only the metric files of its runs")
     if inputs := [name for name in settings.inputs if "://" not in name]:
         log.info(f"a bundle has no inputs, so copy these into the project: {format_list(inputs)}")
+    if sources := sorted({item.sweep for run in batch.runs for item in run.command.inputs}):
+        log.info(f"a bundle has one stage, so to run this one again, add the sweep files of {format_list(sources)}")
     if settings.secrets:
         log.info(f"set these secrets in your shell: {format_list(settings.secrets)}")
     runs = [item for item in status.runs if item.batch is batch]

@@ -39,8 +39,8 @@ class InputChecker:
 
     def _find_changes(self, command: Command, batch: Batch) -> Iterator[str]:
         # A search would repeat such a run with the old file, so there it is only stale.
-        if command.files and not (batch.is_for_search or batch.payload.pinned):
-            yield from (f"{name} has changed" for name in command.files if self._has_changed(name, batch))
+        if command.files and not batch.is_for_search:
+            yield from (f"{name} has changed" for name, _ in command.files if self._has_changed(name, batch))
         for source in command.inputs:
             current, commands = self._latest_attempts(source.sweep)
             if is_input_outdated(source, batch.created, current):

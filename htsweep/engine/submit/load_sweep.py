@@ -35,13 +35,14 @@ def load(target: resolve_sweep.SweepTarget) -> Sweep:
     # A sweep that was started by an earlier release keeps that release's arguments, which identify its runs.
     earlier = [batch for batch in target.store.batches() if batch.request and batch.first_format < 4]
     sweep = loader.load_sweep(target.store.project, target.file, target.overrides, appends_all=bool(earlier))
-    if sweep.settings.raw.get("seed_args") is not None:
-        return sweep
-    if earlier and earlier[-1].settings.seed_args == OLD_SEED_ARGS:
+    if earlier and earlier[-1].settings.seed_args == OLD_SEED_ARGS and sweep.settings.raw.get("seed_args") is None:
         return _with_settings(sweep, {"seed_args": list(OLD_SEED_ARGS)})
-    if sweep.style == "hydra":
-        return _with_settings(sweep, {"seed_args": HYDRA_SEED_ARGS})
-    return sweep
+    return with_default_seed_args(sweep)
+
+
+def with_default_seed_args(sweep: Sweep) -> Sweep:
+    is_hydra = sweep.style == "hydra" and sweep.settings.raw.get("seed_args") is None
+    return _with_settings(sweep, {"seed_args": HYDRA_SEED_ARGS}) if is_hydra else sweep
 
 
 def _with_settings(sweep: Sweep, overrides: dict[str, Any]) -> Sweep:

@@ -17,7 +17,7 @@ from htsweep.engine.versions.changes import AcceptedChanges
 from htsweep.model.errors import HtsweepError, closest_match, suggest
 from htsweep.model.filters import parse_filters
 from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES
+from htsweep.model.values import ACTIVE_STATES, RunRequest, unique_commands
 from htsweep.planners.base import Plan, SelectedRuns
 from htsweep.run_status import RunStatus, find_unseeded_extras
 from htsweep.store.batch import SubmitRequest, last_request
@@ -72,8 +72,22 @@ class Pipeline:
             self._plan_stage(stage)
 
     def plan(self, state: SweepState, seeds: Seeds | None = None, accepted: AcceptedChanges | None = None) -> Plan:
-        """Plan the sweep itself, and mark its runs in `state` that are out of date."""
-        return load_sweep.make_plan(self.sweep, state, seeds, accepted, list(map(self._select, self.sweep.sources)))
+        """Plan the sweep itself, and mark its runs in `state` that are out of date or whose source is left out."""
+        plan = load_sweep.make_plan(self.sweep, state, seeds, accepted, list(map(self._select, self.sweep.sources)))
+        for key, item in state.runs.items() if self._dropped else ():
+            if item.state == "done" and (source := item.run.command.source) and source.name in self._dropped:
+                state.runs[key] = item._replace(superseded=True)
+        return plan
+
+    def require_submitted(self, runs: Iterable[RunRequest]) -> None:
+        """Raise if these runs need runs of an earlier stage that nobody has submitted."""
+        inputs = (item for command in unique_commands(command for command, _ in runs) for item in command.inputs)
+        needed = {(item.sweep, item.run) for item in inputs if not item.is_optional}
+        for name, stage in self.stages.items():
+            if count := sum(not item.batch and (name, item.run.number) in needed for item in stage.runs):
+                problem = f"{self.sweep.name} needs {plural(count, 'run')} of {name} that was not submitted"
+                problem = problem if count == 1 else problem.replace("that was", "that were")
+                raise HtsweepError(problem, "submit without --only, or add `partial: true` to its source")
 
     def summarize(self, runs: Iterable[RunStatus]) -> list[StageSummary]:
         """Return the counts of every stage, ending with the sweep's own `runs`. A lone sweep has no stages."""
@@ -134,7 +148,7 @@ class Pipeline:
         if stage.sweep:
             try:
                 sources = list(map(self._select, stage.sweep.sources))
-                needs_all = self._submits_stages and stage.name in self._gathered
+                needs_all = stage.name in self._gathered
                 stage.plan = load_sweep.make_plan(stage.sweep, state, None, None, sources, needs_all)
             except HtsweepError as error:
                 self._tolerate(stage, error)
@@ -175,7 +189,8 @@ class Pipeline:
                 return False
             if item.run.key in planned or item.state in ACTIVE_STATES | {"done"}:
                 return True
-            return not command.is_placeholder and (not stage.plan or (item.state == "failed" and command.key in worked))
+            is_unfinished = item.state == "failed" or item.outdated or item.is_blocked
+            return not command.is_placeholder and (not stage.plan or (is_unfinished and command.key in worked))
 
         return sorted(filter(is_wanted, runs), key=lambda item: item.run.number)
 
@@ -188,7 +203,8 @@ class Pipeline:
             raise HtsweepError(f"{source.place}{stage.name} is not tuned, so it has no winners", hint)
         if stage.is_open and target.selected_runs is None:
             return SelectedRuns(source, stage.name, [], is_open=True)
-        runs = [item for item in stage.runs if item.batch or self._submits_stages]
+        takes_unsubmitted = self._submits_stages or (stage.name in self._gathered and stage.state.runs)
+        runs = [item for item in stage.runs if item.batch or takes_unsubmitted]
         if not runs:
             raise HtsweepError(f"{source.place}{stage.name} has not been submitted", "submit it first")
         status = Status(stage.state.store, runs, [], may_write=False)

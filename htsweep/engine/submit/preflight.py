@@ -28,6 +28,7 @@ _PLACEHOLDERS = (
     "resume_args", "sources", "config",
 )  # fmt: skip
 _ALL_ARGUMENTS = re.compile(r"\$\{?[@*!]|\bBASH_ARGV\b|\b(shift|getopts)\b|\bfor +\w+\s*(;|\n|do\b)")
+_ANY_ARGUMENT = re.compile(rf"{_ALL_ARGUMENTS.pattern}|\$\{{?[1-9]")
 _STARTS_A_PROGRAM = re.compile(
     r"\b(python[\d.]*(?= +(?!-c\b|-\s|-m pip\b|-V\b|--version|<<))|torchrun|accelerate|deepspeed|julia|Rscript|java)\s"
     r"|(^|[;&|]\s*|\b(exec|srun|mpirun|run|bash|sh) +)(\./\w|(\"?\$\S+ (-\w+ )*)?[\w./-]+\.(sh|py)\b)",
@@ -67,6 +68,8 @@ def check_scripts(
     A missing script is only a warning if a `setup` line could create it.
     """
     only_warn = any(not re.match(r"(export|source|\.|module|ulimit|unset) [^;&\n]*$", line) for line in settings.setup)
+    if (folder := settings.start_folder) != ".":
+        root, names = root / folder, {posixpath.relpath(f"/{name}", f"/{folder}") for name in names}
     programs: set[str] = set()
     arguments: set[str] = set()
     for command in commands:
@@ -229,6 +232,34 @@ def refuse_lost_seeds(root: Path, commands: Iterable[Command], settings: Setting
             )
 
 
+def refuse_lost_parameters(root: Path, commands: Iterable[Command], settings: Settings) -> None:
+    """Raise if the shell script of a YAML sweep gets flags, and uses none of its arguments."""
+    read = functools.cache(functools.partial(_read_script, root))
+    others = [*settings.setup, *settings.env.values(), *(word for argv in settings.then.values() for word in argv)]
+    for command in commands:
+        if command.params is None or parameters.is_python(command.argv[0]):
+            continue
+        if not (script := _shell_script(command.argv, read)) or _ANY_ARGUMENT.search(
+            text := _script_code(script[0], read)
+        ):
+            continue
+        used = re.findall(r"\{param\.([^{}]+)\}", " ".join([*command.argv, *others]))
+        flags = parameters.split_flags(["", *command.argv[len(command.argv) - script[1] - 1 :]])
+        lost = [name for name, _ in flags if not any(parameters.is_same_name(name, other) for other in used)]
+        if lost and _STARTS_A_PROGRAM.search(text):
+            raise HtsweepError(
+                f"{lost[0]} cannot reach the program in `{join(command.argv, ' ')}`: the shell does not pass it on",
+                f'write {{param.{lost[0]}}} where the program takes it, or add "$@" to that line of a script file; '
+                "if the program does not need it, set `style: none`",
+            )
+
+
+def _script_code(text: str, read: Callable[[str], str]) -> str:
+    """Return a script and those that it sources, without comments and indentation."""
+    sourced = re.findall(r"(?:^|[\s;&])(?:source|\.) +[\"']?([\w./-]+)", text)
+    return re.sub(r"(?m)^[ \t]*(#.*)?", "", "\n".join([text, *map(read, sourced)]))
+
+
 def _read_script(root: Path, name: str) -> str:
     with suppress(OSError, ValueError):
         if os.path.isfile(root / name) and not os.path.isabs(name):
@@ -258,8 +289,7 @@ def _shell_script(argv: Sequence[str], read: Callable[[str], str]) -> tuple[str,
 
 def _drops_seed(text: str, last: int, seed_args: Sequence[str], read: Callable[[str], str]) -> bool:
     """Return whether a script starts a program, and uses neither the seed's argument nor its variable."""
-    sourced = re.findall(r"(?:^|[\s;&])(?:source|\.) +[\"']?([\w./-]+)", text)
-    text = re.sub(r"(?m)^[ \t]*(#.*)?", "", "\n".join([text, *map(read, sourced)]))
+    text = _script_code(text, read)
     first = last - len(seed_args) + 1
     positions = [first + index for index, arg in enumerate(seed_args) if "{seed}" in arg or "{run}" in arg]
     uses_position = any(re.search(rf"\$\{{?{position}(?!\d)", text) for position in positions)

@@ -51,19 +51,25 @@ def full_status(state: SweepState) -> Status:
     if sweep:
         status.versions = SweepVersions(state.store, status.may_write, sweep.settings)
     mark_stale(status, {request.key: sweep} if sweep else {})
-    if stale := [item.stale for item in status.runs if item.stale and not item.superseded]:
-        status.notes.append(stale_note(status.sweep, stale))
-    if superseded := sum(item.superseded for item in status.runs):
-        status.notes.append(f"tables leave out {plural(superseded, 'stale run')} of lines that are no longer in {file}")
-    if outdated := [item for item in status.runs if item.outdated]:
-        first, count = outdated[0], plural(len(outdated), "run")
-        status.notes.append(f"tables leave out {count}; run {first.run.number} is {first.detail}")
+    status.notes += _notes_on_changes(status, file)
     if pipeline:
         status.stages = pipeline.summarize(status.runs)
         status.notes += [*pipeline.notes, *_notes_on_placeholders(status), *_notes_on_failed_sources(status, pipeline)]
     status.notes += unsaved_outputs.make_notes(status.runs, status.settings, where_to_set(file))
     status.notes += large_outputs.make_notes(status.runs, status.settings, where_to_set(file))
     return status
+
+
+def _notes_on_changes(status: Status, file: str) -> Iterator[str]:
+    if stale := [item.stale for item in status.runs if item.stale and not item.superseded]:
+        yield stale_note(status.sweep, stale)
+    if orphans := sum(item.superseded and not item.stale for item in status.runs):
+        yield f"tables leave out {plural(orphans, 'run')}, as they do the source of each"
+    if superseded := sum(item.superseded and bool(item.stale) for item in status.runs):
+        yield f"tables leave out {plural(superseded, 'stale run')} of lines that are no longer in {file}"
+    if outdated := [item for item in status.runs if item.outdated]:
+        first, count = outdated[0], plural(len(outdated), "run")
+        yield f"tables leave out {count}; run {first.run.number} is {first.detail}"
 
 
 def _notes_on_placeholders(status: Status) -> Iterator[str]:
@@ -91,12 +97,13 @@ def _describe_failures(stage: str, runs: list[RunStatus]) -> Iterator[str]:
         if count := sum(item.state == state and not item.is_blocked for item in runs):
             problem = f"waiting for a retry of {plural(count, state + ' run')} of {stage}"
             yield f"{problem}; after `htsweep {verb} {shlex.quote(stage)}`, the later stages follow"
+    if count := sum(item.outdated for item in runs):
+        yield f"{stage} has {plural(count, 'run')} whose input changed after submission; submit this sweep again"
 
 
-def mark_changed_groups(state: SweepState) -> SweepState:
-    """Mark the fan-in runs whose group has changed as out of date. Only the sweep's file can tell."""
-    has_fan_in = any(item.run.command.group is not None for item in state.runs.values())
-    if has_fan_in and (request := last_request(state.batches)):
+def compare_with_sources(state: SweepState) -> SweepState:
+    """Mark the runs whose group has changed or whose source is left out. Only the stages' files can tell."""
+    if any(item.run.command.inputs for item in state.runs.values()) and (request := last_request(state.batches)):
         with suppress(HtsweepError), silenced():  # `status` reports the error
             Pipeline(state.store.project, load_as_requested(state, request)).plan(state)
     return state

@@ -374,7 +374,10 @@ class StalenessChecker:
         changed = {number: sorted_names[id(changes)] for number, changes in stale.items()}
         superseded = self._superseded(runs, stale)
         return [
-            status._replace(stale=changed.get(status.run.number, ()), superseded=status.run.number in superseded)
+            status._replace(
+                stale=changed.get(status.run.number, ()),
+                superseded=status.superseded or status.run.number in superseded,
+            )
             for status in runs
         ]
 

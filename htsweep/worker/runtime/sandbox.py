@@ -157,9 +157,28 @@ class Sandbox:
         pieces[1::2] = [values[key] for key in pieces[1::2]]
         os.makedirs(os.path.dirname(path), exist_ok=True)
         filesystem.remove(path)
+        text = "".join(pieces)
+        for name in self.inputs:
+            text = text.replace(f"{{{name}}}", os.path.join(self.root, name, "results"))
         with open(path, "w", encoding="utf-8") as stream:
-            stream.write("".join(pieces))
+            stream.write(text)
         self.initial_stamps = self._scan_and_watch([name for name in self.reads.snapshot if name != path])
+
+    def config_has(self, placeholder: str) -> bool:
+        return bool(self.header["config"]) and placeholder in self._read_config()[1]
+
+    def fill_config(self, placeholder: str, value: str) -> None:
+        """Fill in a placeholder of the run's config file, which still does not count as an output."""
+        path, text = self._read_config()
+        with open(path, "w", encoding="utf-8") as stream:
+            stream.write(text.replace(placeholder, value))
+        self.initial_stamps[path] = filesystem.scan_stamps(path)[path]
+
+    def _read_config(self) -> tuple[str, str]:
+        assert self.header["config"]
+        path = os.path.join(WORK_DIR, self.header["config"]["path"])
+        with open(path, encoding="utf-8") as stream:
+            return path, stream.read()
 
     def mark_used(self) -> None:
         """Make the next attempt start from clean files."""

@@ -33,6 +33,9 @@ class FindCheckpointStep(Step):
         problem = "; ".join(checkpoints.ambiguity_message(candidates)) if candidates else ""
         if not checkpoint:
             problem = f"{self.spec['origin']} left no {' or '.join(patterns)}; set `checkpoint` to its file's name"
-        if problem and checkpoints.uses_checkpoint(self.context.run["argv"]):
+        is_in_config = self.context.sandbox.config_has("{checkpoint}")
+        if problem and (is_in_config or checkpoints.uses_checkpoint(self.context.run["argv"])):
             raise AttemptInterrupted("setup", problem)
+        if checkpoint and is_in_config:
+            self.context.sandbox.fill_config("{checkpoint}", checkpoint)
         return launch.with_values({"checkpoint": checkpoint if checkpoint and not problem else ""})
