@@ -248,7 +248,7 @@ def _render_next_steps(status: Status) -> Iterator[str]:
     if any(item.state == "cancelled" and item.has_files for item in status.runs):
         resume_command = f"htsweep retry {shlex.quote(status.sweep)} --resume"
         yield f"`{resume_command}` continues the cancelled and failed runs from any saved files"
-    unplanned = (item for item in status.runs if item.run.number in status.unplanned)
+    unplanned = (item for item in status.runs if item.run.number in status.unplanned and not item.is_blocked)
     if any(item.run.command.inputs and item.state in ("new", "cancelled") for item in unplanned):
         yield "\n`submit` evaluates only sources that are done or active; `retry` failed ones"
 

@@ -382,8 +382,7 @@ def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
     elif not sent.finished and (sent.search_is_active or not sent.has_search):
         print(f"queued {runs} (and {skipped:,} already done or active)" if skipped > 0 else f"queued {runs}")
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
-        ending = "" if sent.needs_login else ", even after you log out"
-        print(f"{plural(waiting, 'run')} will start once the source runs are done{ending}")
+        print(f"{waiting:,} of them will follow their source runs{'' if sent.needs_login else ' automatically'}")
 
 
 def list_command(arguments: Namespace) -> None:

@@ -34,9 +34,7 @@ def start_search(
     """Start a search and submit its first runs. If the backend has no controller jobs, drive it here until it ends."""
     if rerun and search_state.has_ranking_decision(state.store):
         problem = f"the search of {sweep_plan.sweep.name} has already ranked these runs, so they cannot all be repeated"
-        hint = (
-            f"choose some with -w or --run, or start a new search with `htsweep submit {state.store.name} -s name=NAME`"
-        )
+        hint = f"choose some with -w or --run, or start a new search with -s name=NAME on {state.store.name}"
         raise HtsweepError(problem, hint)
     if not due and search_state.search_has_finished(state, sweep_plan.search):
         return Sent(state.store).with_state(state)

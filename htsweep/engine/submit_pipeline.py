@@ -138,12 +138,19 @@ class Submission:
         specs = [replace(spec, request=self.request, numbers=numbers) for spec in self.specs]
         self.state = state = cancel.cancel_active(tracker, state, due)
         sent = waiting_runs.submit_batches(tracker, state, specs)
-        refused = len(due) - sent.count
-        if refused:  # another command may have submitted some of them
-            submitted = {run.key for batch in sent.batches for run in batch.runs}
-            submitted |= {key for key, status in state.runs.items() if status.state in ACTIVE_STATES}
-            refused = sum((command.key, seed) not in submitted for command, seed in due)
-        return replace(sent, requested=self.requested, refused=refused, is_deferred=self.is_deferred)
+        sent = replace(sent, requested=self.requested, is_deferred=self.is_deferred)
+        return self._with_unsubmitted(sent) if sent.count < len(due) else sent
+
+    def _with_unsubmitted(self, sent: Sent) -> Sent:
+        """Count the due runs that got no job, except those that another command has submitted."""
+        runs = self.state.runs
+        submitted = {run.key for batch in sent.batches for run in batch.runs}
+        submitted |= {key for key, status in runs.items() if status.state in ACTIVE_STATES}
+        sent.refused = sum((command.key, seed) not in submitted for command, seed in self.due)
+        if sent.finished:  # a source that failed meanwhile is skipped, like one that had failed before
+            skipped = {key for key, status in runs.items() if status.is_blocked and status.state == "cancelled"}
+            sent.requested = [(command, seed) for command, seed in sent.requested if (command.key, seed) not in skipped]
+        return sent
 
 
 def _warn_if_request_changed(request: SubmitRequest, plan: Plan, state: SweepState) -> None:

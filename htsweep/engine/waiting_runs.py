@@ -106,8 +106,9 @@ def _release_in_foreground(tracker: Tracker, state: SweepState, batch: Batch) ->
     backend, sent = tracker.backend(backend_for_runs(batch)), Sent(state.store)
     try:
         sent.add(release_ready_runs(tracker, state, batch))
-        if runs := active_runs_in(state, batch):
-            log.info(f"waiting for the files that {plural(len(runs), 'run')} of {batch.sweep} need")
+        if requests := _requests(active_runs_in(state, batch)):
+            active = sum(status.state in ACTIVE_STATES for status in _poll_sources(tracker, requests).values())
+            log.info(f"waiting for the files of {plural(active, 'run')}")
         while active_runs_in(state, batch):
             time.sleep(1 if backend.runs_in_foreground else batch.settings.follow_interval)
             vars(state).update(vars(catch_up(tracker, query_queue=False)[0]))

@@ -48,7 +48,9 @@ def rename(old: str, new: str, *, project: ProjectLike = None) -> RenameRecord:
         records.write(store.renaming_file, planned)
         finish_rename(store, planned)
     for other in dependent_stores:
-        log.warning(f"{other.name} uses this sweep's runs: where its `sources` name {planned.old}, write {planned.new}")
+        log.warning(
+            f"{other.name} uses this sweep's runs: write {planned.new} under `sources` in place of {planned.old}"
+        )
     return planned
 
 

@@ -88,7 +88,7 @@ def test_a_checkpoint_that_lost_a_shard_is_not_evaluated(local):
     local.cli("submit", "s")
     local.cli("prune", "s", "--files", "w-1.bin", "--yes")
     said = evaluate(local, "step-*")
-    assert "whose step-9/w-1.bin has been pruned" in said and "1 run cannot be evaluated" in said
+    assert "whose step-9/w-1.bin has been pruned" in said and "1 run cannot get the files of their sources" in said
 
 
 @pytest.mark.slow
