@@ -94,6 +94,7 @@ def test_the_last_stage_submits_the_whole_chain_and_then_only_what_a_change_affe
     assert [item["attempts"] for item in chain.runs("summary")] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_fan_in_is_out_of_date_when_its_group_grows_or_shrinks(local):
     set_up(local, files=("a", "b"), seeds=1).cli("submit", "summary")
     (local.root / "data/b").unlink()
@@ -115,6 +116,7 @@ def test_a_selection_submits_only_the_earlier_runs_that_it_needs(chain):
 
 
 @pytest.mark.parametrize("failing", ["1", "a"])
+@pytest.mark.slow
 def test_a_fan_in_over_a_failed_run_waits_for_a_retry(lab, failing):
     set_up(lab)
     (lab.outside / f"fail-{failing}").touch()
@@ -128,6 +130,7 @@ def test_a_fan_in_over_a_failed_run_waits_for_a_retry(lab, failing):
     assert len(index(lab)) == 2
 
 
+@pytest.mark.slow
 def test_a_fan_in_takes_a_part_of_its_group_only_if_asked_and_can_be_cancelled(local):
     set_up(local)
     (local.outside / "fail-1").touch()
@@ -152,6 +155,7 @@ def test_the_chain_runs_unattended_and_a_run_waits_only_for_its_own_inputs(queue
     assert queue.scores("summary") == [100, 200]
 
 
+@pytest.mark.slow
 def test_a_fan_in_takes_several_sweeps_and_joins_a_single_source(anywhere):
     set_up(anywhere)
     stage(anywhere, "one", "command: train.py\nsweep_params: {env: [up, down]}\nbase_params: {lr: 1}")
@@ -166,6 +170,7 @@ def test_a_fan_in_takes_several_sweeps_and_joins_a_single_source(anywhere):
     assert "from 2 runs" in line
 
 
+@pytest.mark.slow
 def test_own_seeds_on_several_source_seeds_are_repeats_and_parameters_pass_down_the_chain(local):
     set_up(local, files=("a", "b"))
     local.write(
@@ -204,6 +209,7 @@ def test_an_error_in_any_stage_is_found_before_anything_is_queued(chain, name, t
     assert not list(chain.root.glob("results/*"))
 
 
+@pytest.mark.slow
 def test_a_changed_earlier_stage_is_never_mixed_or_repeated_unasked(local):
     set_up(local, seeds=1).cli("submit", "summary")
     local.write("train.py", TRAIN + "print('edited')")
@@ -277,6 +283,7 @@ def with_middle_stage(lab):
     return lab
 
 
+@pytest.mark.slow
 def test_a_fan_in_never_runs_without_a_member_that_is_blocked_or_unsubmitted(local):
     with_middle_stage(set_up(local))
     local.cli("submit", "middle", "-w", "seed=0")
@@ -292,6 +299,7 @@ def test_a_fan_in_never_runs_without_a_member_that_is_blocked_or_unsubmitted(loc
     assert len(index(local)) == 2
 
 
+@pytest.mark.slow
 def test_a_group_keeps_the_seeds_that_were_added_by_hand_when_its_input_changes(local):
     set_up(local, seeds=1).cli("submit", "train", 3)
     local.write("data/a", "xxx")
@@ -299,6 +307,7 @@ def test_a_group_keeps_the_seeds_that_were_added_by_hand_when_its_input_changes(
     assert local.scores("summary") == [300.002]
 
 
+@pytest.mark.slow
 def test_tables_leave_out_what_was_made_from_runs_that_they_leave_out(local):
     with_middle_stage(set_up(local, files=("a", "b"), seeds="none"))
     local.cli("submit", "middle")
@@ -308,6 +317,7 @@ def test_tables_leave_out_what_was_made_from_runs_that_they_leave_out(local):
     assert local.scores("middle") == [100, 100.001]
 
 
+@pytest.mark.slow
 def test_what_was_made_from_a_fan_in_is_out_of_date_with_it(local):
     set_up(local, seeds=1)
     local.write("last.py", "print('accuracy: 1')")
@@ -331,6 +341,7 @@ def test_a_placeholder_that_would_get_no_value_is_refused(chain, text, problem):
     assert problem in chain.said("show", "summary", status=2)
 
 
+@pytest.mark.slow
 def test_a_removed_stage_is_not_made_again_if_that_would_outdate_done_runs(local):
     set_up(local).cli("submit", "train")
     assert "train has runs that were made from" in local.said("remove", "prep", "--yes")
@@ -338,7 +349,28 @@ def test_a_removed_stage_is_not_made_again_if_that_would_outdate_done_runs(local
     assert local.counts("train") == {"done": 2}
 
 
+@pytest.mark.slow
 def test_the_source_of_a_search_cannot_be_renamed(local):
     tuning(local)
     local.cli("submit", "tuned")
     assert "the search of tuned" in local.said("rename", "prep", "other", status=2)
+
+
+def test_a_source_that_ends_just_as_its_stage_starts_waiting_is_not_missed(slurm):
+    set_up(slurm, files=("a", "b"), seeds=1)
+    for name in "ab":
+        (slurm.outside / f"hold-{name}").touch()
+    slurm.cli("submit", "prep")
+    receipt = slurm.results("train") / "records/batch_1/receipt.json"
+    slurm.shim(
+        "squeue",
+        f"""
+        if [[ -e "{receipt}" ]] && rm {slurm.outside}/hold-a 2>/dev/null; then
+          until [[ -e "{slurm.results("prep")}/results_0.tar.gz" ]]; do sleep 0.2; done
+          sleep 3  # for the job to leave the queue
+        fi
+        exec $REAL "$@"
+        """,
+    )
+    slurm.cli("submit", "train")
+    assert until(lambda: returned(slurm, "train"), 60) == ["results_0.tar.gz"]

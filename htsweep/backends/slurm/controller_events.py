@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
 
 from htsweep.backends.slurm.batch_state import BatchMonitor
+from htsweep.store.batch import current_batch_by_run
+from htsweep.store.sweep_folder import Store
 
 MAX_TERMS = 100  # slurmctld checks each term in every scheduling cycle
 MAX_WATCHED_FAILURES = 3  # after so many, failures wait for the end of their array, or each would cost a job
@@ -53,17 +56,25 @@ def after_round(monitors: Collection[BatchMonitor], is_queue_full: bool) -> str:
 
 def after_runs(awaited: Mapping[BatchMonitor, Collection[int]]) -> str:
     """Return the dependency of a batch that waits until any of the runs with these numbers has ended."""
-    ids = [job_id for monitor, runs in awaited.items() for job_id in _awaited_ids(monitor, runs)]
-    return _any_of("afterany", ids)
+    ids = [_awaited_ids(monitor, runs) for monitor, runs in awaited.items()]
+    return _any_of("afterany", itertools.chain(*ids)) if all(ids) else ""
 
 
 def _awaited_ids(monitor: BatchMonitor, runs: Collection[int]) -> list[str]:
-    """Return the ids of the runs' tasks or, if none is in the queue yet, of their controller job."""
-    jobs = {job for job, packed in enumerate(monitor.batch.jobs) if any(run.number in runs for run in packed)}
-    ids = [task for tasks in monitor.queued_tasks().values() for job, task in tasks.items() if job in jobs]
-    if not ids and (monitor.pending or monitor.batch.waits):
+    """Return the ids of the runs' tasks or, if none is in the queue yet, of their controller job.
+
+    There are none if one of the runs has ended or left its waiting batch since the caller saw it.
+    """
+    batch = monitor.batch
+    jobs = {job for job, packed in enumerate(batch.jobs) if any(run.number in runs for run in packed)}
+    tasks = {job: task for array in monitor.queued_tasks().values() for job, task in array.items() if job in jobs}
+    if batch.waits and batch.runs:
+        current = current_batch_by_run(Store(batch.project, batch.results).batches())
+        if any(current[run].number != batch.number for run in runs):
+            return []
+    if not tasks and (monitor.pending or batch.waits):
         return [row.id for row in monitor.controller_rows if row.is_active]
-    return ids
+    return list(tasks.values()) if monitor.pending or len(tasks) == len(jobs) else []
 
 
 def _any_of(kind: str, ids: Iterable[str], most: int = MAX_TERMS) -> str:

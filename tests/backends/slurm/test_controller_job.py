@@ -139,7 +139,7 @@ def test_a_search_and_an_evaluation_wait_for_status_where_nodes_may_not_submit(s
     await_an_empty_queue(site)
     assert (finished(site), finished(site, "e")) == (5, 0)
     site.cli("status", "--wait")
-    assert submitted_seeds(site) == EXPECTED_SEEDS and finished(site, "e") == 5
+    assert submitted_seeds(site) == EXPECTED_SEEDS and finished(site, "e") == finished(site) == 12
 
 
 @pytest.mark.parametrize(
