@@ -65,7 +65,7 @@ def _run_on_host(remote: RemoteProject, arguments: Namespace, argv: list[str]) -
         how.before(remote, arguments)
     if how.writes_files:
         output = options.get("output")
-        exit_status = client.run_and_download(remote, argv, output)
+        exit_status = client.run_and_download(remote, argv, output, how.reads_stdin)
         for path in [Path(output)] if output else Path.cwd().glob(f"*{BUNDLE_SUFFIX}"):
             output_provenance.record_file(remote.project, path)
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from htsweep.cli.argument_parser import SEEDS, Subcommands, add_set, parse_assignment, repeatable
@@ -69,13 +70,11 @@ def _describe(arguments: Namespace, for_upload: bool = False) -> OneLineSweep:
     if misplaced and arguments.command[0] != "--":
         hint = "put htsweep's own flags first; if this one is the program's, put -- before the command"
         raise HtsweepError(f"{misplaced[0]} comes after the command", hint)
-    commands = [argv]
-    if argv == ["-"] and for_upload:  # the host reads the lines
-        commands = [["bash", "-c", "{config}"]]
+    commands: Sequence[Sequence[str]] = [argv]
+    if argv == ["-"] and for_upload:  # the host reads the lines; any command that passes the checks will do here
+        commands = [["echo", dict(arguments.set).get("config_file", "-")]]
     elif argv == ["-"]:
-        commands = list(
-            map(list, read_shell_lines(sys.stdin.buffer.read().decode("utf-8-sig", "replace").splitlines()))
-        )
+        commands = read_shell_lines(sys.stdin.buffer.read().decode("utf-8-sig", "replace").splitlines())
     flags = {name: getattr(arguments, name) for name in (*_RESOURCES, "max_parallel", "runs_per_job")}
     options = dict(arguments.set) | {name: str(value) for name, value in flags.items() if value is not None}
     return describe(commands, arguments.param, arguments.name, arguments.seeds, options, for_upload)

@@ -212,10 +212,10 @@ def _list_host_files(remote: RemoteProject) -> tuple[str, dict[str, PathInfo]]:
     return protocol.convert(tuple[str, dict[str, PathInfo]], remote.request("list_files"))
 
 
-def run_and_download(remote: RemoteProject, argv: list[str], output: str | None) -> int:
+def run_and_download(remote: RemoteProject, argv: list[str], output: str | None, needs_stdin: bool) -> int:
     """Run a command on the host, and apply its file changes here. `output` is the file that it was told to write."""
     folder, before = _list_host_files(remote)
-    status = _run_with_output(remote, argv, folder, Path(output)) if output else remote.run(argv)
+    status = _run_with_output(remote, argv, folder, Path(output)) if output else remote.run(argv, None, needs_stdin)
     _, after = _list_host_files(remote)
     root = remote.project.root
     changed = {name: root / name for name, entry in after.items() if before.get(name) != entry}

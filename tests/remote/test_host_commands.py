@@ -477,3 +477,10 @@ def test_run_and_pipelines_upload_the_files_that_every_stage_names(far):
     far.write("experiments/last.yaml", last)
     far.cli("submit", "last", "--wait")
     assert far.counts("read") == {"done": 2} and '"depth": 2' in far.cli("logs", "last", 0)
+
+
+def test_run_sends_the_commands_on_stdin_to_the_host(near):
+    child = near.start("run", "--name", "lines", "-", stdin=subprocess.PIPE)
+    out, err = child.communicate("echo accuracy: 3\n", timeout=300)
+    assert child.returncode == 0, out + err
+    assert near.scores("lines") == [3]
