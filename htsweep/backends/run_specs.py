@@ -46,12 +46,10 @@ def _resume_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
 
 def _run_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
     settings = batch.settings
-    steps: list[spec.StepSpec] = [
-        spec.FindCheckpointSpec(
-            kind="pick", input=run_input.role, origin=run_input.name, patterns=list(settings.checkpoint)
-        )
-        for run_input in filter(None, [run.command.source])
-    ]
+    steps: list[spec.StepSpec] = []
+    if source := run.command.source:
+        patterns = list(settings.checkpoint)
+        steps.append(spec.FindCheckpointSpec(kind="pick", input=source.role, origin=source.name, patterns=patterns))
     steps += _resume_steps(batch, run)
     for name, service in settings.services.items():
         argv = run_arguments(run, (), service.command)

@@ -227,7 +227,11 @@ def show(arguments: Namespace) -> None:
         return status_screen.print_status_json(status)
     listed = status.runs if arguments.all else status.runs[:PREVIEW]
     rows = [
-        (item.run.number if item.run.number >= 0 else "-", item.state, status_screen.describe_run(status, item))
+        (
+            "-" if item.run.command.is_placeholder else item.run.number,
+            item.state,
+            status_screen.describe_run(status, item),
+        )
         for item in listed
     ]
     terminal.print_lines(terminal.format_table([("run", "state", "command"), *rows], 3, fit=False))

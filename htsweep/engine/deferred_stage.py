@@ -42,7 +42,9 @@ def describe(plan: Plan) -> DeferredStage:
 
 
 def remove_ended_placeholders(state: SweepState) -> None:
-    for status in [item for item in state.runs.values() if item.run.number < 0 and item.state not in ACTIVE_STATES]:
+    for status in [
+        item for item in state.runs.values() if item.run.command.is_placeholder and item.state not in ACTIVE_STATES
+    ]:
         if status.batch and state.may_write:
             status.batch.mark_removed([status.run.number])
         del state.runs[status.run.key]
@@ -101,5 +103,5 @@ def _require_finished(pipeline: Pipeline, batch: Batch) -> None:
         state = pipeline.stages[name].state
         ending = state.search and state.search.read_search_end()
         is_unfinished = state.search and not (ending and ending.how == "finished")
-        if is_unfinished or any(item.run.number < 0 for item in state.runs.values()):
+        if is_unfinished or any(item.run.command.is_placeholder for item in state.runs.values()):
             raise HtsweepError(f"{name} has not finished")

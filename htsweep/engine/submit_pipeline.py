@@ -34,7 +34,7 @@ def advance_sweep(tracker: Tracker) -> SweepState:
     if state.unconfirmed:
         message = f"it is not known whether the last batch was queued: {state.notes[0]}"
         raise SchedulerNoAnswer(message, "try again in a few minutes")
-    if any(status.run.number < 0 for status in state.runs.values()):
+    if any(status.run.command.is_placeholder for status in state.runs.values()):
         from htsweep.engine import deferred_stage
 
         deferred_stage.remove_ended_placeholders(state)

@@ -71,7 +71,9 @@ def find_open_work(tracker: Tracker, batch: Batch, query_queue: bool = False) ->
     awaited = []
     for run_input in batch.runs[0].command.inputs:
         (state,) = fetch_and_submit_deferred(tracker.input_tracker(run_input.sweep), query_queue)
-        awaited += [item for item in state.runs.values() if item.run.number < 0 and item.state in ACTIVE_STATES]
+        awaited += [
+            item for item in state.runs.values() if item.run.command.is_placeholder and item.state in ACTIVE_STATES
+        ]
         if state.searching:
             awaited.append(RunStatus(batch.runs[0], "queued", batch=state.search))
     return awaited

@@ -12,10 +12,10 @@ from typing import Any
 
 from htsweep.importers.translation import Line, Translation, format_seeds, free_name, placeholder, refuse_secrets
 from htsweep.model import command_line
+from htsweep.model.parameters import PLACEHOLDER
 from htsweep.model.units import plural
 
 Column = tuple[str, ...]  # a value for each job
-_PLACEHOLDER = re.compile(r"\{param\.([^{}]+)\}")
 _FLAG = re.compile(r"--?[^\W\d][\w.-]*")
 _ASSIGNMENT = re.compile(r"[-+]{0,2}[^\W\d][\w.-]*=")
 SEED_ARGUMENT = re.compile(r"(?:^| )(?:--?(?:random[-_]|rng[-_])?seed[ =]|\+{0,2}seed=)(\S+)")
@@ -53,12 +53,12 @@ class _Table:
         for template in sorted(self.templates, key=self.used.__contains__):  # two variables may have equal values
             if all(self._fill(template, job) == value for job, value in zip(self.jobs, column)):
                 self.used.add(template)
-                return _PLACEHOLDER.sub(lambda match: self._add(match[1], self.variables[match[1]]), template)
+                return PLACEHOLDER.sub(lambda match: self._add(match[1], self.variables[match[1]]), template)
         prefix = _key(column[0]) if len(set(map(_key, column))) == 1 and _key(column[0]).endswith("=") else ""
         return prefix + self._add(prefix.strip("-+=") or name, tuple(value[len(prefix) :] for value in column))
 
     def _fill(self, template: str, job: Job) -> str:
-        return _PLACEHOLDER.sub(lambda match: job.variables[match[1]] if match[1] in self.variables else "\0", template)
+        return PLACEHOLDER.sub(lambda match: job.variables[match[1]] if match[1] in self.variables else "\0", template)
 
     def _add(self, name: str, column: Column) -> str:
         if column == self.seeds:
@@ -105,7 +105,7 @@ class _Table:
         keys["inputs"] = [self.template(column, "input") for column in zip(*(job.inputs for job in jobs))]
         setup = (self.template(column, "setup") for column in zip(*(job.setup for job in jobs)))
         # A value is quoted as one word, so a line that is a value needs `eval`.
-        keys["setup"] = [f"eval {text}" if _PLACEHOLDER.fullmatch(text) else text for text in setup]
+        keys["setup"] = [f"eval {text}" if PLACEHOLDER.fullmatch(text) else text for text in setup]
         columns = {name: tuple(job.env[name] for job in jobs) for name in jobs[0].env}
         keys["env"] = {name: self.template(column, name.lower()).replace("$", "$$") for name, column in columns.items()}
         return {name: value for name, value in keys.items() if value}

@@ -60,7 +60,7 @@ class Macros:
         if "$" not in text:
             return text
         if depth > _MAX_DEPTH or len(text) > _MAX_LENGTH:
-            raise line.error("a macro is defined by itself, or is too long", "check the macros of this line")
+            raise line.error("a macro refers to itself, or is too long", "check the macros of this line")
         try:
             expanded = _MACRO.sub(lambda match: self._call(match[1], match[2], line, depth + 1), text)
         except (ValueError, LookupError, TypeError) as error:

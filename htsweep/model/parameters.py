@@ -27,7 +27,7 @@ _REPEAT = re.compile(r"(.*\.)?(fold(-(id|idx|index))?|(?!n-|num-)[^.]*seed)")
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 _SHELL = re.compile(r"(.*/)?(ba|da|z|k)?sh")
 _SCRIPT_OPTION = re.compile(r"-[a-z]*c[a-z]*")
-_PLACEHOLDER = re.compile(r"\{param\.([^{}\0]+)\}")
+PLACEHOLDER = re.compile(r"\{param\.([^{}\0]+)\}")
 
 
 def parse_value(text: str) -> Any:
@@ -97,9 +97,7 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
 
 def without_placeholders(arguments: Arguments) -> Arguments:
     """Drop each {param.NAME} that is a whole value, and the flags that have no other. It repeats another parameter."""
-    kept = {
-        name: tuple(word for word in words if not _PLACEHOLDER.fullmatch(word)) for name, words in arguments.items()
-    }
+    kept = {name: tuple(word for word in words if not PLACEHOLDER.fullmatch(word)) for name, words in arguments.items()}
     return {name: words for name, words in kept.items() if words or not arguments[name]}
 
 
@@ -254,7 +252,7 @@ def fill_placeholders(text: str, command: Command) -> str:
     """Replace each {param.NAME} in a text by the command's value, as typed."""
     if "{param." not in text:
         return text
-    return _PLACEHOLDER.sub(lambda match: " ".join(placeholder_words(match[1], command)), text)
+    return PLACEHOLDER.sub(lambda match: " ".join(placeholder_words(match[1], command)), text)
 
 
 def identifying_labels(command: Command) -> dict[str, str]:

@@ -31,6 +31,7 @@ from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
 from htsweep.model.values import as_string_list
 from htsweep.planners.search_records import grouping_parameters
+from htsweep.sweeps.seed_arguments import first_fresh_seed
 from htsweep.util.console import log
 
 
@@ -155,7 +156,7 @@ def _write_winners(
 ) -> None:
     """Write the winners as a command file, whose seeds start above all seeds that were used to choose them."""
     last_used = max(run.seed or 0 for run in data.unfiltered if run.role == ROLE_CHOOSING)
-    first_seed = (last_used // 100 + 1) * 100
+    first_seed = first_fresh_seed(last_used)
     commands = [command for winner in winners for command in winner.best.commands]
     export_commands.write_chosen_commands(path, commands, status, project, first_seed)
     next_step = shlex.join(["htsweep", "submit", str(path), "10"])

@@ -32,6 +32,11 @@ def validate_seeds(seeds: int | str | Iterable[int] | None) -> Seeds | None:
     return seeds
 
 
+def first_fresh_seed(last_used: int) -> int:
+    """Return the round number from which winners get seeds that did not take part in choosing them."""
+    return (last_used // 100 + 1) * 100
+
+
 def _split_at_fixed_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str, str, str] | None:
     """Split a command around a seed that is written in it, or return None if there is none.
 

@@ -108,7 +108,7 @@ def add_config(
     _require_config_is_used(project, config, words, settings.start_folder)
     others = {name for part in parts for name in placed_names(part.command)}
     if description.style == NO_FLAGS:
-        others = {parameters.normalize_name(name) for name in re.findall(r"\{param\.([^{}]+)\}", " ".join(words))}
+        others = {parameters.normalize_name(name) for name in parameters.PLACEHOLDER.findall(" ".join(words))}
     keys = _find_config_keys(config, names, others)
     takes_flag = any("{seed}" in word for word in words)
     seed_keys = _find_seed_keys(config, description.seed_key, takes_flag)

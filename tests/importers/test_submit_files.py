@@ -172,7 +172,7 @@ def test_secrets_are_not_copied(imported, monkeypatch):
     [
         ("queue $(seeds)", r"job.sub:2: the macro \$\(seeds\) is not defined"),
         ("arguments = $(Cluster)\nqueue", r"job.sub:2: the macro \$\(Cluster\)"),
-        ("a = $(b)\nb = $(a)\narguments = $(a)\nqueue", "defined by itself"),
+        ("a = $(b)\nb = $(a)\narguments = $(a)\nqueue", "refers to itself"),
         ("arguments = $RANDOM_INTEGER(1,9)\nqueue", r"job.sub:2: \$RANDOM_INTEGER"),
         ("arguments = $$(Memory)\nqueue", "job.sub:2: .* machine"),
         ("arguments = --hf-token abcdef123456\nqueue", "secret, such as the value of --hf-token"),

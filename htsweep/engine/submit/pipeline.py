@@ -23,7 +23,7 @@ from htsweep.run_status import RunStatus, find_unseeded_extras
 from htsweep.store.batch import SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
-from htsweep.sweeps.seed_arguments import Seeds
+from htsweep.sweeps.seed_arguments import Seeds, first_fresh_seed
 from htsweep.sweeps.sweep import SourceRuns, Sweep
 from htsweep.util.console import silenced
 
@@ -85,8 +85,8 @@ class Pipeline:
         needed = {(item.sweep, item.run) for item in inputs if not item.is_optional}
         for name, stage in self.stages.items():
             if count := sum(not item.batch and (name, item.run.number) in needed for item in stage.runs):
-                problem = f"{self.sweep.name} needs {plural(count, 'run')} of {name} that was not submitted"
-                problem = problem if count == 1 else problem.replace("that was", "that were")
+                verb = "was" if count == 1 else "were"
+                problem = f"{self.sweep.name} needs {plural(count, 'run')} of {name} that {verb} not submitted"
                 raise HtsweepError(problem, "submit without --only, or add `partial: true` to its source")
 
     def summarize(self, runs: Iterable[RunStatus]) -> list[StageSummary]:
@@ -165,7 +165,7 @@ class Pipeline:
         stage.is_open = self._is_open(stage)
 
     def _is_open(self, stage: Stage) -> bool:
-        placeholders = [item for item in stage.runs if item.run.number < 0]
+        placeholders = [item for item in stage.runs if item.run.command.is_placeholder]
         if stage.state.searching or any(self._submits_stages or item.state in ACTIVE_STATES for item in placeholders):
             return True
         if not (self._submits_stages and stage.plan and stage.plan.search):
@@ -242,4 +242,4 @@ def _select_winners(source: SourceRuns, stage: Stage, runs: Sequence[RunStatus])
     winners = {key(group.winner) for group in tuning.groups if group.winner}
     if not (runs := [item for item in runs if key(item.run.command) in winners]):
         raise HtsweepError(f"{source.place}no winner of {stage.name} passes `where`")
-    return SelectedRuns(source, stage.name, runs, first_seed=(max(tuning.search.seeds) // 100 + 1) * 100)
+    return SelectedRuns(source, stage.name, runs, first_seed=first_fresh_seed(max(tuning.search.seeds)))

@@ -239,12 +239,13 @@ def refuse_lost_parameters(root: Path, commands: Iterable[Command], settings: Se
     for command in commands:
         if command.params is None or parameters.is_python(command.argv[0]):
             continue
-        if not (script := _shell_script(command.argv, read)) or _ANY_ARGUMENT.search(
-            text := _script_code(script[0], read)
-        ):
+        if not (script := _shell_script(command.argv, read)):
             continue
-        used = re.findall(r"\{param\.([^{}]+)\}", " ".join([*command.argv, *others]))
-        flags = parameters.split_flags(["", *command.argv[len(command.argv) - script[1] - 1 :]])
+        text, last = _script_code(script[0], read), script[1]
+        if _ANY_ARGUMENT.search(text):
+            continue
+        used = parameters.PLACEHOLDER.findall(" ".join([*command.argv, *others]))
+        flags = parameters.split_flags(["", *command.argv[len(command.argv) - last - 1 :]])
         lost = [name for name, _ in flags if not any(parameters.is_same_name(name, other) for other in used)]
         if lost and _STARTS_A_PROGRAM.search(text):
             raise HtsweepError(

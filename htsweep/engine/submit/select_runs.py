@@ -49,7 +49,7 @@ def number_runs(runs: Iterable[RunRequest], state: SweepState, preferred: Mappin
     for command, seed in runs:
         existing = numbers.get((command.key, seed))
         if existing is None:
-            existing = next(negative if command.inputs and command.is_placeholder else fresh)
+            existing = next(negative if command.is_placeholder else fresh)
         numbered.append(Run(existing, command, seed))
     return numbered
 

@@ -29,9 +29,8 @@ SourceRuns = Mapping[str, RunStatus]  # the runs that provide inputs, by `Input.
 def find_failed(command: Command, sources: SourceRuns) -> str:
     """Return the name of an input that the command cannot do without, and that is neither done nor active."""
     failed = [item for item in command.inputs if sources[item.name].state not in ACTIVE_STATES | {"done"}]
-    is_group_empty = sum(item.role == IN_GROUP for item in failed) == sum(
-        item.role == IN_GROUP for item in command.inputs
-    )
+    members = {item.name for item in command.inputs if item.role == IN_GROUP}
+    is_group_empty = members <= {item.name for item in failed}
     return next((item.name for item in failed if is_group_empty or not item.is_optional), "")
 
 
@@ -51,7 +50,12 @@ def sort_by_readiness(runs: Sequence[RunRequest], sources: SourceRuns) -> tuple[
     waiting: list[RunRequest] = []
     blocked: list[RunRequest] = []
     for run in runs:
-        (waiting if _last_active(run[0], sources) else blocked if find_failed(run[0], sources) else ready).append(run)
+        if _last_active(run[0], sources):
+            waiting.append(run)
+        elif find_failed(run[0], sources):
+            blocked.append(run)
+        else:
+            ready.append(run)
     return ready, waiting, blocked
 
 

@@ -40,7 +40,8 @@ def full_status(state: SweepState) -> Status:
         if loader.find_sweep_file(project, request.file):
             pipeline = Pipeline(project, sweep := load_as_requested(state, request))
             sweep_plan = pipeline.plan(state)
-            status.runs = submitted_status(state).runs  # planning may have found some out of date
+            if sweep.sources:  # planning may have found some runs out of date
+                status.runs = submitted_status(state).runs
             _add_unsubmitted(status, state, sweep_plan, request.file)
             file = request.file
     except HtsweepError as error:
@@ -73,7 +74,7 @@ def _notes_on_changes(status: Status, file: str) -> Iterator[str]:
 
 
 def _notes_on_placeholders(status: Status) -> Iterator[str]:
-    if first := next((item for item in status.runs if item.run.number < 0 and item.batch), None):
+    if first := next((item for item in status.runs if item.run.command.is_placeholder and item.batch), None):
         names = format_list([item.sweep for item in first.run.command.inputs])
         if first.state in ACTIVE_STATES:
             yield f"its runs are planned once {names} has finished"
