@@ -273,7 +273,7 @@ def test_an_environment_is_built_in_a_job_and_a_shell_opens_in_one(slurm):
     slurm.write("requirements.txt", "./mine\n")
     slurm.settings("environment: {build_memory: 1, build_cpus: 1}")
     assert "built staging/packages-" in slurm.cli("env", "build")
-    assert slurm_jobs(slurm, "COMPLETED", "COMPLETING")
+    until(lambda: slurm_jobs(slurm, "COMPLETED"))  # htsweep sees the end in the job's log, before Slurm does
     shell = pexpect.spawn("htsweep", ["shell"], cwd=slurm.root, env=slurm.env, encoding="utf-8", timeout=120)
     shell.expect_exact("(htsweep) work$")
     shell.sendline("python -c 'import only_built; print(only_built.ANSWER + 1)'; echo in $SLURM_JOB_PARTITION; exit")
