@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from htsweep.importers.translation import Line, Translation, format_seeds, free_name, placeholder, refuse_secrets
+from htsweep.importers.translation import Line, Translation, free_name, placeholder, refuse_secrets
 from htsweep.model import command_line
 from htsweep.model.parameters import PLACEHOLDER
 from htsweep.model.units import plural
+from htsweep.sweeps.seed_arguments import format_seeds
 
 Column = tuple[str, ...]  # a value for each job
 _FLAG = re.compile(r"--?[^\W\d][\w.-]*")
@@ -153,7 +154,7 @@ def _describe(line: Line, table: _Table) -> tuple[dict[str, Any], int] | None:
     keys: dict[str, Any] = {"command": command} if command else {}
     keys |= {"style": "none", "seeds": "none"}
     if table.seeds:
-        keys |= {"seeds": format_seeds(list(map(int, dict.fromkeys(seeds)))), "seed_args": []}
+        keys |= {"seeds": format_seeds(map(int, seeds)), "seed_args": []}
     elif table.passed_seeds:  # a command that sets its own seed is one run, with that seed
         keys |= {"seeds": 1, "seed_args": []}
     if command:

@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 
 from htsweep.config import yaml_document
 from htsweep.config.project import Project
-from htsweep.config.settings import KEY_ALIASES
 from htsweep.model import command_line, parameters
 from htsweep.model.errors import HtsweepError
-from htsweep.sweeps.command_file import RESOURCE_COLUMNS
+from htsweep.sweeps.yaml_keys import RESERVED_NAMES
 from htsweep.util import credentials
 
-_RESERVED_NAMES = {*RESOURCE_COLUMNS, *KEY_ALIASES, "seed", "nodes", "max_parallel"}
 SECRET_HINT = "have the program read it from a variable, and list that variable under `secrets`"
 
 
@@ -115,7 +113,7 @@ def placeholder(name: str) -> str:
 def free_name(name: str, taken: Collection[str] = ()) -> str:
     """Return a name for a parameter that is not taken, and that a sweep does not read as a resource or a setting."""
     name = re.sub(r"[^\w.-]", "", name) or "value"
-    if name in _RESERVED_NAMES:
+    if name in RESERVED_NAMES:
         name += "_value"
     candidates = itertools.chain([name], (f"{name}{number}" for number in itertools.count(2)))
     return next(other for other in candidates if not any(parameters.is_same_name(other, used) for used in taken))
@@ -129,11 +127,3 @@ def refuse_secrets(line: Line, words: Iterable[str]) -> None:
 def refuse_placeholders(line: Line, words: Iterable[str]) -> None:
     if match := re.search(r"(?<!\$)\{(seed|run|param\.[^{}]+)\}", " ".join(words)):
         raise line.error(f"htsweep would replace {match[0]}, which the program gets as it is now", "spell it otherwise")
-
-
-def format_seeds(seeds: list[int]) -> int | str | list[int]:
-    """Return the value of the `seeds` key for these seeds."""
-    if seeds == list(range(len(seeds))):
-        return len(seeds)
-    is_range = len(seeds) > 2 and seeds == list(range(seeds[0], seeds[0] + len(seeds)))
-    return f"{seeds[0]}-{seeds[-1]}" if is_range else seeds

@@ -19,7 +19,6 @@ from htsweep.importers.translation import (
     Line,
     Translation,
     find_start_folder,
-    format_seeds,
     free_name,
     placeholder,
     refuse_placeholders,
@@ -27,7 +26,7 @@ from htsweep.importers.translation import (
 )
 from htsweep.model import command_line
 from htsweep.model.values import check_run_count
-from htsweep.sweeps.seed_arguments import find_fixed_seed
+from htsweep.sweeps.seed_arguments import find_fixed_seed, format_seeds
 from htsweep.util.files import read_text
 
 KeyPath = tuple[Any, ...]
@@ -225,7 +224,7 @@ class _Translator:
         refuse_placeholders(self.line(*path), texts)
         refuse_secrets(self.line(*path), [f"--{path[-1]}={text}" for text in texts])
         if path == ("parameters", "seed") and self.method != "random" and texts and all(map(str.isdecimal, texts)):
-            self.result.keys |= {"seeds": format_seeds(list(map(int, texts))), "seed_args": []}
+            self.result.keys |= {"seeds": format_seeds(map(int, texts)), "seed_args": []}
             text = "{seed}"
             if self.method == "bayes" and texts[1:]:
                 self.result.note(self.line(*path), "every trial gets the first seed; for more, raise `tune.seeds`")

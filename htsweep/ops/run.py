@@ -20,7 +20,7 @@ from htsweep.model.values import NO_SEED
 from htsweep.store.batch import last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader, one_line, yaml_sweep
-from htsweep.sweeps.seed_arguments import Seeds, validate_seeds
+from htsweep.sweeps.seed_arguments import Seeds, format_seeds, list_seeds, validate_seeds
 from htsweep.sweeps.sweep import Sweep, validate_sweep_name
 from htsweep.sweeps.yaml_keys import KNOWN_KEYS
 from htsweep.util.console import log
@@ -70,13 +70,14 @@ def describe(
         if seeds is not None or not isinstance(axes["seed"], list):
             raise HtsweepError("-P seed lists the seeds, as --seeds does", "give one of the two, as in --seeds 3,8,11")
         seeds = validate_seeds(axes.pop("seed"))
-    listed = range(seeds) if isinstance(seeds, int) else seeds or ()
+    listed = list_seeds(seeds)
     grids = [{"command": command_line.join(argv, " ")} | ({"sweep_params": axes} if axes else {}) for argv in commands]
     keys = _with_start_folder(_read_options(options), folder, earlier, name)
-    keys["seeds"] = one_line.format_seeds([*one_line.list_seeds(earlier.get("seeds", "none")), *listed])
+    earlier_seeds = None if earlier.get("seeds", "none") == "none" else validate_seeds(earlier["seeds"])
+    keys["seeds"] = format_seeds([*list_seeds(earlier_seeds), *listed])
     table = one_line.extend(earlier, grids, keys)
     keys = {key: value for key, value in table.items() if key not in ("command", "sweep_params", "join")}
-    requested = one_line.extend({}, grids, keys | {"seeds": one_line.format_seeds(listed)})
+    requested = one_line.extend({}, grids, keys | {"seeds": format_seeds(listed)})
     sweep = loader.load_draft(project, path, yaml_document.dump(requested), "the sweep", for_upload=for_upload)
     return OneLineSweep(project, load_sweep.with_default_seed_args(sweep), one_line.format_file(table))
 

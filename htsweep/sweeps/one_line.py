@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from htsweep.config import yaml_document
-from htsweep.config.settings import KEY_ALIASES
 from htsweep.model import command_line, parameters
 from htsweep.model.errors import HtsweepError
-from htsweep.sweeps.command_file import RESOURCE_COLUMNS
+from htsweep.sweeps.yaml_keys import RESERVED_NAMES
 from htsweep.util.files import read_text
 
 GridTable = dict[str, Any]  # one grid of a YAML sweep: its `command` and `sweep_params`
@@ -44,7 +43,7 @@ def read_values(name: str, text: str, folder: str) -> Any:
 
 def parameter_name(name: str) -> str:
     """Return the key for a parameter of `-P`. It is always meant for the program, even if it is called `gpus`."""
-    return f"--{name}" if name in (*RESOURCE_COLUMNS, *KEY_ALIASES, "nodes", "max_parallel") else name
+    return f"--{name}" if name in RESERVED_NAMES - {"seed"} else name
 
 
 def read_shell_lines(lines: Iterable[str]) -> list[tuple[str, ...]]:
@@ -96,17 +95,6 @@ def extend(earlier: Mapping[str, Any], grids: Sequence[GridTable], keys: Mapping
     combined = [grid for alike in by_command.values() for grid in alike]
     others = {name: value for name, value in earlier.items() if name not in (*own, "join")}
     return (combined[0] if len(combined) == 1 else {"join": combined}) | yaml_document.merge(others, dict(keys))
-
-
-def format_seeds(seeds: Iterable[int]) -> str | list[str]:
-    """Return the value of `seeds` for these seeds."""
-    listed = list(dict.fromkeys(seeds))
-    return "none" if not listed else str(len(listed)) if listed == list(range(len(listed))) else list(map(str, listed))
-
-
-def list_seeds(seeds: str | list[str]) -> Sequence[int]:
-    """Undo `format_seeds`."""
-    return list(map(int, seeds)) if isinstance(seeds, list) else () if seeds == "none" else range(int(seeds))
 
 
 def _union(first: GridTable, second: GridTable) -> GridTable | None:

@@ -32,6 +32,19 @@ def validate_seeds(seeds: int | str | Iterable[int] | None) -> Seeds | None:
     return seeds
 
 
+def list_seeds(seeds: Seeds | None) -> Sequence[int]:
+    return range(seeds) if isinstance(seeds, int) else seeds or ()
+
+
+def format_seeds(seeds: Iterable[int]) -> int | str | list[int]:
+    """Return the value of a YAML sweep's `seeds` key for these seeds."""
+    listed = list(dict.fromkeys(seeds))
+    if listed == list(range(len(listed))):
+        return len(listed) or "none"
+    is_range = len(listed) > 2 and listed == list(range(listed[0], listed[0] + len(listed)))
+    return f"{listed[0]}-{listed[-1]}" if is_range else listed
+
+
 def first_fresh_seed(last_used: int) -> int:
     """Return the round number from which winners get seeds that did not take part in choosing them."""
     return (last_used // 100 + 1) * 100

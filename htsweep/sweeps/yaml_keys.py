@@ -19,12 +19,13 @@ from htsweep.config.schema import (
     text,
     word_list_of,
 )
-from htsweep.config.settings import SETTING_KEYS
+from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS
 from htsweep.model import units
 from htsweep.model.errors import HtsweepError
 from htsweep.model.filters import parse_filters
 from htsweep.model.values import NO_SEED
 from htsweep.sweeps import yaml_grid
+from htsweep.sweeps.command_file import RESOURCE_COLUMNS
 from htsweep.sweeps.point_to_command import NO_FLAGS, STYLES
 from htsweep.sweeps.search_space import Exclusion, Formula
 from htsweep.sweeps.sweep import SourceRuns, validate_sweep_name
@@ -131,4 +132,5 @@ class SweepDescription(GridSpec):
     """Parameters that Jinja templates compute from the others."""
 
 
+RESERVED_NAMES = {*RESOURCE_COLUMNS, *KEY_ALIASES, "seed", "nodes", "max_parallel"}  # in a grid, these are no flags
 KNOWN_KEYS = (*key_readers(SweepDescription), *SETTING_KEYS)
