@@ -222,7 +222,7 @@ class BaseConfig:
 
     name: str  # its path in a job
     text: str
-    seed_keys: list[str]
+    seed_keys: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -354,7 +354,7 @@ class Settings:
     @cached_property
     def config(self) -> BaseConfig | None:
         stored = self.raw.get(CONFIG_KEY)
-        return stored and BaseConfig(str(stored["name"]), str(stored["text"]), stored["seed_keys"])
+        return stored and BaseConfig(str(stored["name"]), str(stored["text"]), tuple(stored["seed_keys"]))
 
     @cached_property
     def version_settings(self) -> dict[str, str]:

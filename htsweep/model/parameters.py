@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
@@ -179,8 +181,19 @@ def _is_default(name: str, values: tuple[str, ...], defaults: Mapping[str, str])
     if default is None:
         may_be_negation = bool(defaults) and not values
         return may_be_negation and _find_default(negated_switch(name), defaults) in (("false",), ("False",))
-    value, default_value = _parse_words(values), _parse_words(default)
+    value, default_value = _parse_words(_decode_json(values)), _parse_words(_decode_json(default))
     return value == default_value and isinstance(value, bool) == isinstance(default_value, bool)
+
+
+def _decode_json(values: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the words of a JSON string or flat list. A command's `line` has its config values in that form."""
+    if len(values) == 1 and values[0].startswith(('"', "[")):
+        with suppress(ValueError):
+            value = json.loads(values[0])
+            items = value if isinstance(value, list) and value[1:] else [value]
+            words = tuple(map(format_value, items))
+            return words if list(map(parse_value, words)) == items else values
+    return values
 
 
 def _add_defaults(by_command: dict[Command, Arguments], defaults: Mapping[str, str]) -> dict[Command, Arguments]:
@@ -285,8 +298,7 @@ def parse_configurations(
     sources = {command: source for command in by_command if command.inputs and (source := command.source)}
     if any(source.has_other_seeds for source in sources.values()):  # the earliest runs may have had their source's seed
         by_command |= {command: _source_seed(source) | by_command[command] for command, source in sources.items()}
-    by_command = _unify_negated_switches(by_command, defaults)
-    by_command = _add_defaults(by_command, defaults) if defaults else by_command
+    by_command = with_defaults(by_command, defaults)
     spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for arguments in by_command.values():
         for name, spelling in arguments.items():
@@ -296,6 +308,12 @@ def parse_configurations(
     values = {name: _parse_spellings(name, spellings[name], as_text) for name in names}
     switches = [name for name in values if spellings[name] == {()}]
     return {command: _build_row(arguments, values, switches) for command, arguments in by_command.items()}
+
+
+def with_defaults(by_command: dict[Command, Arguments], defaults: Mapping[str, str]) -> dict[Command, Arguments]:
+    """Return the parameters of a sweep's commands, with those that a command leaves at their defaults."""
+    by_command = _unify_negated_switches(by_command, defaults)
+    return _add_defaults(by_command, defaults) if defaults else by_command
 
 
 def _unify_negated_switches(

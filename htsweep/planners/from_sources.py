@@ -20,13 +20,13 @@ from htsweep.model.values import (
     Command,
     Input,
     Label,
-    Run,
     RunRequest,
     State,
     check_run_count,
     unique_commands,
 )
 from htsweep.planners.base import Plan, PlannerInput, SelectedRuns, map_commands
+from htsweep.run_status import RunStatus
 from htsweep.sweeps.point_to_command import placed_names
 from htsweep.sweeps.sweep import Sweep
 
@@ -82,9 +82,17 @@ def _inherited_seed(command: Command, own_seed: int) -> int:
     return own_seed if "{seed}" in "".join(command.line) else NO_SEED
 
 
-def _as_input(sweep: str, run: Run, **options: Any) -> Input:
-    params = tuple(parameters.parse_command(run.command).items())
-    return Input(sweep, run.number, run.seed, run.command.argv, params=params, **options)
+def _as_inputs(selected: SelectedRuns, **options: Any) -> Iterator[tuple[Input, RunStatus]]:
+    """Yield each selected run as an input, with its status."""
+    commands = unique_commands(status.run.command for status in selected.runs)
+    params = {command: parameters.parse_command(command) for command in commands}
+    params = parameters.with_defaults(params, selected.defaults) if selected.defaults else params
+    for status in selected.runs:
+        number, command, seed = status.run
+        yield (
+            Input(selected.sweep, number, seed, command.argv, params=tuple(params[command].items()), **options),
+            status,
+        )
 
 
 def _single_sources(plan: Plan, sources: Sequence[SelectedRuns], needs_all: bool, warnings: list[str]) -> list[Command]:
@@ -92,19 +100,19 @@ def _single_sources(plan: Plan, sources: Sequence[SelectedRuns], needs_all: bool
 
     Failed and cancelled runs are skipped, unless a later fan-in needs all runs, or nothing else would be left.
     """
-    statuses = {(selected.sweep, status.run.number): status for selected in sources for status in selected.runs}
+    is_crossed = plan.has_own_seeds and len({status.run.seed for item in sources for status in item.runs}) > 1
+    options = {"resume": sources[0].source.resume, "has_other_seeds": is_crossed}
+    statuses = dict(pair for selected in sources for pair in _as_inputs(selected, **options))
     usable = {name: status for name, status in statuses.items() if status.state in _USABLE_STATES}
     if needs_all or not usable:
         usable = statuses
     skipped: dict[State, list[str]] = {}
-    for sweep, number in sorted(statuses.keys() - usable.keys()):
-        skipped.setdefault(statuses[sweep, number].state, []).append(f"{sweep}/{number}")
+    for source in sorted(statuses.keys() - usable.keys(), key=lambda source: (source.sweep, source.run)):
+        skipped.setdefault(statuses[source].state, []).append(source.name)
     for state, names in skipped.items():
         warnings.append(f"not evaluated: {plural(len(names), state + ' training run')}, such as {names[0]}")
-    is_crossed = plan.has_own_seeds and len({status.run.seed for status in statuses.values()}) > 1
     parents = []
-    for (sweep, _), status in usable.items():
-        source = _as_input(sweep, status.run, resume=sources[0].source.resume, has_other_seeds=is_crossed)
+    for source, status in usable.items():
         labels = [label for label in status.run.command.labels if label.identifies]
         parents.append(Command((), labels=(*labels, Label("training_run", source.name)), inputs=(source,)))
     return parents
@@ -126,10 +134,10 @@ def _with_seed(run_input: Input) -> Arguments:
 def _find_groups(selections: Sequence[SelectedRuns]) -> tuple[list[str], list[tuple[Arguments, list[Input]]]]:
     """Return the names that these sources are grouped by, and each group's values and runs."""
     members = {
-        (sweep, status.run.number): _as_input(sweep, status.run, role=IN_GROUP, is_optional=source.partial)
-        for source, sweep, runs, *_ in selections
-        for status in runs
-        if status.state in _USABLE_STATES or not source.partial
+        member.name: member
+        for selected in selections
+        for member, status in _as_inputs(selected, role=IN_GROUP, is_optional=selected.source.partial)
+        if status.state in _USABLE_STATES or not selected.source.partial
     }
     first = selections[0]
     if not members:

@@ -95,6 +95,31 @@ def test_the_last_stage_submits_the_whole_chain_and_then_only_what_a_change_affe
 
 
 @pytest.mark.slow
+def test_later_stages_know_the_defaults_of_their_source(local):
+    set_up(local)
+    stage(local, "first", "command: train.py\nseeds: 1")
+    local.write("second.py", "print('accuracy: 1')")
+    stage(local, "second", "command: second.py\nsources: first")
+    stage(local, "summary", "command: summary.py {sources}\nsources: [{sweep: first, group_by: [extra]}]")
+    local.cli("submit", "second")
+    stage(local, "first", "command: train.py\nseeds: 2\nsweep_params: {extra: [0, 1]}\ndefaults: {extra: 0}")
+    local.cli("submit", "summary")
+    groups = [[(run["params"], run["seed"]) for run in index(local, item["run"])] for item in local.runs("summary")]
+    assert groups == [[({"extra": extra}, seed) for seed in (0, 1)] for extra in (0, 1)]
+    local.cli("submit", "second")
+    local.cli("table", "second", "--runs", "--format", "json")
+    assert sorted(row["extra"] for row in json.loads(local.stdout)["rows"]) == [0, 0, 1, 1]
+
+
+@pytest.mark.slow
+def test_the_table_of_a_later_stage_says_that_a_source_is_stale(local):
+    set_up(local, seeds=1).cli("submit", "summary")
+    assert "stale" not in local.said("table", "summary")
+    local.write("prep.py", PREP.replace("str(len(", "str(2 * len("))
+    assert "prep has 1 stale run; `htsweep submit prep --rerun-stale`" in local.said("table", "summary")
+
+
+@pytest.mark.slow
 def test_a_fan_in_is_out_of_date_when_its_group_grows_or_shrinks(local):
     set_up(local, files=("a", "b"), seeds=1).cli("submit", "summary")
     (local.root / "data/b").unlink()

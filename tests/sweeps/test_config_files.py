@@ -7,6 +7,7 @@ import pytest
 import tomlkit
 import yaml
 
+from htsweep.config.settings import BaseConfig
 from htsweep.sweeps import config_file
 
 BASE = {"optimizer": {"lr": 0.1, "name": "sgd"}, "model": {"depth": 1, "sizes": [8]}, "training": {"seed": 42}}
@@ -68,6 +69,53 @@ def test_editing_the_base_makes_runs_stale_and_earlier_runs_keep_theirs(local):
     assert received(local, 1)["optimizer"]["name"] == "sgd"
     local.cli("submit", "s", 2, "--rerun")
     assert [received(local, run)["optimizer"]["name"] for run in (0, 1)] == ["adam", "adam"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "swept", "shown"),
+    [
+        ("yaml", "model.depth", "[3, 1]", [1, 3]),
+        ("yaml", "optimizer.name", "[adam, sgd_2]", ["sgd_2", "adam"]),
+        ("json", "model.sizes", "[[4, 4], [8, 2]]", [[8, 2], [4, 4]]),
+        ("toml", "optimizer.lr", "[1, 1e-1]", [0.1, 1]),
+    ],
+)
+def test_sweeping_one_more_key_does_not_repeat_the_runs_that_had_the_base_value(local, kind, key, swept, shown):
+    base = DUMP[kind]({"optimizer": {"lr": 0.1, "name": "sgd_2"}, "model": {"depth": 1, "sizes": [8, 2]}, "seed": 9})
+    describe(local, "", kind, base)
+    local.cli("submit", "s")
+    describe(local, f"sweep_params: {{{key}: {swept}}}", kind, base)
+    local.cli("submit", "s", 2)
+    runs = [(item["params"][key], item["seed"], item["attempts"]) for item in local.runs()]
+    assert runs == [(shown[0], 0, 1), (shown[1], 0, 1), (shown[1], 1, 1), (shown[0], 1, 1)]
+
+
+def test_the_base_value_is_the_one_that_the_earlier_runs_got(local):
+    describe(local, "", base="{depth: 1, seed: 0}")
+    local.cli("submit", "s")
+    describe(local, "sweep_params: {depth: [1, 2]}", base="{depth: 2, seed: 0}")
+    local.cli("submit", "s", "--accept-changes")
+    assert [item["params"]["depth"] for item in local.runs()] == [1, 2]
+    assert [received(local, run)["depth"] for run in (0, 1)] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("bases", "defaults"),
+    [
+        (["{a: 1, b: 5}"], {"b": "5"}),
+        (["{a: 1, b: 5}", "{a: 2, b: 5}"], {"b": "5"}),
+        (["{a: 1, b: true}"], {"b": "true"}),
+        (["{a: 1, b: null}"], {"b": "null"}),
+        (["{a: 1, b: 5}", "{a: 1, b: 6}"], {}),  # the earlier runs had several values
+        (["{a: &x 1, b: *x}"], {}),  # it followed the swept value
+        (["{a: 1}"], {}),
+        (["{a: 1, b: '3.10'}"], {}),  # as a default it would equal 3.1
+        (["{a: 1, b: [5]}"], {}),
+    ],
+)
+def test_a_base_value_is_a_default_only_if_it_is_certain(bases, defaults):
+    uses = [(BaseConfig("c.yaml", text, ()), ("a",)) for text in bases]
+    assert config_file.infer_defaults([*uses, (BaseConfig("c.yaml", "{a: 1, b: 7}", ()), ("a", "b"))]) == defaults
 
 
 def test_without_seeds_the_base_keeps_its_own(local):

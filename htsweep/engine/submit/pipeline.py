@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from htsweep.config.project import Project
 from htsweep.engine import resolve_sweep
@@ -14,10 +14,11 @@ from htsweep.engine.state.status import StageSummary, Status, submitted_status
 from htsweep.engine.state.tracker import SweepState, Tracker
 from htsweep.engine.submit import load_sweep, select_runs
 from htsweep.engine.versions.changes import AcceptedChanges
+from htsweep.engine.versions.stale_runs import SweepVersions
 from htsweep.model.errors import HtsweepError, closest_match, suggest
 from htsweep.model.filters import parse_filters
 from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES, RunRequest, unique_commands
+from htsweep.model.values import ACTIVE_STATES, Input, RunRequest, unique_commands
 from htsweep.planners.base import Plan, SelectedRuns
 from htsweep.run_status import RunStatus, find_unseeded_extras
 from htsweep.store.batch import SubmitRequest, last_request
@@ -74,9 +75,12 @@ class Pipeline:
     def plan(self, state: SweepState, seeds: Seeds | None = None, accepted: AcceptedChanges | None = None) -> Plan:
         """Plan the sweep itself, and mark its runs in `state` that are out of date or whose source is left out."""
         plan = load_sweep.make_plan(self.sweep, state, seeds, accepted, list(map(self._select, self.sweep.sources)))
-        for key, item in state.runs.items() if self._dropped else ():
-            if item.state == "done" and (source := item.run.command.source) and source.name in self._dropped:
-                state.runs[key] = item._replace(superseded=True)
+        sources = {source.name: source for command, _ in plan.runs if (source := command.source)} if self.stages else {}
+        for key, item in state.runs.items() if self.stages else ():
+            if source := item.run.command.source:
+                is_left_out = item.state == "done" and source.name in self._dropped
+                item = _with_parameters_of(sources.get(source.name, source), item)
+                state.runs[key] = item._replace(superseded=True) if is_left_out else item
         return plan
 
     def require_submitted(self, runs: Iterable[RunRequest]) -> None:
@@ -202,18 +206,30 @@ class Pipeline:
             hint = f"give it `tune`, or write its best configurations to a file with `htsweep best {stage.name} -o`"
             raise HtsweepError(f"{source.place}{stage.name} is not tuned, so it has no winners", hint)
         if stage.is_open and target.selected_runs is None:
-            return SelectedRuns(source, stage.name, [], is_open=True)
+            return SelectedRuns(source, stage.name, [], {}, is_open=True)
         takes_unsubmitted = self._submits_stages or (stage.name in self._gathered and stage.state.runs)
         runs = [item for item in stage.runs if item.batch or takes_unsubmitted]
         if not runs:
             raise HtsweepError(f"{source.place}{stage.name} has not been submitted", "submit it first")
         status = Status(stage.state.store, runs, [], may_write=False)
+        status.versions = SweepVersions(stage.state.store, False, stage.sweep.settings if stage.sweep else None)
         _refuse_score_filters(source, status)
         runs = status.select(None, source.where)
         if target.selected_runs is not None:
             numbers = {run.number for run in target.selected_runs}
             runs = [item for item in runs if item.run.number in numbers]
-        return _select_winners(source, stage, runs) if source.is_best_of else SelectedRuns(source, stage.name, runs)
+        if source.is_best_of:
+            return _select_winners(source, stage, runs)
+        return SelectedRuns(source, stage.name, runs, status.versions.defaults)
+
+
+def _with_parameters_of(source: Input, item: RunStatus) -> RunStatus:
+    """Return a run with the current parameters of its source, which `defaults` may have added to since."""
+    submitted, *others = item.run.command.inputs
+    if submitted.params in (None, source.params):
+        return item
+    command = replace(item.run.command, inputs=(replace(submitted, params=source.params), *others))
+    return item._replace(run=item.run._replace(command=command))
 
 
 def _count(runs: Iterable[RunStatus]) -> dict[str, int]:
@@ -242,4 +258,4 @@ def _select_winners(source: SourceRuns, stage: Stage, runs: Sequence[RunStatus])
     winners = {key(group.winner) for group in tuning.groups if group.winner}
     if not (runs := [item for item in runs if key(item.run.command) in winners]):
         raise HtsweepError(f"{source.place}no winner of {stage.name} passes `where`")
-    return SelectedRuns(source, stage.name, runs, first_seed=first_fresh_seed(max(tuning.search.seeds)))
+    return SelectedRuns(source, stage.name, runs, {}, first_seed=first_fresh_seed(max(tuning.search.seeds)))

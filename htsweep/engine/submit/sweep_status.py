@@ -21,7 +21,7 @@ from htsweep.planners.base import Plan
 from htsweep.run_status import RunStatus
 from htsweep.store.batch import SubmitRequest, last_request
 from htsweep.sweeps import loader
-from htsweep.util.console import silenced
+from htsweep.util.console import log, silenced
 
 
 def full_status(state: SweepState) -> Status:
@@ -103,10 +103,14 @@ def _describe_failures(stage: str, runs: list[RunStatus]) -> Iterator[str]:
 
 
 def compare_with_sources(state: SweepState) -> SweepState:
-    """Mark the runs whose group has changed or whose source is left out. Only the stages' files can tell."""
+    """Mark the runs whose group has changed or whose source is left out, and warn of stale sources."""
+    notes: list[str] = []
     if any(item.run.command.inputs for item in state.runs.values()) and (request := last_request(state.batches)):
         with suppress(HtsweepError), silenced():  # `status` reports the error
-            Pipeline(state.store.project, load_as_requested(state, request)).plan(state)
+            (pipeline := Pipeline(state.store.project, load_as_requested(state, request))).plan(state)
+            notes = pipeline.notes
+    for note in notes:
+        log.warning(note)
     return state
 
 
