@@ -39,9 +39,9 @@ class SelectedRuns(NamedTuple):
     source: SourceRuns
     sweep: str
     runs: Sequence[RunStatus]
-    defaults: Mapping[str, str]  # that sweep's setting
     is_open: bool = False  # whether a search has yet to decide which runs there are
     first_seed: int = 0  # for winners of tuning: a seed above those that chose them
+    defaults: Mapping[str, str] = {}  # that sweep's setting
 
 
 @dataclass(frozen=True)

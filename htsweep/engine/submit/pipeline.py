@@ -206,7 +206,7 @@ class Pipeline:
             hint = f"give it `tune`, or write its best configurations to a file with `htsweep best {stage.name} -o`"
             raise HtsweepError(f"{source.place}{stage.name} is not tuned, so it has no winners", hint)
         if stage.is_open and target.selected_runs is None:
-            return SelectedRuns(source, stage.name, [], {}, is_open=True)
+            return SelectedRuns(source, stage.name, [], is_open=True)
         takes_unsubmitted = self._submits_stages or (stage.name in self._gathered and stage.state.runs)
         runs = [item for item in stage.runs if item.batch or takes_unsubmitted]
         if not runs:
@@ -220,7 +220,7 @@ class Pipeline:
             runs = [item for item in runs if item.run.number in numbers]
         if source.is_best_of:
             return _select_winners(source, stage, runs)
-        return SelectedRuns(source, stage.name, runs, status.versions.defaults)
+        return SelectedRuns(source, stage.name, runs, defaults=status.versions.defaults)
 
 
 def _with_parameters_of(source: Input, item: RunStatus) -> RunStatus:
@@ -258,4 +258,4 @@ def _select_winners(source: SourceRuns, stage: Stage, runs: Sequence[RunStatus])
     winners = {key(group.winner) for group in tuning.groups if group.winner}
     if not (runs := [item for item in runs if key(item.run.command) in winners]):
         raise HtsweepError(f"{source.place}no winner of {stage.name} passes `where`")
-    return SelectedRuns(source, stage.name, runs, {}, first_seed=first_fresh_seed(max(tuning.search.seeds)))
+    return SelectedRuns(source, stage.name, runs, first_seed=first_fresh_seed(max(tuning.search.seeds)))
