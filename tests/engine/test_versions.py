@@ -44,6 +44,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.slow
 def test_a_change_of_what_runs_depended_on_makes_them_stale_and_stops_more_seeds(ran, name):
     CHANGES[name](ran)
     assert stale(ran) == [[name]] * 4
@@ -68,6 +69,7 @@ def test_what_no_run_depended_on_is_no_change(lab):
 
 
 @pytest.mark.parametrize("packing", [1, 4])
+@pytest.mark.slow
 def test_only_the_method_that_imports_a_module_is_run_again(lab, packing):
     project(lab, "p.py --algo ours", "p.py --algo base", settings=f"runs_per_job: {packing}")
     lab.write("methods/ours.py", "SCORE = 100")
@@ -92,6 +94,7 @@ def test_reads_are_seen_in_any_language_through_links_and_across_restarts(lab):
     assert stale(lab) == [["early"]]
 
 
+@pytest.mark.slow
 def test_a_scan_of_the_whole_sandbox_is_no_listing_by_the_program(local):
     """`du` does what HTCondor does to measure a job's disk, at times that the test knows."""
     local.write(
@@ -121,6 +124,7 @@ def test_a_file_that_earlier_runs_did_not_have_counts_once_a_run_reads_it(ran):
     assert (61, 3) in means(ran)
 
 
+@pytest.mark.slow
 def test_where_reads_are_not_known_all_counts_but_what_htsweep_wrote(local):
     project(local, settings="setup: [export PYTHONPYCACHEPREFIX=$PWD/.cache]")
     assert local.json("provenance", "s", 0)["read"] is None
@@ -145,6 +149,7 @@ def test_a_file_system_that_keeps_no_access_times_is_detected(tmp_path, monkeypa
     assert not read_tracking.start_tracking()
 
 
+@pytest.mark.slow
 def test_each_version_has_its_own_row_in_every_format(ran):
     old, new = mix(ran)
     assert [(row["algo"], row["code"], int(row["mean"])) for row in rows(ran) if row["algo"] == "ours"] == sorted(
@@ -195,6 +200,7 @@ def test_evaluations_of_different_versions_are_not_averaged(ran):
     assert means(ran, "e") == [(11, 2), (12, 1), (110, 1)] and {row["code"] for row in rows(ran, "e")} == {old, new}
 
 
+@pytest.mark.slow
 def test_an_accepted_change_is_not_asked_about_again(ran):
     ran.sweep("p.py --algo base", name="other"), ran.cli("submit", "other")
     ran.write("p.py", PROGRAM + "print('done')")
@@ -313,6 +319,7 @@ def test_active_runs_go_by_their_siblings_and_are_replaced(queue, option):
 
 
 @pytest.mark.parametrize("by", ["id", "submission"])
+@pytest.mark.slow
 def test_like_uses_the_stored_code_inputs_and_settings(local, by):
     project(local, seeds=0).commit()
     local.write("config.txt", "30"), local.cli("submit", "s", 2)
@@ -376,6 +383,7 @@ def test_pinned_runs_are_not_stale_once_their_snapshot_and_its_index_are_deleted
 
 
 @pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.slow
 def test_a_package_that_was_only_added_is_no_change(local, packed):
     def install(name, version, source="pass"):
         shutil.rmtree(next(local.outside.glob(f"site/{name}-*"), local.outside / "none"), ignore_errors=True)
@@ -466,6 +474,7 @@ def upgrade_during_the_second_run(lab, install, *words, status=0):
 
 
 @pytest.mark.parametrize("how", ["activated", "named", "module", "env"])
+@pytest.mark.slow
 def test_an_upgrade_in_an_external_environment_is_a_change(local, how):
     install = use_venv(local, how)
     local.cli("submit", "s", 1)
@@ -482,6 +491,7 @@ def test_an_upgrade_in_an_external_environment_is_a_change(local, how):
 
 
 @pytest.mark.parametrize("how", ["activated", "htsweep's"])
+@pytest.mark.slow
 def test_an_upgrade_keeps_the_runs_of_one_submission_apart(local, how):
     upgrade_during_the_second_run(local, use_venv(local, how), 3)
     assert stale(local) == [["package gym"], ["package gym"], []] and means(local) == [(11, 2), (60, 1)]
@@ -511,6 +521,7 @@ def test_an_upgrade_stays_apart_where_its_environment_cannot_be_seen_until_it_is
     assert means(local) == [(27, 3)]
 
 
+@pytest.mark.slow
 def test_a_search_stops_before_it_ranks_runs_across_an_upgrade(local):
     install = use_venv(local)
     local.sweep("p.py --lr 1", "p.py --lr 2", "p.py --lr 3")
@@ -631,6 +642,7 @@ def test_a_search_does_not_continue_with_other_code(local):
     assert int(local.json("best", "s")["best"][0]["selection_score"]) == 110
 
 
+@pytest.mark.slow
 def test_stale_lines_that_left_the_file_are_left_out_and_can_be_removed(local):
     project(local, "p.py --algo ours", "p.py --algo base")
     local.write("methods/ours.py", "SCORE = -5"), local.sweep("p.py --algo ours --lr 2")
@@ -662,6 +674,7 @@ def test_a_configuration_that_came_from_an_option_is_never_left_out(local):
     assert means(local, "y") == [(12, 1)] and len(rows(local, "y", "--all")) == 3
 
 
+@pytest.mark.slow
 def test_defaults_make_an_added_flag_the_same_run(local):
     project(local, "p.py --algo ours")
     local.sweep("p.py --algo ours --lr 0.20", "p.py --algo ours --lr 0.5", "p.py --algo ours")
@@ -715,6 +728,7 @@ LOAD = "open('out/last.ckpt').read()"
         ("import os; os.system('sed -i s/a/b/ config.yaml')", False),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_continues_from_what_a_trial_left_fails(local, program, fails):
     local.write("out/last.ckpt", "81"), local.write("config.yaml", "a"), local.write("w.py", program)
     local.sweep("w.py")
@@ -739,6 +753,7 @@ ROWS = "step,return\\n1,81\\n"
         ("open('out/train.log', 'a').write('more')", False),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_appends_to_the_metrics_of_a_trial_fails(lab, program, fails):
     lab.write("out/log.csv", "step,return\n1,81\n"), lab.write("out/train.log", "text"), lab.write("w.py", program)
     lab.sweep("w.py")

@@ -15,6 +15,7 @@ from htsweep.staging import output_provenance
 
 
 @pytest.mark.parametrize("ending", ["pdf", "png", "svg", "tex", "md", "json", "csv", "html"])
+@pytest.mark.slow
 def test_a_file_says_how_it_was_made_and_not_by_whom(local, ending):
     command = {"pdf": "plot", "png": "plot", "svg": "plot", "html": "report"}.get(ending, "table")
     code, user = project(local).runs()[0]["code"], getpass.getuser()
@@ -51,6 +52,7 @@ def test_no_absolute_path_is_left(tmp_path, value):
     assert "lab" not in line and "a.csv" in line and "eval/return" in line
 
 
+@pytest.mark.slow
 def test_a_run_says_what_it_ran_with_and_usage_counts_every_attempt(local):
     local.shim("nvidia-smi", "echo '0, GPU-a, Tesla T4'; echo '1, GPU-b, NVIDIA H100'")
     local.env["CUDA_VISIBLE_DEVICES"] = "1"
@@ -88,6 +90,7 @@ def test_usage_counts_an_attempt_that_was_killed_without_a_record(queue):
     assert (row["attempts"], row["failed"]) == (1, 1) and row["cpu_hours"] * 3600 >= 3
 
 
+@pytest.mark.slow
 def test_a_colleague_runs_the_sweep_again_from_its_bundle(local):
     project(local, "p.py --algo base", "p.py --algo ours", "p.py --algo none", "p.py --lr 1", seeds=0)
     local.cli("submit", "s", 2, status=1), local.cli("remove", "s", "-w", "lr=1", "--yes")

@@ -116,10 +116,12 @@ def run(lab, lines, shell="bash"):
     return dict(zip(lines, ((run["state"], run["exit_code"]) for run in lab.runs())))
 
 
+@pytest.mark.slow
 def test_a_crash_that_the_shell_hides_fails_the_run(local):
     assert run(local, HIDDEN_CRASHES) == dict.fromkeys(HIDDEN_CRASHES, ("failed", 3))
 
 
+@pytest.mark.slow
 def test_scripts_that_work_are_done(local):
     assert run(local, FINE) == dict.fromkeys(FINE, ("done", 0))
     assert local.scores() == [20] * len(FINE) and "results/finished" in local.tarball("results_1.tar.gz")
@@ -131,6 +133,7 @@ def test_scripts_that_work_are_done(local):
      "timeout 100 bash -c '{}'", "A=1 nice -n 5 ./go.sh", "PY=/usr/bin/python3 SHELL=/bin/sh ./go.sh"],
     ids=range(9),
 )  # fmt: skip
+@pytest.mark.slow
 def test_every_way_to_start_a_shell_is_covered(local, command):
     local.write("p.py", TRAIN)
     local.write("go.sh", "#!/bin/sh\npython p.py crash | tee log\n").chmod(0o755)
