@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from htsweep.model.values import ACTIVE_STATES, NO_SEED, Failure, Input, JobState, Run, State
+from htsweep.model import parameters
+from htsweep.model.values import (
+    ACTIVE_STATES,
+    NO_SEED,
+    Command,
+    Failure,
+    Input,
+    JobState,
+    Key,
+    Run,
+    State,
+    unique_commands,
+)
 from htsweep.store.batch import Batch, Payload
 from htsweep.worker import EXIT_GIVE_UP
 from htsweep.worker.spec import Outcome
@@ -42,6 +54,9 @@ class RunStatus(NamedTuple):
         return self._replace(
             state="new" if is_new else "cancelled", detail=f"waiting for a retry of {source}", is_blocked=True
         )
+
+    def with_command(self, command: Command) -> RunStatus:
+        return self._replace(run=self.run._replace(command=command))
 
     def as_outdated(self, reason: str) -> RunStatus:
         return self._replace(state="new", detail=f"out of date: {reason}", only_merged=False, outdated=True)
@@ -112,3 +127,17 @@ def find_unseeded_extras(runs: Sequence[RunStatus], states: Container[str]) -> s
         return set()
     seeded = {item.run.command.key for item in runs if item.run.seed != NO_SEED and item.state in states}
     return {run.number for run in unseeded if run.command.key in seeded}
+
+
+def find_duplicates(runs: Sequence[RunStatus], states: Container[str], defaults: Mapping[str, str]) -> set[int]:
+    """Return the runs in these states that have the same parameters and seed as a later one."""
+
+    def configuration(command: Command) -> Key:
+        values = parameters.parse_command(command)
+        own = *parameters.configuration_key(command, defaults, ()), *map(values.get, sorted(parameters.PER_RUN))
+        return *own, command.source and command.source.seed
+
+    usable = [item.run for item in runs if item.state in states]
+    configurations = {id(command): configuration(command) for command in unique_commands(run.command for run in usable)}
+    latest = {(configurations[id(run.command)], run.seed): run.number for run in usable}
+    return {run.number for run in usable} - set(latest.values())

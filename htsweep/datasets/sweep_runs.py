@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,10 +22,10 @@ from htsweep.model import parameters
 from htsweep.model.constants import ROLE_CONFIRMING, ROLE_OTHER, VERSION_PARAMETER
 from htsweep.model.errors import HtsweepError
 from htsweep.model.units import plural
-from htsweep.model.values import Command, Input, Key, TuningInfo
+from htsweep.model.values import Input, Key, TuningInfo
 from htsweep.planners.search_records import grouping_parameters
 from htsweep.planners.searches import build_search
-from htsweep.run_status import RunStatus, find_unseeded_extras
+from htsweep.run_status import RunStatus, find_duplicates, find_unseeded_extras
 from htsweep.store import harvest, progress_reports
 from htsweep.store.merge_ledger import MergeLedger
 from htsweep.util.console import log
@@ -97,7 +97,7 @@ def load_current_runs(sweep: str, status: Status, query: Query) -> LoadedRuns:
     count = f"{plural(len(configurations), 'stale configuration')} ({plural(len(superseded), 'run')})"
     note = f"left out: {count} that {status.request.file} no longer has"
     if not any(item.stale for item in superseded):
-        note = f"left out: {plural(len(superseded), 'run')}, like the source of each"
+        note = f"left out: {plural(len(superseded), 'run')} made from runs that are left out"
     status = status.without(superseded)
     if not any(item.state in ("done", *query.include) for item in status.runs):
         raise HtsweepError(f"no current run of {sweep} is done; {note}", "submit it, or add --all")
@@ -264,21 +264,8 @@ def _collect_facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]
 
 def _find_duplicates(status: Status) -> set[int]:
     """Return the done runs that have the same parameters and seed as a later run. They are not extra seeds."""
-    defaults = status.versions.defaults
-    configurations = {command: _configuration_key(command, defaults) for command in status.params}
-    if len(set(configurations.values())) == len(configurations):
-        return set()
-    done = [item.run for item in status.runs if item.state == "done"]
-    latest = {(configurations[run.command], run.seed): run.number for run in done}
-    duplicates = {run.number for run in done} - set(latest.values())
-    if duplicates:
+    if duplicates := find_duplicates(status.runs, {"done"}, status.versions.defaults):
         example = f"{plural(len(duplicates), 'run')} of {status.sweep}, such as run {min(duplicates)}"
         reason = "Another run has the same seed and the same parameters; to compare the two, make them two sweeps"
         log.warning(f"left out as duplicates: {example}. {reason}")
     return duplicates
-
-
-def _configuration_key(command: Command, defaults: Mapping[str, str]) -> Key:
-    values = parameters.parse_command(command)
-    own = *parameters.configuration_key(command, defaults, ()), *map(values.get, sorted(parameters.PER_RUN))
-    return *own, command.source and command.source.seed

@@ -200,6 +200,12 @@ def _add_defaults(by_command: dict[Command, Arguments], defaults: Mapping[str, s
     """Add the defaults that each command leaves out, and spell each default in one way."""
     names = {normalize_name(name): name for arguments in by_command.values() for name in arguments}
     default_arguments = {names.get(normalize_name(key), key): _find_default(key, defaults) or () for key in defaults}
+    for arguments in reversed(by_command.values()):  # prefer the first spelling that a command has
+        default_arguments |= {
+            name: values
+            for name, values in arguments.items()
+            if name in default_arguments and _is_default(name, values, defaults)
+        }
     result = {}
     for command, arguments in by_command.items():
         changed = {name: values for name, values in arguments.items() if not _is_default(name, values, defaults)}

@@ -11,6 +11,7 @@ PLANNERS: tuple[Planner, ...] = (
     expand_runs.expand_seeds,
     expand_runs.expand_sides,
     from_sources.expand_sources,
+    equivalent_commands.match_base_values,
     equivalent_commands.match_equivalent_commands,
     expand_runs.apply_budgets,
 )

@@ -1,4 +1,4 @@
-"""The planner that recognises a submitted command when it is written differently, so that it is not run again."""
+"""The planners that recognise a submitted command when it is written differently, so that it is not run again."""
 
 from __future__ import annotations
 
@@ -9,6 +9,37 @@ from htsweep.model import parameters
 from htsweep.model.units import plural
 from htsweep.model.values import Command, Key, unique_commands
 from htsweep.planners.base import Plan, PlannerInput, RespelledNumber, map_commands
+
+
+def match_base_values(plan: Plan, context: PlannerInput) -> Plan:
+    """Replace each new command by an earlier one that differs only in keys that have the config file's own value.
+
+    The earlier one keeps its spelling, so that a run's identity still says what it sets if the file is edited.
+    """
+    if not (base := plan.sweep.settings.config):
+        return plan
+    from htsweep.sweeps import base_values
+
+    described = _by_key(command for command, _ in plan.runs)
+    submitted = _by_key(status.run.command for status in context.submitted.values())
+    key_sets = set(map(base_values.config_keys, described.values()))
+    if len(key_sets.union(map(base_values.config_keys, submitted.values()))) < 2:
+        return plan
+    commands = submitted | {key: command for key, command in described.items() if key not in submitted}
+    params = base_values.complete_parameters((command, base) for command in commands.values())
+    swept = frozenset().union(*key_sets)
+    for status in context.submitted.values():
+        used = status.batch.settings.config if status.batch else None
+        if not base_values.has_current_values(status.run.command, used, base, swept):
+            commands.pop(status.run.command.key, None)
+    first: dict[object, Command] = {}
+    for key, command in commands.items():
+        earlier = first.setdefault((base_values.reduced_line(command, base), key[1:]), command)
+        if key not in submitted:
+            described[key] = command.written_as(earlier)
+    described = {key: replace(item, params=params.get(item.key, item.params)) for key, item in described.items()}
+    runs = map_commands(plan.runs, lambda command: described[command.key])
+    return replace(plan, runs=list({(command.key, seed): (command, seed) for command, seed in runs}.values()))
 
 
 def match_equivalent_commands(plan: Plan, context: PlannerInput) -> Plan:

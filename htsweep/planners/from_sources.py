@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,7 @@ from htsweep.model.values import (
 )
 from htsweep.planners.base import Plan, PlannerInput, SelectedRuns, map_commands
 from htsweep.run_status import RunStatus
+from htsweep.sweeps.base_values import with_explicit_values
 from htsweep.sweeps.point_to_command import placed_names
 from htsweep.sweeps.sweep import Sweep
 
@@ -89,10 +90,15 @@ def _as_inputs(selected: SelectedRuns, **options: Any) -> Iterator[tuple[Input, 
     params = parameters.with_defaults(params, selected.defaults) if selected.defaults else params
     for status in selected.runs:
         number, command, seed = status.run
-        yield (
-            Input(selected.sweep, number, seed, command.argv, params=tuple(params[command].items()), **options),
-            status,
-        )
+        words = tuple(params[command].items())
+        yield Input(selected.sweep, number, seed, command.argv, params=words, **options), status
+
+
+def _without_own_defaults(selected: SelectedRuns, own: Mapping[str, str]) -> SelectedRuns:
+    """Drop the source's defaults for which the stage has its own, since an inherited value would hide those."""
+    names = set(map(normalize_name, own))
+    kept = {name: value for name, value in selected.defaults.items() if normalize_name(name) not in names}
+    return selected._replace(defaults=kept)
 
 
 def _single_sources(plan: Plan, sources: Sequence[SelectedRuns], needs_all: bool, warnings: list[str]) -> list[Command]:
@@ -102,6 +108,7 @@ def _single_sources(plan: Plan, sources: Sequence[SelectedRuns], needs_all: bool
     """
     is_crossed = plan.has_own_seeds and len({status.run.seed for item in sources for status in item.runs}) > 1
     options = {"resume": sources[0].source.resume, "has_other_seeds": is_crossed}
+    sources = [_without_own_defaults(selected, plan.sweep.settings.defaults) for selected in sources]
     statuses = dict(pair for selected in sources for pair in _as_inputs(selected, **options))
     usable = {name: status for name, status in statuses.items() if status.state in _USABLE_STATES}
     if needs_all or not usable:
@@ -181,8 +188,11 @@ def _join_groups(parents: Sequence[Command], selections: Sequence[SelectedRuns])
 
 
 def _expand_winners(plan: Plan, sources: Sequence[SelectedRuns]) -> Plan:
-    winners = unique_commands(status.run.command for selected in sources for status in selected.runs)
-    winners = list({winner.key: winner for winner in winners}.values())
+    statuses = {status.run.command.key: status for selected in sources for status in selected.runs}
+    winners = [
+        with_explicit_values(status.run.command, status.batch.settings.config if status.batch else None)
+        for status in statuses.values()
+    ]
     check_run_count(len(plan.runs) * len(winners), plan.sweep.name)
     runs = []
     for winner in winners:

@@ -9,13 +9,12 @@ import copy
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
 from htsweep.config import yaml_document
-from htsweep.config.settings import BaseConfig
 from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
 
@@ -243,33 +242,3 @@ FORMATS = {".yaml": _YamlFile, ".yml": _YamlFile, ".json": _JsonFile, ".toml": _
 def parse(name: str, text: str) -> ConfigFile:
     """Return the config file with this name and text. The name ends in one of `FORMATS`."""
     return FORMATS["." + name.rpartition(".")[2].lower()](name, text)
-
-
-def infer_defaults(uses: Collection[tuple[BaseConfig | None, tuple[str, ...]]]) -> dict[str, str]:
-    """Return the base value of each key that only some runs set, if all the other runs got the same one.
-
-    Each of `uses` is a base file, with the keys that some runs set in it.
-    """
-    defaults = {}
-    for key in sorted({key for _, keys in uses for key in keys}):
-        values = {_base_value(base, keys, key) for base, keys in uses if key not in keys}
-        if len(values) == 1 and (value := values.pop()):
-            defaults[key] = value
-    return defaults
-
-
-def _base_value(base: BaseConfig | None, keys: tuple[str, ...], key: str) -> str:
-    """Return a key's value in the copies that set `keys`, spelled as in `defaults`, or "" if it is not certain."""
-    if not base:
-        return ""
-    marker = _MARKER.format(0)
-    try:
-        config = parse(base.name, base.text)
-        # An alias follows the value that a run sets, so look at the file with markers in those places.
-        marked = config.dump_with({config.entries[name][0]: marker for name in (*keys, *base.seed_keys)})
-        value = parse(base.name, marked).entries[key][1]
-    except (KeyError, HtsweepError):  # the file in a bundle may have been masked
-        return ""
-    items = ["null" if item is None else item for item in (value if isinstance(value, list) and value[1:] else [value])]
-    text = " ".join(map(parameters.format_value, items))
-    return text if list(map(parameters.parse_value, text.split())) == items and marker not in text else ""

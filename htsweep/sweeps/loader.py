@@ -191,20 +191,7 @@ def load_analysis_settings(project: Project, batches: Sequence[Batch] = ()) -> S
         if options := _last_overrides(batches, name):
             value = _override_setting(name, value, options)
         raw[name] = value
-    return with_config_defaults(read_settings(raw), batches)
-
-
-def with_config_defaults(settings: Settings, batches: Sequence[Batch], described: Sequence[Command] = ()) -> Settings:
-    """Add to `defaults` the config file's value for each key that only some of a sweep's runs set."""
-    if not (settings.config or any(batch.settings.config for batch in batches)):
-        return settings
-    from htsweep.sweeps import config_file
-
-    latest = {run.number: (batch.settings.config, run.command) for batch in batches for run in batch.runs}
-    commands = [*latest.values(), *((settings.config, command) for command in described)]
-    uses = {(base, tuple(dict(command.config))) for base, command in commands}
-    inferred = config_file.infer_defaults(uses)
-    return settings.with_overrides({"defaults": inferred | settings.defaults}) if inferred else settings
+    return read_settings(raw)
 
 
 def _override_setting(name: str, value: Any, options: dict[str, Any]) -> Any:

@@ -88,7 +88,7 @@ def _place_parameters(
     typed, slots = _read_program(program)
     config: tuple[tuple[str, str], ...] = ()
     if where.config_keys:
-        config = tuple((name, _to_json(point[name], where.files)) for name in where.config_keys if name in point)
+        config = tuple((name, to_json(point[name], where.files)) for name in where.config_keys if name in point)
         point = {name: _unquote(value) for name, value in point.items()}
     files = where.files_in(point)
     if files:
@@ -98,8 +98,8 @@ def _place_parameters(
     for name, value in point.items():
         is_shown = name in placed or name in where.config_keys
         if is_shown or style == NO_FLAGS:
-            params[name.lstrip("-")] = _words(value)
-            unlisted += [] if is_shown else [(name.lstrip("-"), " ".join(_words(value)))]
+            params[name.lstrip("-")] = to_words(value)
+            unlisted += [] if is_shown else [(name.lstrip("-"), " ".join(to_words(value)))]
         else:
             for key, values, words in _format_parameter(name, value, style, false_flag):
                 argv += words
@@ -141,12 +141,12 @@ def _fill_program(
     return [word for part in words for word in part], placed
 
 
-def _words(value: Any) -> tuple[str, ...]:
+def to_words(value: Any) -> tuple[str, ...]:
     """Return a value as the words that tables show."""
     if isinstance(value, str):
         return (value,)
     if isinstance(value, (list, tuple)):
-        return tuple(word for item in value for word in _words(item))
+        return tuple(word for item in value for word in to_words(item))
     return (json.dumps(value) if value is None or isinstance(value, (bool, Mapping)) else str(value),)
 
 
@@ -155,9 +155,9 @@ def _format_in_place(prefix: str, value: Any, style: str) -> Sequence[str]:
     if value is None and not prefix:
         return ()
     if not prefix:
-        return _words(value)
+        return to_words(value)
     is_override = style == "hydra" and not prefix.startswith("-")
-    return [prefix + (format_hydra_value(value) if is_override else " ".join(_words(value)))]
+    return [prefix + (format_hydra_value(value) if is_override else " ".join(to_words(value)))]
 
 
 def _unquote(value: Any) -> Any:
@@ -167,10 +167,10 @@ def _unquote(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and _JSON_TEXT.fullmatch(value) else value
 
 
-def _to_json(value: Any, paths: Mapping[str, str]) -> str:
+def to_json(value: Any, paths: Mapping[str, str]) -> str:
     """Return a value for a config file as JSON. A number keeps its spelling, and text in quotes is JSON already."""
     if isinstance(value, list):
-        return f"[{','.join(_to_json(item, paths) for item in value)}]"
+        return f"[{','.join(to_json(item, paths) for item in value)}]"
     if isinstance(value, str):
         if value not in paths and (_JSON_NUMBER.fullmatch(value) or _JSON_TEXT.fullmatch(value)):
             return value
@@ -200,7 +200,7 @@ def _format_parameter(
     if isinstance(value, (list, tuple)):
         values = tuple(map(str, value))
     else:
-        values = () if value is True else _words(value)
+        values = () if value is True else to_words(value)
         # argparse would take -1e-05 for a flag; it recognises only plain negative numbers.
         if values and values[0].startswith("-") and not values[0][1:].replace(".", "").isdigit():
             return [(flag.lstrip("-"), values, [f"{flag}={values[0]}"])]

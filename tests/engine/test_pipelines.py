@@ -111,6 +111,74 @@ def test_later_stages_know_the_defaults_of_their_source(local):
     assert sorted(row["extra"] for row in json.loads(local.stdout)["rows"]) == [0, 0, 1, 1]
 
 
+def config_stage(lab, rest):
+    lab.write("base.json", '{"lr": 1e-3, "depth": 1, "seed": 0}')
+    lab.write("fit.py", "import json; c = json.load(open('base.json')); print('accuracy:', c['depth'] + c['lr'])")
+    stage(lab, "first", f"command: fit.py\nconfig_file: base.json\n{rest}")
+
+
+@pytest.mark.slow
+def test_a_newly_swept_key_reaches_every_later_stage(local):
+    set_up(local)
+    stage(local, "train", "command: train.py\nsources: first")
+    stage(local, "summary", "command: summary.py {sources}\nsources: [{sweep: train, group_by: [lr]}]")
+    config_stage(local, "seeds: 1")
+    local.cli("submit", "train")
+    config_stage(local, "seeds: 2\nsweep_params: {lr: [1e-3, 1]}")
+    local.cli("submit", "summary")
+    groups = [
+        [(run["params"]["lr"], run["seed"]) for run in index(local, item["run"])] for item in local.runs("summary")
+    ]
+    assert groups == [[(lr, seed) for seed in (0, 1)] for lr in (0.001, 1)]
+    assert stages(local) == {"first": {"done": 4}, "train": {"done": 4}, "summary": {"done": 2}}
+
+
+@pytest.mark.slow
+def test_a_winner_keeps_the_value_that_it_had_from_the_base_file(local):
+    config_stage(local, "join: [{}, {sweep_params: {depth: [0]}}]\ntune: {seeds: [1], confirm: 0}")
+    local.cli("submit", "first")
+    local.write("other.json", '{"lr": 0, "depth": 7, "seed": 0}')
+    local.write("show.py", "import json, sys; print(json.load(open(sys.argv[1]))['depth'])")
+    stage(local, "next", "command: show.py {config}\nconfig_file: other.json\nsources: [{best_of: first}]\nseeds: 1")
+    local.cli("submit", "next")
+    assert local.log(0, name="next") == "1\n"
+
+
+@pytest.mark.slow
+def test_a_default_changes_neither_a_stages_own_nor_the_spelling_of_a_group(local):
+    set_up(local)
+    first = "command: train.py\nsweep_params: {lr: [1e-3, 1]}"
+    stage(local, "first", first)
+    stage(local, "summary", "command: summary.py {sources}\nsources: [{sweep: first, group_by: [lr]}]")
+    local.cli("submit", "summary")
+    stage(local, "first", first + "\ndefaults: {lr: 0.001, extra: 2}")
+    assert local.counts("summary") == {"done": 2}
+    stage(local, "train", "command: train.py\nsources: first\nsweep_params: {extra: [null, 2]}\ndefaults: {extra: 0}")
+    local.cli("submit", "train")
+    assert [item["params"]["extra"] for item in local.runs("train")] == [0, 0, 2, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("earlier", ["command: python -u train.py\nseeds: 1", "command: train.py\nseeds: none"])
+def test_a_fan_in_gets_no_run_that_tables_leave_out(local, earlier):
+    set_up(local)
+    stage(local, "train", earlier)
+    local.cli("submit", "train")
+    stage(local, "train", "command: train.py\nseeds: 2")
+    local.cli("submit", "summary")
+    assert [(run["run"], run["seed"]) for run in index(local)] == [(1, 0), (2, 1)]
+    assert local.counts("summary") == {"done": 1}
+
+
+@pytest.mark.slow
+def test_a_config_files_own_interpolations_are_no_placeholders(local):
+    set_up(local)
+    local.write("base.yaml", "a: ${source}-run\nb: ${checkpoint}\nc: '{source}'\n")
+    stage(local, "train", "command: cat {config}\nconfig_file: base.yaml\nsources: prep\nseeds: none")
+    local.cli("submit", "train")
+    assert local.log(0, name="train").startswith("a: ${source}-run\nb: ${checkpoint}\nc: '/")
+
+
 @pytest.mark.slow
 def test_the_table_of_a_later_stage_says_that_a_source_is_stale(local):
     set_up(local, seeds=1).cli("submit", "summary")

@@ -7,7 +7,6 @@ import pytest
 import tomlkit
 import yaml
 
-from htsweep.config.settings import BaseConfig
 from htsweep.sweeps import config_file
 
 BASE = {"optimizer": {"lr": 0.1, "name": "sgd"}, "model": {"depth": 1, "sizes": [8]}, "training": {"seed": 42}}
@@ -71,51 +70,93 @@ def test_editing_the_base_makes_runs_stale_and_earlier_runs_keep_theirs(local):
     assert [received(local, run)["optimizer"]["name"] for run in (0, 1)] == ["adam", "adam"]
 
 
+def labels_and_values(lab, key):
+    """Each current run's seed, its value in the table, and the value that its job got."""
+    lab.cli("table", "s", "--runs", "--format", "json")
+    rows = json.loads(lab.stdout)["rows"]
+    return [(row["seed"], row.get(key), received(lab, row["run"])[key]) for row in rows]
+
+
+def submit_with(lab, base, swept, *flags, status=0):
+    describe(lab, f"sweep_params: {{{swept}}}", base=f"{{{base}, seed: 0}}")
+    lab.write("copy.py", COPY + "; open('results/score.json', 'w').write('{\"accuracy\": 1}')")
+    return lab.said("submit", "s", *flags, status=status)
+
+
 @pytest.mark.parametrize(
-    ("kind", "key", "swept", "shown"),
+    ("kind", "base", "swept", "shown"),
     [
-        ("yaml", "model.depth", "[3, 1]", [1, 3]),
-        ("yaml", "optimizer.name", "[adam, sgd_2]", ["sgd_2", "adam"]),
-        ("json", "model.sizes", "[[4, 4], [8, 2]]", [[8, 2], [4, 4]]),
-        ("toml", "optimizer.lr", "[1, 1e-1]", [0.1, 1]),
+        ("yaml", "a: 1e-4", "[3, 0.0001]", [0.0001, 3]),
+        ("yaml", "a: sgd_2", "[adam, sgd_2]", ["sgd_2", "adam"]),
+        pytest.param("yaml", "a: off", "[on, off]", ["off", "on"], marks=pytest.mark.slow),
+        pytest.param("yaml", "a: '3.10'", "['3.1', '3.10']", ["3.10", "3.1"], marks=pytest.mark.slow),
+        pytest.param("yaml", "a: two words", "[one, two words]", ["two words", "one"], marks=pytest.mark.slow),
+        pytest.param("yaml", "a: [16]", "[[8, 8], [16]]", [16, [8, 8]], marks=pytest.mark.slow),
+        pytest.param("json", '{"a": [8, 2]}', "[[4, 4], [8, 2]]", [[8, 2], [4, 4]], marks=pytest.mark.slow),
+        pytest.param("toml", "a = 0.1", "[1, 1e-1]", [0.1, 1], marks=pytest.mark.slow),
     ],
 )
-def test_sweeping_one_more_key_does_not_repeat_the_runs_that_had_the_base_value(local, kind, key, swept, shown):
-    base = DUMP[kind]({"optimizer": {"lr": 0.1, "name": "sgd_2"}, "model": {"depth": 1, "sizes": [8, 2]}, "seed": 9})
+def test_sweeping_one_more_key_does_not_repeat_the_runs_that_had_the_base_value(local, kind, base, swept, shown):
     describe(local, "", kind, base)
     local.cli("submit", "s")
-    describe(local, f"sweep_params: {{{key}: {swept}}}", kind, base)
+    describe(local, f"sweep_params: {{a: {swept}}}", kind, base)
     local.cli("submit", "s", 2)
-    runs = [(item["params"][key], item["seed"], item["attempts"]) for item in local.runs()]
+    runs = [(item["params"]["a"], item["seed"], item["attempts"]) for item in local.runs()]
     assert runs == [(shown[0], 0, 1), (shown[1], 0, 1), (shown[1], 1, 1), (shown[0], 1, 1)]
 
 
+@pytest.mark.slow
+def test_run_adds_a_config_key_without_repeating_a_run(local):
+    describe(local, "")
+    words = ["run", "--name", "r", "-s", "config_file=configs/base.yaml"]
+    local.cli(*words, "--", "copy.py", "{config}")
+    local.cli(*words, "-P", "model.depth=1,2", "--", "copy.py", "{config}")
+    assert [(item["params"]["model.depth"], item["state"]) for item in local.runs("r")] == [(1, "done"), (2, "done")]
+
+
+@pytest.mark.slow
 def test_the_base_value_is_the_one_that_the_earlier_runs_got(local):
-    describe(local, "", base="{depth: 1, seed: 0}")
-    local.cli("submit", "s")
-    describe(local, "sweep_params: {depth: [1, 2]}", base="{depth: 2, seed: 0}")
-    local.cli("submit", "s", "--accept-changes")
-    assert [item["params"]["depth"] for item in local.runs()] == [1, 2]
-    assert [received(local, run)["depth"] for run in (0, 1)] == [1, 2]
+    submit_with(local, "depth: 1", "")
+    submit_with(local, "depth: 2", "depth: [2, 3]", "--accept-changes")
+    assert labels_and_values(local, "depth") == [(0, 2, 2), (0, 3, 3)]
+    assert [item["params"]["depth"] for item in local.runs()] == [1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    ("bases", "defaults"),
-    [
-        (["{a: 1, b: 5}"], {"b": "5"}),
-        (["{a: 1, b: 5}", "{a: 2, b: 5}"], {"b": "5"}),
-        (["{a: 1, b: true}"], {"b": "true"}),
-        (["{a: 1, b: null}"], {"b": "null"}),
-        (["{a: 1, b: 5}", "{a: 1, b: 6}"], {}),  # the earlier runs had several values
-        (["{a: &x 1, b: *x}"], {}),  # it followed the swept value
-        (["{a: 1}"], {}),
-        (["{a: 1, b: '3.10'}"], {}),  # as a default it would equal 3.1
-        (["{a: 1, b: [5]}"], {}),
-    ],
-)
-def test_a_base_value_is_a_default_only_if_it_is_certain(bases, defaults):
-    uses = [(BaseConfig("c.yaml", text, ()), ("a",)) for text in bases]
-    assert config_file.infer_defaults([*uses, (BaseConfig("c.yaml", "{a: 1, b: 7}", ()), ("a", "b"))]) == defaults
+@pytest.mark.slow
+def test_a_run_is_never_taken_for_another_after_the_base_value_changes(local):
+    submit_with(local, "depth: 1", "")
+    submit_with(local, "depth: 1", "depth: [1, 2]", 2)
+    submit_with(local, "depth: 3", "depth: [1, 2]", "--rerun-stale")
+    assert sorted(labels_and_values(local, "depth")) == [(seed, depth, depth) for seed in (0, 1) for depth in (1, 2)]
+    assert "--rerun-stale" not in local.said("status", "s")
+    assert "stale" in submit_with(local, "depth: 3", "", 3, status=2)
+    submit_with(local, "depth: 3", "", 2, "--rerun-stale")
+    assert sorted(labels_and_values(local, "depth")) == [(seed, depth, depth) for seed in (0, 1) for depth in (1, 2, 3)]
+
+
+@pytest.mark.slow
+def test_a_matched_run_is_stale_like_any_other_when_another_key_is_edited(local):
+    submit_with(local, "depth: 1, lr: 1", "")
+    submit_with(local, "depth: 1, lr: 1", "depth: [1, 2]")
+    describe(local, "sweep_params: {depth: [1, 2]}", base="{depth: 1, lr: 2, seed: 0}")
+    assert "2 runs are stale" in local.said("status", "s")
+    submit_with(local, "depth: 1, lr: 2", "depth: [1, 2]", "--rerun-stale")
+    assert [received(local, item["run"]) for item in local.runs()] == [{"depth": n, "lr": 2, "seed": 0} for n in (1, 2)]
+
+
+@pytest.mark.slow
+def test_a_key_that_followed_a_swept_one_has_no_base_value(local):
+    submit_with(local, "a: &x 1, b: *x", "a: [2]")
+    submit_with(local, "a: &x 1, b: *x", "a: [2], b: [1]")
+    assert [received(local, item["run"])["b"] for item in local.runs()] == [2, 1]
+
+
+@pytest.mark.slow
+def test_defaults_name_the_value_of_a_key_that_is_new_in_the_file(local):
+    submit_with(local, "depth: 1", "")
+    local.settings("defaults: {optimizer: sgd}")
+    submit_with(local, "depth: 1, optimizer: adam", "optimizer: [sgd, adam]", "--accept-changes")
+    assert [item["params"]["optimizer"] for item in local.runs()] == ["sgd", "adam"]
 
 
 def test_without_seeds_the_base_keeps_its_own(local):

@@ -32,11 +32,9 @@ from htsweep.sweeps.sweep import Sweep
 
 def load(target: resolve_sweep.SweepTarget) -> Sweep:
     """Read a sweep's file, and choose its default `seed_args`."""
-    batches = target.store.batches()
     # A sweep that was started by an earlier release keeps that release's arguments, which identify its runs.
-    earlier = [batch for batch in batches if batch.request and batch.first_format < 4]
+    earlier = [batch for batch in target.store.batches() if batch.request and batch.first_format < 4]
     sweep = loader.load_sweep(target.store.project, target.file, target.overrides, appends_all=bool(earlier))
-    sweep = replace(sweep, settings=loader.with_config_defaults(sweep.settings, batches, sweep.commands))
     if earlier and earlier[-1].settings.seed_args == OLD_SEED_ARGS and sweep.settings.raw.get("seed_args") is None:
         return _with_settings(sweep, {"seed_args": list(OLD_SEED_ARGS)})
     return with_default_seed_args(sweep)

@@ -18,9 +18,9 @@ from htsweep.engine.versions.stale_runs import SweepVersions
 from htsweep.model.errors import HtsweepError, closest_match, suggest
 from htsweep.model.filters import parse_filters
 from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES, Input, RunRequest, unique_commands
+from htsweep.model.values import ACTIVE_STATES, RunRequest, unique_commands
 from htsweep.planners.base import Plan, SelectedRuns
-from htsweep.run_status import RunStatus, find_unseeded_extras
+from htsweep.run_status import RunStatus, find_duplicates, find_unseeded_extras
 from htsweep.store.batch import SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
@@ -63,6 +63,7 @@ class Pipeline:
         read_state: Callable[[Store], SweepState] = _read_state,
     ) -> None:
         self.project, self.sweep, self._submits_stages, self._read_state = project, sweep, submits_stages, read_state
+        self._usable_states = ACTIVE_STATES | ({"done", "new"} if submits_stages else {"done"})
         self.stages: dict[str, Stage] = {}
         self.notes: list[str] = []
         self._targets: dict[SourceRuns, resolve_sweep.SweepTarget] = {}
@@ -75,12 +76,11 @@ class Pipeline:
     def plan(self, state: SweepState, seeds: Seeds | None = None, accepted: AcceptedChanges | None = None) -> Plan:
         """Plan the sweep itself, and mark its runs in `state` that are out of date or whose source is left out."""
         plan = load_sweep.make_plan(self.sweep, state, seeds, accepted, list(map(self._select, self.sweep.sources)))
-        sources = {source.name: source for command, _ in plan.runs if (source := command.source)} if self.stages else {}
-        for key, item in state.runs.items() if self.stages else ():
-            if source := item.run.command.source:
-                is_left_out = item.state == "done" and source.name in self._dropped
-                item = _with_parameters_of(sources.get(source.name, source), item)
-                state.runs[key] = item._replace(superseded=True) if is_left_out else item
+        if self.stages:
+            _update_parameters(state, plan)
+        for key, item in state.runs.items() if self._dropped else ():
+            if item.state == "done" and (source := item.run.command.source) and source.name in self._dropped:
+                state.runs[key] = item._replace(superseded=True)
         return plan
 
     def require_submitted(self, runs: Iterable[RunRequest]) -> None:
@@ -154,6 +154,7 @@ class Pipeline:
                 sources = list(map(self._select, stage.sweep.sources))
                 needs_all = stage.name in self._gathered
                 stage.plan = load_sweep.make_plan(stage.sweep, state, None, None, sources, needs_all)
+                _update_parameters(state, stage.plan)
             except HtsweepError as error:
                 self._tolerate(stage, error)
         planned = select_runs.number_runs(stage.plan.runs if stage.plan else (), state)
@@ -181,7 +182,7 @@ class Pipeline:
     def _still_wanted(self, stage: Stage, runs: list[RunStatus], planned: set[object]) -> list[RunStatus]:
         """Return the runs without those that have left the stage's file and gave no current result."""
         worked = {item.run.command.key for item in runs if item.state == "done" or item.run.key in planned}
-        extras = find_unseeded_extras(runs, ACTIVE_STATES | {"done"})
+        extras = find_unseeded_extras(runs, self._usable_states)
 
         def is_wanted(item: RunStatus) -> bool:
             command = item.run.command
@@ -211,25 +212,37 @@ class Pipeline:
         runs = [item for item in stage.runs if item.batch or takes_unsubmitted]
         if not runs:
             raise HtsweepError(f"{source.place}{stage.name} has not been submitted", "submit it first")
-        status = Status(stage.state.store, runs, [], may_write=False)
+        return self._filter(source, stage, runs)
+
+    def _filter(self, source: SourceRuns, stage: Stage, runs: list[RunStatus]) -> SelectedRuns:
+        status, target = Status(stage.state.store, runs, [], may_write=False), self._targets[source]
         status.versions = SweepVersions(stage.state.store, False, stage.sweep.settings if stage.sweep else None)
         _refuse_score_filters(source, status)
         runs = status.select(None, source.where)
         if target.selected_runs is not None:
             numbers = {run.number for run in target.selected_runs}
             runs = [item for item in runs if item.run.number in numbers]
+        if source.group_by is not None:
+            duplicates = find_duplicates(runs, self._usable_states, status.versions.defaults)
+            runs = [item for item in runs if item.run.number not in duplicates]
         if source.is_best_of:
             return _select_winners(source, stage, runs)
         return SelectedRuns(source, stage.name, runs, defaults=status.versions.defaults)
 
 
-def _with_parameters_of(source: Input, item: RunStatus) -> RunStatus:
-    """Return a run with the current parameters of its source, which `defaults` may have added to since."""
-    submitted, *others = item.run.command.inputs
-    if submitted.params in (None, source.params):
-        return item
-    command = replace(item.run.command, inputs=(replace(submitted, params=source.params), *others))
-    return item._replace(run=item.run._replace(command=command))
+def _update_parameters(state: SweepState, plan: Plan) -> None:
+    """Give submitted runs the parameters that they or their sources have gained, such as a newly swept key."""
+    planned = {command.key: command for command in unique_commands(command for command, _ in plan.runs)}
+    for key, item in state.runs.items():
+        old = item.run.command
+        if not (new := planned.get(old.key)):
+            continue
+        if old.params is not None and new.params and new.params != old.params:
+            old = replace(old, params=tuple((dict(new.params) | dict(old.params)).items()))
+        if old.source and new.source and old.source.params not in (None, new.source.params):
+            old = replace(old, inputs=(replace(old.source, params=new.source.params), *old.inputs[1:]))
+        if old is not item.run.command:
+            state.runs[key] = item.with_command(old)
 
 
 def _count(runs: Iterable[RunStatus]) -> dict[str, int]:

@@ -27,7 +27,7 @@ from htsweep.model.errors import HtsweepError
 from htsweep.model.parameters import configuration_key, unordered_key
 from htsweep.model.units import describe_stale
 from htsweep.model.values import ACTIVE_STATES, Command
-from htsweep.run_status import RunStatus
+from htsweep.run_status import RunStatus, find_duplicates
 from htsweep.staging.file_hashes import FileHashes, short_hash
 from htsweep.store.batch import Batch, SubmitRequest
 from htsweep.store.sweep_folder import Store
@@ -298,6 +298,7 @@ class StalenessChecker:
         self._sweeps: dict[object, Sweep | None] = dict(loaded or {})
         self._current_versions: dict[object, CurrentVersion] = {}
         self._file_commands = cache(self._read_file_commands)
+        self._config_matcher = cache(self._make_config_matcher)
         self._command_keys = cache(lambda lines: {unordered_key(argv, versions.defaults) for argv in lines})
         self._version_by_batch: dict[Batch, Version | None] = {}
 
@@ -382,7 +383,10 @@ class StalenessChecker:
         ]
 
     def _superseded(self, runs: list[RunStatus], stale: Container[int]) -> set[int]:
-        """Return the runs of configurations that have left the sweep's file and have no up-to-date done run."""
+        """Return the runs of configurations that have left the sweep's file and have no up-to-date done run.
+
+        Also return the stale runs that have left it and were repeated in another spelling.
+        """
         by_command = {(status.batch, status.run.command): status for status in runs}
         if not (gone := {key for key, status in by_command.items() if not self._is_still_described(status)}):
             return set()
@@ -393,13 +397,37 @@ class StalenessChecker:
             if (status.state == "done" and status.run.number not in stale)
             or (status.batch, status.run.command) not in gone
         }
-        return {status.run.number for status in runs if configuration(status.run.command) not in kept}
+        repeated = find_duplicates(runs, {"done"}, self.versions.defaults)
+        return {
+            status.run.number
+            for status in runs
+            if configuration(status.run.command) not in kept
+            or (
+                status.run.number in repeated
+                and status.run.number in stale
+                and (status.batch, status.run.command) in gone
+            )
+        }
 
     def _is_still_described(self, status: RunStatus) -> bool:
         """Return whether the sweep's file still has a run's command. If that cannot be checked, assume that it does."""
         if not status.batch or not (lines := self._file_commands(status.batch)) or status.run.command.line in lines:
             return True
-        return unordered_key(status.run.command.line, self.versions.defaults) in self._command_keys(lines)
+        if unordered_key(status.run.command.line, self.versions.defaults) in self._command_keys(lines):
+            return True
+        return self._config_matcher(status.batch)(status.run.command)
+
+    def _make_config_matcher(self, batch: Batch) -> Callable[[Command], bool]:
+        """Return a test of whether the sweep's file has a command of this batch, but for keys at their base values."""
+        sweep = self._load_sweep(batch)
+        if not (sweep and (base := sweep.settings.config)):
+            return lambda command: False
+        from htsweep.sweeps.base_values import config_keys, has_current_values, reduced_line
+
+        swept = frozenset().union(*map(config_keys, sweep.commands))
+        lines = {reduced_line(command, base) for command in sweep.commands}
+        used = batch.settings.config
+        return lambda command: reduced_line(command, base) in lines and has_current_values(command, used, base, swept)
 
     def _read_file_commands(self, batch: Batch) -> frozenset[tuple[str, ...]]:
         """Return the commands in a batch's sweep file; none if it is gone, or if `-s` or a search made the commands."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import stat
 import string
 import subprocess
@@ -159,19 +160,20 @@ class Sandbox:
         filesystem.remove(path)
         text = "".join(pieces)
         for name in self.inputs:
-            text = text.replace(f"{{{name}}}", os.path.join(self.root, name, "results"))
+            text = _fill(text, f"{{{name}}}", os.path.join(self.root, name, "results"))
         with open(path, "w", encoding="utf-8") as stream:
             stream.write(text)
         self.initial_stamps = self._scan_and_watch([name for name in self.reads.snapshot if name != path])
 
     def config_has(self, placeholder: str) -> bool:
-        return bool(self.header["config"]) and placeholder in self._read_config()[1]
+        text = self._read_config()[1] if self.header["config"] else ""
+        return _fill(text, placeholder, "") != text
 
     def fill_config(self, placeholder: str, value: str) -> None:
         """Fill in a placeholder of the run's config file, which still does not count as an output."""
         path, text = self._read_config()
         with open(path, "w", encoding="utf-8") as stream:
-            stream.write(text.replace(placeholder, value))
+            stream.write(_fill(text, placeholder, value))
         self.initial_stamps[path] = filesystem.scan_stamps(path)[path]
 
     def _read_config(self) -> tuple[str, str]:
@@ -309,3 +311,8 @@ class Sandbox:
                 for name in names:
                     os.symlink(sys.executable, os.path.join(folder, name))
         return folder
+
+
+def _fill(text: str, placeholder: str, value: str) -> str:
+    """Fill in a placeholder of a config file. After a dollar sign it is the program's, as in OmegaConf's ${source}."""
+    return re.sub(r"(?<!\$)" + re.escape(placeholder), lambda _: value, text)
