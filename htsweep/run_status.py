@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
+from htsweep.config.settings import BaseConfig
 from htsweep.model import parameters
 from htsweep.model.values import (
     ACTIVE_STATES,
@@ -54,6 +55,10 @@ class RunStatus(NamedTuple):
         return self._replace(
             state="new" if is_new else "cancelled", detail=f"waiting for a retry of {source}", is_blocked=True
         )
+
+    @property
+    def base_config(self) -> BaseConfig | None:
+        return self.batch.settings.config if self.batch else None
 
     def with_command(self, command: Command) -> RunStatus:
         return self._replace(run=self.run._replace(command=command))
@@ -129,15 +134,25 @@ def find_unseeded_extras(runs: Sequence[RunStatus], states: Container[str]) -> s
     return {run.number for run in unseeded if run.command.key in seeded}
 
 
-def find_duplicates(runs: Sequence[RunStatus], states: Container[str], defaults: Mapping[str, str]) -> set[int]:
-    """Return the runs in these states that have the same parameters and seed as a later one."""
+def with_base_values(runs: Sequence[RunStatus]) -> list[RunStatus]:
+    """Give submitted runs the parameters that other runs set in the config file, with the values that they got."""
+    from htsweep.sweeps.base_values import add_base_values
+
+    commands = add_base_values([(item.run.command, item.base_config) for item in runs])
+    return [
+        item if command is item.run.command else item.with_command(command) for item, command in zip(runs, commands)
+    ]
+
+
+def identify_samples(runs: Sequence[RunStatus], defaults: Mapping[str, str]) -> dict[int, Key]:
+    """Return a key for each run's number. It is equal for runs with the same parameters and seed."""
 
     def configuration(command: Command) -> Key:
         values = parameters.parse_command(command)
         own = *parameters.configuration_key(command, defaults, ()), *map(values.get, sorted(parameters.PER_RUN))
         return *own, command.source and command.source.seed
 
-    usable = [item.run for item in runs if item.state in states]
-    configurations = {id(command): configuration(command) for command in unique_commands(run.command for run in usable)}
-    latest = {(configurations[id(run.command)], run.seed): run.number for run in usable}
-    return {run.number for run in usable} - set(latest.values())
+    configurations = {
+        id(command): configuration(command) for command in unique_commands(item.run.command for item in runs)
+    }
+    return {item.run.number: (configurations[id(item.run.command)], item.run.seed) for item in runs}

@@ -25,7 +25,7 @@ from htsweep.model.units import plural
 from htsweep.model.values import Input, Key, TuningInfo
 from htsweep.planners.search_records import grouping_parameters
 from htsweep.planners.searches import build_search
-from htsweep.run_status import RunStatus, find_duplicates, find_unseeded_extras
+from htsweep.run_status import RunStatus, find_unseeded_extras, identify_samples
 from htsweep.store import harvest, progress_reports
 from htsweep.store.merge_ledger import MergeLedger
 from htsweep.util.console import log
@@ -97,7 +97,7 @@ def load_current_runs(sweep: str, status: Status, query: Query) -> LoadedRuns:
     count = f"{plural(len(configurations), 'stale configuration')} ({plural(len(superseded), 'run')})"
     note = f"left out: {count} that {status.request.file} no longer has"
     if not any(item.stale for item in superseded):
-        note = f"left out: {plural(len(superseded), 'run')} made from runs that are left out"
+        note = f"left out: {plural(len(superseded), 'run')} whose sources are no longer used"
     status = status.without(superseded)
     if not any(item.state in ("done", *query.include) for item in status.runs):
         raise HtsweepError(f"no current run of {sweep} is done; {note}", "submit it, or add --all")
@@ -264,7 +264,9 @@ def _collect_facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]
 
 def _find_duplicates(status: Status) -> set[int]:
     """Return the done runs that have the same parameters and seed as a later run. They are not extra seeds."""
-    if duplicates := find_duplicates(status.runs, {"done"}, status.versions.defaults):
+    samples = identify_samples([item for item in status.runs if item.state == "done"], status.versions.defaults)
+    latest = {sample: number for number, sample in samples.items()}
+    if duplicates := samples.keys() - latest.values():
         example = f"{plural(len(duplicates), 'run')} of {status.sweep}, such as run {min(duplicates)}"
         reason = "Another run has the same seed and the same parameters; to compare the two, make them two sweeps"
         log.warning(f"left out as duplicates: {example}. {reason}")

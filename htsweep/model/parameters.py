@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
@@ -304,7 +304,7 @@ def parse_configurations(
     sources = {command: source for command in by_command if command.inputs and (source := command.source)}
     if any(source.has_other_seeds for source in sources.values()):  # the earliest runs may have had their source's seed
         by_command |= {command: _source_seed(source) | by_command[command] for command, source in sources.items()}
-    by_command = with_defaults(by_command, defaults)
+    by_command = with_defaults(_unify_negated_switches(by_command, _find_switches(by_command).__contains__), defaults)
     spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for arguments in by_command.values():
         for name, spelling in arguments.items():
@@ -318,17 +318,21 @@ def parse_configurations(
 
 def with_defaults(by_command: dict[Command, Arguments], defaults: Mapping[str, str]) -> dict[Command, Arguments]:
     """Return the parameters of a sweep's commands, with those that a command leaves at their defaults."""
-    by_command = _unify_negated_switches(by_command, defaults)
-    return _add_defaults(by_command, defaults) if defaults else by_command
+    if not defaults:
+        return by_command
+    by_command = _unify_negated_switches(by_command, lambda name: bool(_find_default(name, defaults)))
+    return _add_defaults(by_command, defaults)
+
+
+def _find_switches(by_command: Mapping[Command, Arguments]) -> set[str]:
+    return {name for arguments in by_command.values() for name, spelling in arguments.items() if not spelling}
 
 
 def _unify_negated_switches(
-    by_command: dict[Command, Arguments], defaults: Mapping[str, str]
+    by_command: dict[Command, Arguments], is_switch: Callable[[str], bool]
 ) -> dict[Command, Arguments]:
-    """Read --no-x as x=false, if another command has --x or `defaults` has x."""
-    bare_flags = {name for arguments in by_command.values() for name, spelling in arguments.items() if not spelling}
-    negated = {name: negated_switch(name) for name in bare_flags}
-    negated = {name: plain for name, plain in negated.items() if plain in bare_flags or _find_default(plain, defaults)}
+    """Read --no-x as x=false, if x is a switch."""
+    negated = {name: plain for name in _find_switches(by_command) if is_switch(plain := negated_switch(name))}
     if not negated:
         return by_command
     return {command: _replace_negations(arguments, negated) for command, arguments in by_command.items()}

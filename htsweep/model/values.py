@@ -95,6 +95,7 @@ class Command:
     known_as: tuple[str, ...] = ()  # the `line` of the first submission, if it differs only in defaults
     params: Optional[Parameters] = field(default=None, compare=False)  # None for a line of a command file
     config: tuple[tuple[str, str], ...] = ()  # the keys to set in the config file, with their values as JSON
+    from_base: tuple[str, ...] = field(default=(), compare=False)  # those of `params` that the base config file gives
     unlisted: tuple[tuple[str, str], ...] = ()  # the parameters that neither `argv` nor `config` shows
     files: tuple[tuple[str, str], ...] = ()  # the files that globs matched for it, each with its path in a job
     group: Optional[Parameters] = None  # for a fan-in: the values that its source runs share
@@ -109,7 +110,7 @@ class Command:
 
     def written_as(self, other: Command) -> Command:
         """Return the command with the arguments and parameters of another spelling of it."""
-        spelling = ("argv", "known_as", "params", "config", "unlisted")
+        spelling = ("argv", "known_as", "params", "config", "from_base", "unlisted")
         return replace(self, **{name: getattr(other, name) for name in spelling})
 
     @property

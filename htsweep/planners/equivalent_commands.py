@@ -21,23 +21,29 @@ def match_base_values(plan: Plan, context: PlannerInput) -> Plan:
     from htsweep.sweeps import base_values
 
     described = _by_key(command for command, _ in plan.runs)
-    submitted = _by_key(status.run.command for status in context.submitted.values())
+    earlier_runs = sorted(context.submitted.values(), key=lambda status: status.run.number)  # the oldest spelling wins
+    submitted = _by_key(status.run.command for status in earlier_runs)
     key_sets = set(map(base_values.config_keys, described.values()))
     if len(key_sets.union(map(base_values.config_keys, submitted.values()))) < 2:
         return plan
     commands = submitted | {key: command for key, command in described.items() if key not in submitted}
-    params = base_values.complete_parameters((command, base) for command in commands.values())
     swept = frozenset().union(*key_sets)
-    for status in context.submitted.values():
-        used = status.batch.settings.config if status.batch else None
-        if not base_values.has_current_values(status.run.command, used, base, swept):
+    for status in earlier_runs:
+        if not base_values.has_current_values(status.run.command, status.base_config, base, swept):
             commands.pop(status.run.command.key, None)
     first: dict[object, Command] = {}
     for key, command in commands.items():
-        earlier = first.setdefault((base_values.reduced_line(command, base), key[1:]), command)
+        earlier = first.setdefault((base_values.copy_key(command, base), key[1:]), command)
         if key not in submitted:
             described[key] = command.written_as(earlier)
-    described = {key: replace(item, params=params.get(item.key, item.params)) for key, item in described.items()}
+    # A submitted command has the values that its runs got, whatever the file says now.
+    known = [(status.run.command, status.base_config) for status in earlier_runs]
+    new = [(command, base) for command in described.values() if command.key not in submitted]
+    completed = _by_key(base_values.add_base_values(known + new, swept))
+    for key, command in described.items():
+        described[key] = replace(
+            command, params=completed[command.key].params, from_base=completed[command.key].from_base
+        )
     runs = map_commands(plan.runs, lambda command: described[command.key])
     return replace(plan, runs=list({(command.key, seed): (command, seed) for command, seed in runs}.values()))
 

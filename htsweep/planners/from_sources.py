@@ -87,7 +87,7 @@ def _as_inputs(selected: SelectedRuns, **options: Any) -> Iterator[tuple[Input, 
     """Yield each selected run as an input, with its status."""
     commands = unique_commands(status.run.command for status in selected.runs)
     params = {command: parameters.parse_command(command) for command in commands}
-    params = parameters.with_defaults(params, selected.defaults) if selected.defaults else params
+    params = parameters.with_defaults(params, selected.defaults)
     for status in selected.runs:
         number, command, seed = status.run
         words = tuple(params[command].items())
@@ -95,9 +95,11 @@ def _as_inputs(selected: SelectedRuns, **options: Any) -> Iterator[tuple[Input, 
 
 
 def _without_own_defaults(selected: SelectedRuns, own: Mapping[str, str]) -> SelectedRuns:
-    """Drop the source's defaults for which the stage has its own, since an inherited value would hide those."""
-    names = set(map(normalize_name, own))
-    kept = {name: value for name, value in selected.defaults.items() if normalize_name(name) not in names}
+    """Drop the source's defaults for which the stage has another, since an inherited value would hide that."""
+    values = {normalize_name(name): value for name, value in own.items()}
+    kept = {
+        name: value for name, value in selected.defaults.items() if values.get(normalize_name(name), value) == value
+    }
     return selected._replace(defaults=kept)
 
 
@@ -189,10 +191,7 @@ def _join_groups(parents: Sequence[Command], selections: Sequence[SelectedRuns])
 
 def _expand_winners(plan: Plan, sources: Sequence[SelectedRuns]) -> Plan:
     statuses = {status.run.command.key: status for selected in sources for status in selected.runs}
-    winners = [
-        with_explicit_values(status.run.command, status.batch.settings.config if status.batch else None)
-        for status in statuses.values()
-    ]
+    winners = [with_explicit_values(status.run.command, status.base_config) for status in statuses.values()]
     check_run_count(len(plan.runs) * len(winners), plan.sweep.name)
     runs = []
     for winner in winners:

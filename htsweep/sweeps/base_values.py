@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 
 from htsweep.config.settings import BaseConfig
-from htsweep.model import parameters
 from htsweep.model.errors import HtsweepError
-from htsweep.model.values import Command, Key, Parameters
+from htsweep.model.values import Command, Key, unique_commands
 from htsweep.sweeps import config_file
 from htsweep.sweeps.point_to_command import to_json, to_words
 
@@ -52,7 +51,7 @@ def _is_base_value(base: BaseConfig, keys: frozenset[str], key: str, value: str)
         return False
 
 
-def reduced_line(command: Command, base: BaseConfig) -> Key:
+def copy_key(command: Command, base: BaseConfig) -> Key:
     """Return a key that is equal for commands whose jobs get the same arguments and the same copy of `base`."""
     keys = config_keys(command)
     changed = frozenset(item for item in command.config if not _is_base_value(base, keys, *item))
@@ -65,28 +64,26 @@ def has_current_values(command: Command, used: BaseConfig | None, current: BaseC
     return all(_base_value(used, keys, key) == _base_value(current, keys, key) for key in swept if key not in keys)
 
 
-def _unset_keys(command: Command, base: BaseConfig | None, names: Iterable[str]) -> dict[str, str]:
-    """Return the base value of each of these parameters that the command neither sets nor passes."""
-    keys = config_keys(command)
-    values = {name: value for name in names if name not in keys and (value := _base_value(base, keys, name))}
-    passed = parameters.parse_arguments(command.argv) if values else {}
-    return {name: value for name, value in values.items() if name not in passed}
-
-
 def with_explicit_values(command: Command, base: BaseConfig | None) -> Command:
     """Return a command that sets the parameters that it has from this base file, so that it can use another."""
-    return replace(command, config=(*command.config, *_unset_keys(command, base, dict(command.params or ())).items()))
+    values = ((key, _base_value(base, config_keys(command), key)) for key in command.from_base)
+    return replace(command, config=(*command.config, *((key, value) for key, value in values if value)), from_base=())
 
 
-def complete_parameters(runs: Iterable[tuple[Command, BaseConfig | None]]) -> dict[Key, Parameters]:
-    """Return the parameters of each command that leaves out a key of the others, with the value in its base file.
+def add_base_values(runs: Sequence[tuple[Command, BaseConfig | None]], swept: Iterable[str] = ()) -> list[Command]:
+    """Return the runs' commands, with the value in their own base file of each key that they leave out.
 
-    A command whose runs got several values of it stays without one.
+    The keys are those that other runs have, and `swept`. A command whose runs got several values stays without one.
     """
-    commands: dict[Key, tuple[Command, set[BaseConfig | None]]] = {}
+    commands = unique_commands(command for command, _ in runs)
+    key_sets = {(config_keys(command), command.from_base) for command in commands}
+    names = sorted({*swept, *(name for keys, added in key_sets for name in (*keys, *added))})
+    if all(len(keys) == len(names) for keys, _ in key_sets):
+        return [command for command, _ in runs]
+    bases: dict[Key, set[BaseConfig | None]] = defaultdict(set)
     spellings: dict[str, dict[tuple[str, ...], None]] = defaultdict(dict)
     for command, base in runs:
-        commands.setdefault(command.key, (command, set()))[1].add(base)
+        bases[command.key].add(base)
         for name, words in command.params or ():
             spellings[name][words] = None
 
@@ -97,12 +94,18 @@ def complete_parameters(runs: Iterable[tuple[Command, BaseConfig | None]]) -> di
         alike = (words for words, text in as_json.items() if _is_base_value(base, keys, name, text))
         return next(alike, None) or to_words(json.loads(value))
 
-    completed = {}
-    for key, (command, bases) in commands.items():
-        first, *others = [_unset_keys(command, base, spellings) for base in bases]
-        if first and (base := next(iter(bases))) and command.params is not None:
-            params = {name: words for name, words in command.params if name not in first}
-            agreed = (item for item in first.items() if all(item in other.items() for other in others))
-            params |= {name: spell(base, config_keys(command), name, value) for name, value in agreed}
-            completed[key] = tuple(params.items())
-    return completed
+    def complete(command: Command) -> Command:
+        keys, (base, *others) = config_keys(command), bases[command.key]
+        if not base or command.params is None:
+            return command
+        own = {name: words for name, words in command.params if name not in command.from_base}
+        values = ((name, _base_value(base, keys, name)) for name in names if name not in own)
+        added = {
+            name: spell(base, keys, name, value)
+            for name, value in values
+            if value and all(_base_value(other, keys, name) == value for other in others)
+        }
+        return replace(command, params=tuple((own | added).items()), from_base=tuple(added))
+
+    completed = {id(command): complete(command) for command in commands}
+    return [completed[id(command)] for command, _ in runs]

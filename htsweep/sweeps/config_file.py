@@ -29,6 +29,10 @@ class _TypedNumber(str):
     """A number as the user wrote it."""
 
 
+class _BooleanWord(str):
+    """A word such as `off` in a YAML file, which is a boolean without its quotes."""
+
+
 class ConfigFile:
     """A parsed config file. Each subclass reads and writes one format."""
 
@@ -94,7 +98,7 @@ def _with_type_of(base: Any, value: Any) -> Any:
         return {key: _with_type_of(isinstance(base, dict) and base.get(key), item) for key, item in value.items()}
     if not isinstance(value, str):
         return value
-    if isinstance(base, bool) and value.lower() in _BOOLEAN_WORDS:
+    if isinstance(base, (bool, _BooleanWord)) and value.lower() in _BOOLEAN_WORDS:
         return _BOOLEAN_WORDS[value.lower()]
     if type(base) in (int, float):
         with suppress(ValueError):
@@ -197,7 +201,9 @@ def _plain_value(node: Any) -> Any:
         return values if node.id == "mapping" else list(values.values())
     if node.style and not node.tag.endswith((":int", ":float")):
         return node.value
-    value = _BOOLEAN_WORDS.get(node.value.lower(), parameters.parse_value(node.value.replace("_", "")))
+    if node.value.lower() in _BOOLEAN_WORDS:
+        return _BooleanWord(node.value)
+    value = parameters.parse_value(node.value.replace("_", ""))
     return node.value if isinstance(value, str) else value
 
 

@@ -134,6 +134,45 @@ def test_a_newly_swept_key_reaches_every_later_stage(local):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("base_lr", "grid"), [("1e-3", "sweep_params: {lr: [1e-3, 1]}"), ("5", "join: [{}, {sweep_params: {lr: [1]}}]")]
+)
+def test_a_fan_in_groups_by_the_value_that_a_run_got_and_runs_once(local, base_lr, grid):
+    set_up(local)
+    local.write("summary.py", "import sys; print(open(sys.argv[1] + '/index.json').read())")
+    stage(local, "summary", "command: summary.py {sources}\nsources: [{sweep: first, group_by: [lr]}]")
+    config_stage(local, "")
+    local.cli("submit", "first")
+    config_stage(local, grid)
+    local.write("base.json", (local.root / "base.json").read_text().replace("1e-3", base_lr))
+    local.cli("submit", "summary")
+    assert [index(local, run)[0]["params"]["lr"] for run in (0, 1)] == [0.001, 1]
+    assert local.counts("summary") == {"done": 2}
+
+
+@pytest.mark.slow
+def test_a_fan_in_gets_every_run_that_the_file_describes(local):
+    set_up(local)
+    stage(local, "train", "join: [{command: python train.py}, {command: python -O train.py}]")
+    local.cli("submit", "summary")
+    assert len(index(local)) == 2 and local.counts("summary") == {"done": 1}
+
+
+@pytest.mark.slow
+def test_the_projects_defaults_reach_a_stage_and_leave_other_switches_alone(local):
+    set_up(local)
+    local.write("any.py", "")
+    stage(local, "first", "join: [{command: any.py --amp}, {command: any.py --no-amp}]")
+    stage(local, "summary", "command: any.py {sources}\nsources: [{sweep: first, group_by: [amp]}]")
+    local.cli("submit", "summary")
+    local.write("htsweep.yaml", (local.root / "htsweep.yaml").read_text() + "\ndefaults: {extra: 3}")
+    assert local.counts("summary") == {"done": 2}
+    stage(local, "next", "command: echo {param.extra}\nsources: first\nseed_args: []")
+    local.cli("submit", "next")
+    assert local.log(0, name="next") == "3\n"
+
+
+@pytest.mark.slow
 def test_a_winner_keeps_the_value_that_it_had_from_the_base_file(local):
     config_stage(local, "join: [{}, {sweep_params: {depth: [0]}}]\ntune: {seeds: [1], confirm: 0}")
     local.cli("submit", "first")

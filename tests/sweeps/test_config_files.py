@@ -1,7 +1,9 @@
 """Sweeps over the keys of a config file. Copies are read back with the libraries that programs use."""
 
 import gzip
+import itertools
 import json
+import random
 
 import pytest
 import tomlkit
@@ -152,11 +154,58 @@ def test_a_key_that_followed_a_swept_one_has_no_base_value(local):
 
 
 @pytest.mark.slow
+def test_a_flag_that_is_named_like_a_key_keeps_its_own_value(local):
+    describe(local, "", base="{name: base, verbose: true, seed: 0}")
+    grid = "sweep_params: {--name: [a, b], --verbose: [true, false]}"
+    local.write(
+        "experiments/s.yaml", f"command: copy.py {{config}} {{param.name}}\nconfig_file: configs/base.yaml\n{grid}"
+    )
+    local.cli("submit", "s")
+    params = [(item["params"]["name"], item["params"]["verbose"]) for item in local.runs()]
+    assert params == [(name, verbose) for name in "ab" for verbose in (True, False)]
+
+
+@pytest.mark.slow
+def test_a_bundle_has_the_base_values_too(local):
+    submit_with(local, "depth: 1", "")
+    submit_with(local, "depth: 1", "depth: [1, 2]")
+    local.cli("bundle", "s", "-o", local.outside / "s.bundle.tar.gz")
+    local.cli("table", local.outside / "s.bundle.tar.gz", "--runs", "--format", "json")
+    assert [row["depth"] for row in json.loads(local.stdout)["rows"]] == [1, 2]
+
+
+@pytest.mark.slow
 def test_defaults_name_the_value_of_a_key_that_is_new_in_the_file(local):
     submit_with(local, "depth: 1", "")
     local.settings("defaults: {optimizer: sgd}")
     submit_with(local, "depth: 1, optimizer: adam", "optimizer: [sgd, adam]", "--accept-changes")
     assert [item["params"]["optimizer"] for item in local.runs()] == ["sgd", "adam"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2, 56])
+def test_after_any_edits_the_described_runs_are_done_and_have_the_values_that_they_got(local, seed):
+    chance, values = random.Random(seed), {"a": [1, 2, 3], "b": ["x", "y"], "c": [0.1, 0.5]}
+    base, seeds, before = {key: listed[0] for key, listed in values.items()}, 1, {}
+    for _ in range(6):
+        if chance.random() < 0.3:
+            key = chance.choice(list(values))
+            base[key] = chance.choice(values[key])
+        seeds = 2 if chance.random() < 0.2 else seeds
+        keys = chance.sample(list(values), chance.randint(0, 2))
+        grid = {key: chance.sample(values[key], chance.randint(1, 2)) for key in keys}
+        submit_with(local, json.dumps(base)[1:-1], json.dumps(grid)[1:-1], seeds, "--rerun-stale")
+
+        runs = {item["run"]: item for item in local.runs()}
+        assert {item["state"] for item in runs.values()} == {"done"}
+        got = {run: received(local, run) for run in runs}
+        assert all(got[run][key] == value for run in runs for key, value in runs[run]["params"].items())
+        current = [got[run] for run in runs if not runs[run]["stale"]]
+        for *point, run_seed in itertools.product(*grid.values(), range(seeds)):
+            assert base | dict(zip(grid, point)) | {"seed": run_seed} in current
+        if all(runs[run]["attempts"] == item["attempts"] for run, item in before.items()):  # no stale run was repeated
+            assert all(current.count(got[run]) == 1 for run in runs.keys() - before)
+        before = runs
 
 
 def test_without_seeds_the_base_keeps_its_own(local):

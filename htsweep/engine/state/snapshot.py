@@ -13,7 +13,7 @@ from htsweep.config.settings import read_settings
 from htsweep.config.stored_settings import mark_as_stored
 from htsweep.engine.state.status import Lineage, Status
 from htsweep.model.values import Failure, Input, JobState, Run, State, TuningInfo
-from htsweep.run_status import RunStatus
+from htsweep.run_status import RunStatus, with_base_values
 from htsweep.store.sweep_folder import Store
 from htsweep.worker.spec import Outcome
 
@@ -81,13 +81,15 @@ def take_snapshot(status: Status) -> SweepSnapshot:
 def restore_status(snapshot: SweepSnapshot, store: Store) -> Status:
     """Return the status that a snapshot was taken of. Raise KeyError if `store` lacks one of its batches."""
     stored = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
-    runs = list(map(RunStatus, snapshot.new_runs))
+    runs = []
     for item in snapshot.runs:
         batch, run = stored[item.batch, item.run]
         runs.append(RunStatus(run, batch=batch, **{name: getattr(item, name) for name in _COPIED_FIELDS}))
+    if any(item.base_config for item in runs):
+        runs = with_base_values(runs)
     return Status(
         store,
-        sorted(runs, key=lambda item: item.run.number),
+        sorted([*runs, *map(RunStatus, snapshot.new_runs)], key=lambda item: item.run.number),
         list(snapshot.notes),
         settings=read_settings(mark_as_stored(snapshot.settings)),
         unplanned=frozenset(snapshot.unplanned),

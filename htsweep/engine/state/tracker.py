@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Optional
 
@@ -18,7 +18,7 @@ from htsweep.backends.base import Backend, BatchState
 from htsweep.engine.state.outdated_runs import InputChecker, StagedIndexes
 from htsweep.model.units import plural
 from htsweep.model.values import ACTIVE_STATES, JobState, Key, Run
-from htsweep.run_status import RunStatus, derive_state
+from htsweep.run_status import RunStatus, derive_state, with_base_values
 from htsweep.store import lease, progress_reports, records
 from htsweep.store.batch import Batch, current_batch_by_run, last_search
 from htsweep.store.merge_ledger import MergeLedger
@@ -244,7 +244,7 @@ class Tracker:
                 self._save_log_tails(batch, runs)
             self._cache_if_finished(store, batch, batch_state)
         if any(batch.settings.config for batch in state.batches):
-            _add_base_values(state)
+            state.runs = dict(zip(state.runs, with_base_values(list(state.runs.values()))))
         if self.may_write:
             builder.inputs.save_hashes()
         if builder.read_errors:
@@ -252,17 +252,6 @@ class Tracker:
             problem = f"{first.filename} could not be read: {first.strerror}"
             state.notes.append(f"{problem}; {count} counted as done without checking the tarball")
         return state
-
-
-def _add_base_values(state: SweepState) -> None:
-    """Give each run the parameters that other runs set in the config file, with the values that it got."""
-    from htsweep.sweeps import base_values
-
-    runs = ((item.run.command, item.batch.settings.config) for item in state.runs.values() if item.batch)
-    completed = base_values.complete_parameters(runs)
-    for key, item in state.runs.items() if completed else ():
-        if params := completed.get(item.run.command.key):
-            state.runs[key] = item.with_command(replace(item.run.command, params=params))
 
 
 class _RunStatusBuilder:

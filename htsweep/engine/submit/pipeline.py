@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from htsweep.config.project import Project
@@ -18,9 +18,9 @@ from htsweep.engine.versions.stale_runs import SweepVersions
 from htsweep.model.errors import HtsweepError, closest_match, suggest
 from htsweep.model.filters import parse_filters
 from htsweep.model.units import plural
-from htsweep.model.values import ACTIVE_STATES, RunRequest, unique_commands
+from htsweep.model.values import ACTIVE_STATES, Key, RunRequest, unique_commands
 from htsweep.planners.base import Plan, SelectedRuns
-from htsweep.run_status import RunStatus, find_duplicates, find_unseeded_extras
+from htsweep.run_status import RunStatus, find_unseeded_extras, identify_samples
 from htsweep.store.batch import SubmitRequest, last_request
 from htsweep.store.sweep_folder import Store
 from htsweep.sweeps import loader
@@ -42,6 +42,7 @@ class Stage:
     sources: list[str] = field(default_factory=list)
     plan: Plan | None = None
     runs: list[RunStatus] = field(default_factory=list)  # those that later stages may use, also unsubmitted ones
+    planned: set[Key] = field(default_factory=set)  # the runs that its file describes
     is_open: bool = False  # whether a search, here or in an earlier stage, has yet to decide on some of its runs
 
     @property
@@ -63,7 +64,6 @@ class Pipeline:
         read_state: Callable[[Store], SweepState] = _read_state,
     ) -> None:
         self.project, self.sweep, self._submits_stages, self._read_state = project, sweep, submits_stages, read_state
-        self._usable_states = ACTIVE_STATES | ({"done", "new"} if submits_stages else {"done"})
         self.stages: dict[str, Stage] = {}
         self.notes: list[str] = []
         self._targets: dict[SourceRuns, resolve_sweep.SweepTarget] = {}
@@ -161,7 +161,8 @@ class Pipeline:
         loaded = {request.key: stage.sweep} if stage.sweep and (request := last_request(state.batches)) else {}
         submitted = load_sweep.mark_stale(submitted_status(state), loaded).runs if state.runs else []
         runs = [*submitted, *(RunStatus(run) for run in planned if run.key not in state.runs)]
-        stage.runs = self._still_wanted(stage, runs, {run.key for run in planned})
+        stage.planned = {run.key for run in planned}
+        stage.runs = self._still_wanted(stage, runs)
         dropped = {item.run.number for item in runs} - {item.run.number for item in stage.runs}
         self._dropped.update(f"{stage.name}/{number}" for number in dropped)
         if stale := sum(bool(item.stale) for item in stage.runs):
@@ -179,10 +180,10 @@ class Pipeline:
 
         return not search_state.search_has_finished(stage.state, stage.plan.search)
 
-    def _still_wanted(self, stage: Stage, runs: list[RunStatus], planned: set[object]) -> list[RunStatus]:
+    def _still_wanted(self, stage: Stage, runs: list[RunStatus]) -> list[RunStatus]:
         """Return the runs without those that have left the stage's file and gave no current result."""
-        worked = {item.run.command.key for item in runs if item.state == "done" or item.run.key in planned}
-        extras = find_unseeded_extras(runs, self._usable_states)
+        worked = {item.run.command.key for item in runs if item.state == "done" or item.run.key in stage.planned}
+        extras = find_unseeded_extras(runs, ACTIVE_STATES | ({"done", "new"} if self._submits_stages else {"done"}))
 
         def is_wanted(item: RunStatus) -> bool:
             command = item.run.command
@@ -192,7 +193,7 @@ class Pipeline:
                 or (command.source and command.source.name in self._dropped)
             ):
                 return False
-            if item.run.key in planned or item.state in ACTIVE_STATES | {"done"}:
+            if item.run.key in stage.planned or item.state in ACTIVE_STATES | {"done"}:
                 return True
             is_unfinished = item.state == "failed" or item.outdated or item.is_blocked
             return not command.is_placeholder and (not stage.plan or (is_unfinished and command.key in worked))
@@ -223,11 +224,20 @@ class Pipeline:
             numbers = {run.number for run in target.selected_runs}
             runs = [item for item in runs if item.run.number in numbers]
         if source.group_by is not None:
-            duplicates = find_duplicates(runs, self._usable_states, status.versions.defaults)
-            runs = [item for item in runs if item.run.number not in duplicates]
+            runs = _without_duplicates(runs, stage.planned, status.versions.defaults)
         if source.is_best_of:
             return _select_winners(source, stage, runs)
         return SelectedRuns(source, stage.name, runs, defaults=status.versions.defaults)
+
+
+def _without_duplicates(runs: list[RunStatus], planned: Container[Key], defaults: Mapping[str, str]) -> list[RunStatus]:
+    """Drop the runs that have left their file, if a planned or later one has the same parameters and seed."""
+    if all(item.run.key in planned for item in runs):
+        return runs
+    samples = identify_samples(runs, defaults)
+    ranked = sorted(runs, key=lambda item: (item.run.key in planned, item.state == "done"))
+    kept = set({samples[item.run.number]: item.run.number for item in ranked}.values())
+    return [item for item in runs if item.run.key in planned or item.run.number in kept]
 
 
 def _update_parameters(state: SweepState, plan: Plan) -> None:
@@ -237,8 +247,8 @@ def _update_parameters(state: SweepState, plan: Plan) -> None:
         old = item.run.command
         if not (new := planned.get(old.key)):
             continue
-        if old.params is not None and new.params and new.params != old.params:
-            old = replace(old, params=tuple((dict(new.params) | dict(old.params)).items()))
+        if new.from_base and new.params != old.params:
+            old = replace(old, params=new.params, from_base=new.from_base)
         if old.source and new.source and old.source.params not in (None, new.source.params):
             old = replace(old, inputs=(replace(old.source, params=new.source.params), *old.inputs[1:]))
         if old is not item.run.command:

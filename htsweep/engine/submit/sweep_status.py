@@ -65,7 +65,7 @@ def _notes_on_changes(status: Status, file: str) -> Iterator[str]:
     if stale := [item.stale for item in status.runs if item.stale and not item.superseded]:
         yield stale_note(status.sweep, stale)
     if orphans := sum(item.superseded and not item.stale for item in status.runs):
-        yield f"tables leave out {plural(orphans, 'run')} made from runs that are left out"
+        yield f"tables leave out {plural(orphans, 'run')} whose sources are no longer used"
     if superseded := sum(item.superseded and bool(item.stale) for item in status.runs):
         yield f"tables leave out {plural(superseded, 'stale run')} of lines that are no longer in {file}"
     if outdated := [item for item in status.runs if item.outdated]:

@@ -27,7 +27,7 @@ from htsweep.model.errors import HtsweepError
 from htsweep.model.parameters import configuration_key, unordered_key
 from htsweep.model.units import describe_stale
 from htsweep.model.values import ACTIVE_STATES, Command
-from htsweep.run_status import RunStatus, find_duplicates
+from htsweep.run_status import RunStatus, identify_samples
 from htsweep.staging.file_hashes import FileHashes, short_hash
 from htsweep.store.batch import Batch, SubmitRequest
 from htsweep.store.sweep_folder import Store
@@ -397,17 +397,11 @@ class StalenessChecker:
             if (status.state == "done" and status.run.number not in stale)
             or (status.batch, status.run.command) not in gone
         }
-        repeated = find_duplicates(runs, {"done"}, self.versions.defaults)
-        return {
-            status.run.number
-            for status in runs
-            if configuration(status.run.command) not in kept
-            or (
-                status.run.number in repeated
-                and status.run.number in stale
-                and (status.batch, status.run.command) in gone
-            )
-        }
+        samples = identify_samples([status for status in runs if status.state == "done"], self.versions.defaults)
+        current = {sample for number, sample in samples.items() if number not in stale}
+        left = (status.run.number for status in runs if (status.batch, status.run.command) in gone)
+        repeated = {number for number in left if number in stale and samples.get(number) in current}
+        return repeated | {status.run.number for status in runs if configuration(status.run.command) not in kept}
 
     def _is_still_described(self, status: RunStatus) -> bool:
         """Return whether the sweep's file still has a run's command. If that cannot be checked, assume that it does."""
@@ -422,12 +416,12 @@ class StalenessChecker:
         sweep = self._load_sweep(batch)
         if not (sweep and (base := sweep.settings.config)):
             return lambda command: False
-        from htsweep.sweeps.base_values import config_keys, has_current_values, reduced_line
+        from htsweep.sweeps.base_values import config_keys, copy_key, has_current_values
 
         swept = frozenset().union(*map(config_keys, sweep.commands))
-        lines = {reduced_line(command, base) for command in sweep.commands}
+        keys = {copy_key(command, base) for command in sweep.commands}
         used = batch.settings.config
-        return lambda command: reduced_line(command, base) in lines and has_current_values(command, used, base, swept)
+        return lambda command: copy_key(command, base) in keys and has_current_values(command, used, base, swept)
 
     def _read_file_commands(self, batch: Batch) -> frozenset[tuple[str, ...]]:
         """Return the commands in a batch's sweep file; none if it is gone, or if `-s` or a search made the commands."""
