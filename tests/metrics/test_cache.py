@@ -1,6 +1,7 @@
 """The metric cache never changes an answer, and reads each run once, on several cores if there are many."""
 
 import io
+import math
 import os
 import shutil
 import signal
@@ -72,6 +73,9 @@ def final(metrics):
 def sweep(tmp_path, monkeypatch):
     made, read = Sweep(tmp_path), RunFiles.read
     monkeypatch.setattr(RunFiles, "read", lambda run, setting: made.opened.append(run.key) or read(run, setting))
+    # On a busy machine, reading would be slow enough to start helpers and to save part-way, each into another file.
+    monkeypatch.setattr(parallel, "count_cores", lambda: 1)
+    monkeypatch.setattr(array_cache, "SAVE_SECONDS", math.inf)
     made.write(range(5))
     return made
 
