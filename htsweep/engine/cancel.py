@@ -84,12 +84,28 @@ def cancel_active(tracker: Tracker, state: SweepState, runs: Iterable[RunRequest
     refuse_foreign_jobs(item.batch for item in active)
     log.info(f"cancelling {plural(len(active), 'active run')}")
     cancel_runs(tracker, submitted_status(state), active, now)
-    (after,) = catch_up(tracker)
+    after = poll_after_cancel(tracker, active)
     if late := [item for item in active if after.runs[item.run.key].state in ACTIVE_STATES]:
         problem = f"{plural(len(late), 'run')} of {state.store.name} did not end yet, so the command stopped"
         raise HtsweepError(problem, "run the same command again once `htsweep status` shows them as cancelled")
     after.notes += [note for note in state.notes if note not in after.notes]
     return after
+
+
+def poll_after_cancel(tracker: Tracker, cancelled: Iterable[RunStatus]) -> SweepState:
+    """Return the sweep's state after `cancel_runs`.
+
+    A queued run counts as cancelled at once. If its job was just starting, it then runs for a moment, so wait for that.
+    """
+    queued, deadline = (
+        {item.run.key for item in cancelled if item.state == "queued"},
+        time.monotonic() + REMOVAL_TIMEOUT,
+    )
+    (state,) = catch_up(tracker)
+    while time.monotonic() < deadline and any(state.runs[key].state == "running" for key in queued & state.runs.keys()):
+        time.sleep(min(tracker.poll_interval([state]), 1))
+        (state,) = catch_up(tracker, query_queue=False)
+    return state
 
 
 def _cancel_in_batch(

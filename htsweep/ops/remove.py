@@ -135,7 +135,7 @@ def _move_to_trash(store: Store) -> None:
         if not batch.copy_of:
             lease.wait_for_release(batch.folder)  # the command that ran a local batch may still be cleaning up
     with store.locked():  # `submit` waits for this, and then finds the folder gone
-        if catch_up(tracker)[0].has_active_jobs:
+        if cancel.poll_after_cancel(tracker, active).has_active_jobs:
             message = f"some jobs of {store.name} have not ended yet, so nothing is deleted"
             raise HtsweepError(message, "run the same command again in a minute")
         (store.project.results / TRASH).mkdir(exist_ok=True)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 from conftest import TIGHT_SLOT
@@ -11,6 +12,10 @@ from helpers.pausable_trainer import PausableRuns
 from helpers.projects import NO_CHIRP
 
 import htsweep
+from htsweep.backends.condor.backend import CondorBackend
+from htsweep.config.project import Project
+from htsweep.engine import cancel
+from htsweep.store.sweep_folder import Store
 from htsweep.testing import until
 
 pytestmark = pytest.mark.slow
@@ -46,6 +51,29 @@ def test_a_cancelled_run_returns_its_files_and_is_resumed(lab, mode):
     assert trainers.taken() == once(10) and "from step 7" in lab.log(0)
     assert curve(lab) == (list(range(1, 11)), list(range(1, 11)))
     assert lab.runs()[0]["attempts"] == 3 and len(list(lab.results().glob("attempts/run_0/*"))) == 2
+
+
+@pytest.mark.parametrize("runs", [None, [0]])
+def test_remove_waits_for_a_job_that_starts_as_it_is_cancelled(pool, monkeypatch, runs):
+    pool.settings(NO_CHIRP)  # or the worker would hear of the cancellation, and end too soon
+    pool.sweep(f"t.py --until {pool.outside}/never")
+    pool.cli("submit", "s", "-s", "submit.requirements=false")
+    (batch,) = Store(Project(pool.root), pool.results()).batches()
+    selection, cancel_runs = ["-constraint", f'HtsweepBatch == "{batch.token}"'], cancel.cancel_runs
+
+    def start_before_the_removal_arrives(*arguments, **options):
+        cancelled = cancel_runs(*arguments, **options)
+        batch.mark_cancelled(set())  # the job's input files left before the cancellation
+        pool.condor("condor_qedit", *selection, "Requirements", "true")
+        until(lambda: "Job executing" in (batch.folder / "events.log").read_text())
+        batch.mark_cancelled({0})
+        threading.Timer(2, pool.condor, ["condor_rm", *selection]).start()
+        return cancelled
+
+    monkeypatch.setattr(CondorBackend, "cancel", lambda self, batch, jobs, whole_batch: jobs)
+    monkeypatch.setattr(cancel, "cancel_runs", start_before_the_removal_arrives)
+    htsweep.remove("s", runs=runs, project=pool.root)
+    assert pool.counts() == {"new": 1} if runs else not pool.results().exists()
 
 
 def test_cancel_now_gives_no_grace(lab):
