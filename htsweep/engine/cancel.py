@@ -97,10 +97,8 @@ def poll_after_cancel(tracker: Tracker, cancelled: Iterable[RunStatus]) -> Sweep
 
     A queued run counts as cancelled at once. If its job was just starting, it then runs for a moment, so wait for that.
     """
-    queued, deadline = (
-        {item.run.key for item in cancelled if item.state == "queued"},
-        time.monotonic() + REMOVAL_TIMEOUT,
-    )
+    queued = {item.run.key for item in cancelled if item.state == "queued"}
+    deadline = time.monotonic() + REMOVAL_TIMEOUT
     (state,) = catch_up(tracker)
     while time.monotonic() < deadline and any(state.runs[key].state == "running" for key in queued & state.runs.keys()):
         time.sleep(min(tracker.poll_interval([state]), 1))

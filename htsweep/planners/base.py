@@ -41,7 +41,7 @@ class SelectedRuns(NamedTuple):
     runs: Sequence[RunStatus]
     is_open: bool = False  # whether a search has yet to decide which runs there are
     first_seed: int = 0  # for winners of tuning: a seed above those that chose them
-    defaults: Mapping[str, str] = {}  # that sweep's setting
+    defaults: Mapping[str, str] = {}  # the `defaults` setting of that sweep
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,6 @@ from htsweep.model.values import (
 )
 from htsweep.planners.base import Plan, PlannerInput, SelectedRuns, map_commands
 from htsweep.run_status import RunStatus
-from htsweep.sweeps.base_values import with_explicit_values
 from htsweep.sweeps.point_to_command import placed_names
 from htsweep.sweeps.sweep import Sweep
 
@@ -190,6 +189,8 @@ def _join_groups(parents: Sequence[Command], selections: Sequence[SelectedRuns])
 
 
 def _expand_winners(plan: Plan, sources: Sequence[SelectedRuns]) -> Plan:
+    from htsweep.sweeps.base_values import with_explicit_values
+
     statuses = {status.run.command.key: status for selected in sources for status in selected.runs}
     winners = [with_explicit_values(status.run.command, status.base_config) for status in statuses.values()]
     check_run_count(len(plan.runs) * len(winners), plan.sweep.name)
